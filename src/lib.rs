@@ -2,18 +2,20 @@
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod address;
+mod api;
 mod config;
-mod connection;
 mod endpoint;
 mod error;
 mod event;
 mod id;
+mod io;
 mod message;
-mod net;
 mod pool;
 mod proto;
 mod queue;
 mod reason;
+#[cfg(feature = "unstable-internals")]
+mod sim;
 mod stats;
 mod sync;
 mod wire;
@@ -39,12 +41,12 @@ struct Integrating;
 struct Configuration;
 
 pub use address::Address;
-pub use bytes::Bytes;
-pub use config::{ClientConfig, ContextConfig, LinkConfig, Protocol, QueueConfig, ServerConfig};
-pub use connection::{
+pub use api::{
     AsyncClient, Channel, Client, Context, ControlQueue, IConnection, Outbound, Reactor, Routes, Selected, Selector,
     Server, TaskQueue,
 };
+pub use bytes::Bytes;
+pub use config::{ClientConfig, ContextConfig, LinkConfig, Protocol, QueueConfig, ServerConfig};
 pub use error::{Error, FlushError, RecvError, SendError, Unsupported};
 pub use event::{LinkChange, LinkEvent};
 pub use id::{ChannelId, TaskId};

@@ -36,11 +36,11 @@ fn read<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Result<Vec<(FrameKind
 }
 
 #[track_caller]
-fn pin_link_message(message: ControlMessage, bytes: &str) {
+fn pin_link_message(message: LinkMessage, bytes: &str) {
     let mut frame = FrameBuilder::new(FrameKind::Link);
-    frame.control(&message);
+    frame.link_message(&message);
     assert_eq!(frame.finish().to_vec()[HEADER_LEN..], hex(bytes), "{message:?}");
-    assert_eq!(ControlMessage::decode_all(&hex(bytes)).collect::<Vec<_>>(), [Ok(message)]);
+    assert_eq!(LinkMessage::decode_all(&hex(bytes)).collect::<Vec<_>>(), [Ok(message)]);
 }
 
 #[test]
@@ -66,7 +66,7 @@ fn data_and_link_frames_are_pinned() {
     let mut data = FrameBuilder::data(Seq(128));
     ["hi", ""].into_iter().for_each(|payload| data.message(ChannelNumber(9), &Bytes::from(payload).into()));
     let mut link = FrameBuilder::new(FrameKind::Link);
-    [ControlMessage::AckRequest, ControlMessage::Ping(7)].iter().for_each(|message| link.control(message));
+    [LinkMessage::AckRequest, LinkMessage::Ping(7)].iter().for_each(|message| link.link_message(message));
     let written = [EncodedFrame::magic(), data.finish(), link.finish()].map(|frame| frame.to_vec());
     assert_eq!(written.concat(), stream(&[DATA, LINK]));
 }
@@ -77,8 +77,8 @@ fn every_record_is_pinned() {
     for (record, bytes) in [
         (Record::Open { channel, source, target }, "01 ac02 01000000 0d0c0b0a"),
         (Record::Segment { channel, run: b"\x01a" }, "02 ac02 02000000 0161"),
-        (Record::Begin { channel, len: 1024, funding: Funding::Credit }, "03 ac02 8008"),
-        (Record::Begin { channel, len: 1024, funding: Funding::Reservation }, "04 ac02 8008"),
+        (Record::Begin { channel, len: 1024, payment: Payment::Credit }, "03 ac02 8008"),
+        (Record::Begin { channel, len: 1024, payment: Payment::Reservation }, "04 ac02 8008"),
         (Record::Fragment { channel, bytes: b"ab" }, "05 ac02 02000000 6162"),
         (Record::Marker { channel, payload: b"ab" }, "06 ac02 026162"),
         (Record::End { channel, ending: Ending::Finished }, "07 ac02 0000"),
@@ -97,7 +97,7 @@ fn every_record_is_pinned() {
 
 #[test]
 fn every_link_message_is_pinned() {
-    use ControlMessage::*;
+    use LinkMessage::*;
     let channel = ChannelNumber(300);
     pin_link_message(Ack(Seq(u64::MAX)), "01 ffffffffffffffffff01");
     pin_link_message(AckRequest, "02");
@@ -132,11 +132,11 @@ fn every_reason_is_pinned_and_an_unknown_one_keeps_its_text() {
         (Violation("a".into()), "0d0161"),
         (Other("a".into()), "ff0161"),
     ] {
-        pin_link_message(ControlMessage::Goodbye(Some(reason)), &format!("05 {bytes}"));
+        pin_link_message(LinkMessage::Goodbye(Some(reason)), &format!("05 {bytes}"));
     }
     for (bytes, text) in [("05 c8 0161", "a"), ("05 c8 00", "outcome 200")] {
-        let unknown = ControlMessage::decode_all(&hex(bytes)).next();
-        assert_eq!(unknown, Some(Ok(ControlMessage::Goodbye(Some(Other(text.into()))))));
+        let unknown = LinkMessage::decode_all(&hex(bytes)).next();
+        assert_eq!(unknown, Some(Ok(LinkMessage::Goodbye(Some(Other(text.into()))))));
     }
 }
 

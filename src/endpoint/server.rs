@@ -160,7 +160,7 @@ impl ServerEndpoint {
         let goodbye = session.protocol.goodbye().cloned();
         match &mut self.connection {
             Some((link, _)) if goodbye.is_none() => {
-                link.send_control(
+                link.send_messages(
                     session.ingress.collect_notices().into_iter().chain(session.protocol.reply(turn.now)),
                 );
                 link.leave(Some(reason.clone()), turn.now);
@@ -209,7 +209,7 @@ impl Endpoint for ServerEndpoint {
             if session.protocol.belongs_to(attachment.connection_number) {
                 let notices = session.ingress.collect_notices();
                 if !notices.is_empty() || turn.now >= session.protocol.reply_due() {
-                    link.send_control(notices.into_iter().chain(session.protocol.reply(turn.now)));
+                    link.send_messages(notices.into_iter().chain(session.protocol.reply(turn.now)));
                 }
                 attachment.due = session.protocol.reply_due();
             }

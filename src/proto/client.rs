@@ -7,7 +7,7 @@ use crate::config::ClientConfig;
 use crate::pool::BufferPool;
 use crate::reason::LostReason;
 use crate::wire::{
-    ControlMessage, FrameBuilder, FrameKind, Hello, Limits, Seq, SessionKey, VERSION, Welcome, WireError, require,
+    FrameBuilder, FrameKind, Hello, Limits, LinkMessage, Seq, SessionKey, VERSION, Welcome, WireError, require,
 };
 use bytes::Bytes;
 use std::collections::VecDeque;
@@ -26,7 +26,7 @@ pub(crate) enum ClientEvent<R> {
     Down(Arc<str>),
     ChecksumFailed,
     /// Credit, a pause or the like.
-    Notice(ControlMessage),
+    Notice(LinkMessage),
     /// The server holds the frame that was sent with these receipts.
     Confirmed(Vec<R>),
     RoundTrip(Duration),
@@ -174,7 +174,7 @@ impl<R> ClientSession<R> {
                     self.disconnected(&cause, now);
                 } else if link.is_open() && now >= self.next_ping {
                     if link.is_flushed() {
-                        link.send_control([ControlMessage::Ping((now - self.started).as_micros() as u64)]);
+                        link.send_messages([LinkMessage::Ping((now - self.started).as_micros() as u64)]);
                     }
                     self.next_ping = now + self.heartbeat;
                 }
@@ -221,7 +221,7 @@ impl<R> ClientSession<R> {
             && self.ack_requested.max(self.replay.acked()) < self.replay.last()
         {
             (self.ack_requested, self.sent_since_request) = (self.replay.last(), 0);
-            link.send_control([ControlMessage::AckRequest]);
+            link.send_messages([LinkMessage::AckRequest]);
         }
     }
 
@@ -251,7 +251,7 @@ impl<R> ClientSession<R> {
         let handled = frames.iter().try_for_each(|(kind, body)| match kind {
             _ if self.over => Ok(()),
             FrameKind::Welcome => self.welcomed(&Welcome::decode(body)?, now),
-            FrameKind::Link => ControlMessage::decode_all(body).try_for_each(|message| {
+            FrameKind::Link => LinkMessage::decode_all(body).try_for_each(|message| {
                 self.handle(message?, now)?;
                 self.events.drain(..).for_each(&mut on_event);
                 Ok(())
@@ -272,20 +272,20 @@ impl<R> ClientSession<R> {
         }
     }
 
-    fn handle(&mut self, message: ControlMessage, now: Instant) -> Result<(), WireError> {
+    fn handle(&mut self, message: LinkMessage, now: Instant) -> Result<(), WireError> {
         match message {
             _ if self.over => {}
-            ControlMessage::Goodbye(reason) => {
+            LinkMessage::Goodbye(reason) => {
                 self.state = State::Resting { until: now };
                 self.lose(reason.unwrap_or(LostReason::ServerClosed), now);
             }
             _ if !self.is_open() => return Err(WireError::Violation("the server did not begin with a welcome")),
-            ControlMessage::Ack(seq) => self.acknowledged(seq, now)?,
-            ControlMessage::Pong(stamp) => {
+            LinkMessage::Ack(seq) => self.acknowledged(seq, now)?,
+            LinkMessage::Pong(stamp) => {
                 let round_trip = (now - self.started).checked_sub(Duration::from_micros(stamp));
                 self.events.extend(round_trip.map(ClientEvent::RoundTrip));
             }
-            ControlMessage::Ping(_) | ControlMessage::AckRequest => {
+            LinkMessage::Ping(_) | LinkMessage::AckRequest => {
                 return Err(WireError::Violation("the server sent a client's message"));
             }
             notice => self.events.push_back(ClientEvent::Notice(notice)),

@@ -3,7 +3,7 @@
 use crate::config::{FOREVER, LinkConfig};
 use crate::pool::BufferPool;
 use crate::reason::LostReason;
-use crate::wire::{ControlMessage, EncodedFrame, Frame, FrameBuilder, FrameKind, FrameReader, WireError};
+use crate::wire::{EncodedFrame, Frame, FrameBuilder, FrameKind, FrameReader, LinkMessage, WireError};
 use std::collections::VecDeque;
 use std::io::{self, IoSlice, Read, Write};
 use std::sync::Arc;
@@ -103,14 +103,14 @@ impl Link {
         self.out.push_back(frame.into());
     }
 
-    pub fn send_control(&mut self, messages: impl IntoIterator<Item = ControlMessage>) {
+    pub fn send_messages(&mut self, messages: impl IntoIterator<Item = LinkMessage>) {
         let mut messages = messages.into_iter().peekable();
         while messages.peek().is_some() {
             let mut frame = FrameBuilder::new(FrameKind::Link);
             while frame.len() < FRAME_TARGET
                 && let Some(message) = messages.next()
             {
-                frame.control(&message);
+                frame.link_message(&message);
             }
             self.send(frame.finish());
         }
@@ -118,7 +118,7 @@ impl Link {
 
     /// Says goodbye. From then on input is read and thrown away.
     pub fn leave(&mut self, reason: Option<LostReason>, now: Instant) {
-        self.send_control([ControlMessage::Goodbye(reason)]);
+        self.send_messages([LinkMessage::Goodbye(reason)]);
         self.hang_up(now);
     }
 

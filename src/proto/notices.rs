@@ -1,14 +1,14 @@
 //! What a server has to tell one client.
 
 use crate::id::TaskId;
-use crate::wire::{ChannelNumber, ControlMessage};
+use crate::wire::{ChannelNumber, LinkMessage};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// The latest word on each topic. A client that does not read costs one entry per topic, and one that resumes is
 /// simply told everything again.
 #[derive(Debug, Default)]
 pub(crate) struct Notices {
-    standing: BTreeMap<Topic, ControlMessage>,
+    standing: BTreeMap<Topic, LinkMessage>,
     unsent: BTreeSet<Topic>,
 }
 
@@ -28,31 +28,31 @@ impl Notices {
         !self.unsent.is_empty()
     }
 
-    pub fn post(&mut self, notice: ControlMessage) {
+    pub fn post(&mut self, notice: LinkMessage) {
         let topic = match notice {
-            ControlMessage::Pause(task) | ControlMessage::Release(task) => Topic::Task(task),
-            ControlMessage::Credit { channel, .. } => Topic::Credit(channel),
-            ControlMessage::Reserved { channel, .. } => Topic::Reservation(channel),
-            ControlMessage::Recall(channel) => Topic::Recall(channel),
-            ControlMessage::Refuse { channel, .. } => Topic::Refusal(channel),
+            LinkMessage::Pause(task) | LinkMessage::Release(task) => Topic::Task(task),
+            LinkMessage::Credit { channel, .. } => Topic::Credit(channel),
+            LinkMessage::Reserved { channel, .. } => Topic::Reservation(channel),
+            LinkMessage::Recall(channel) => Topic::Recall(channel),
+            LinkMessage::Refuse { channel, .. } => Topic::Refusal(channel),
             _ => Topic::Session,
         };
         self.standing.insert(topic, notice);
         self.unsent.insert(topic);
     }
 
-    pub fn next_unsent(&mut self) -> Option<ControlMessage> {
+    pub fn next_unsent(&mut self) -> Option<LinkMessage> {
         let topic = self.unsent.pop_first()?;
         match self.standing.get(&topic)? {
             // A client forgets its pauses when it resumes, and a recall that is still needed is made again.
-            ControlMessage::Release(_) | ControlMessage::Recall(_) => self.standing.remove(&topic),
+            LinkMessage::Release(_) | LinkMessage::Recall(_) => self.standing.remove(&topic),
             notice => Some(notice.clone()),
         }
     }
 
     pub fn paused_tasks(&self) -> impl Iterator<Item = TaskId> {
         self.standing.values().filter_map(|notice| match notice {
-            ControlMessage::Pause(task) => Some(*task),
+            LinkMessage::Pause(task) => Some(*task),
             _ => None,
         })
     }

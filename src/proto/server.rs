@@ -4,7 +4,7 @@ use super::Link;
 use crate::config::{LinkConfig, ServerConfig};
 use crate::reason::LostReason;
 use crate::wire::{
-    ControlMessage, Frame, FrameKind, Hello, Limits, Record, Seq, SessionKey, VERSION, Welcome, WireError, data_frame,
+    Frame, FrameKind, Hello, Limits, LinkMessage, Record, Seq, SessionKey, VERSION, Welcome, WireError, data_frame,
     require,
 };
 use std::time::{Duration, Instant};
@@ -111,7 +111,7 @@ impl ServerSession {
     ) -> Result<(), WireError> {
         match frame.kind {
             _ if self.goodbye.is_some() => Ok(()),
-            FrameKind::Link => ControlMessage::decode_all(frame.body).try_for_each(|m| self.on_control(m?, now)),
+            FrameKind::Link => LinkMessage::decode_all(frame.body).try_for_each(|m| self.on_message(m?, now)),
             FrameKind::Data => {
                 let (seq, mut records) = data_frame(frame.body)?;
                 require(seq <= self.received.next(), "a data frame was skipped")?;
@@ -133,17 +133,17 @@ impl ServerSession {
 
     /// The acknowledgement, and any pong. All notices go first: a frame's acknowledgement confirms its messages
     /// unless the client has heard that they were refused.
-    pub fn reply(&mut self, now: Instant) -> impl Iterator<Item = ControlMessage> + use<> {
+    pub fn reply(&mut self, now: Instant) -> impl Iterator<Item = LinkMessage> + use<> {
         self.unacked_bytes = 0;
         self.ack_due = now + self.heartbeat;
-        self.ping.take().map(ControlMessage::Pong).into_iter().chain([ControlMessage::Ack(self.received)])
+        self.ping.take().map(LinkMessage::Pong).into_iter().chain([LinkMessage::Ack(self.received)])
     }
 
-    fn on_control(&mut self, message: ControlMessage, now: Instant) -> Result<(), WireError> {
+    fn on_message(&mut self, message: LinkMessage, now: Instant) -> Result<(), WireError> {
         match message {
-            ControlMessage::AckRequest => {}
-            ControlMessage::Ping(stamp) => self.ping = Some(stamp),
-            ControlMessage::Goodbye(reason) => self.goodbye = Some(reason),
+            LinkMessage::AckRequest => {}
+            LinkMessage::Ping(stamp) => self.ping = Some(stamp),
+            LinkMessage::Goodbye(reason) => self.goodbye = Some(reason),
             _ => return Err(WireError::Violation("the client sent a server's message")),
         }
         self.ack_due = now;

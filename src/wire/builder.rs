@@ -2,7 +2,7 @@
 
 use super::field::Put;
 use super::record::{FRAGMENT, SEGMENT};
-use super::{ChannelNumber, ControlMessage, FrameKind, HEADER_LEN, Header, MAGIC, MAX_BODY_LEN, Record, Seq, messages};
+use super::{ChannelNumber, FrameKind, HEADER_LEN, Header, LinkMessage, MAGIC, MAX_BODY_LEN, Record, Seq, messages};
 use bytes::Bytes;
 
 /// A piece below this is cheaper to copy than to give an entry of its own in a vectored write.
@@ -118,7 +118,7 @@ impl FrameBuilder {
     }
 
     /// Adds an entry to a link frame.
-    pub fn control(&mut self, message: &ControlMessage) {
+    pub fn link_message(&mut self, message: &LinkMessage) {
         message.encode(&mut self.put());
     }
 

@@ -19,7 +19,7 @@ pub enum FrameKind {
     Welcome,
     /// A sequence number and [`Record`](super::Record)s.
     Data,
-    /// [`ControlMessage`](super::ControlMessage)s.
+    /// [`LinkMessage`](super::LinkMessage)s.
     Link,
     /// Something from a later version that may be ignored.
     Skippable,

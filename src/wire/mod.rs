@@ -1,25 +1,25 @@
 //! Frames to bytes and back, as `docs/protocol.md` specifies them.
 
 mod builder;
-mod control;
 mod field;
 mod frame;
 mod handshake;
 #[cfg(feature = "jstorm")]
 pub mod jstorm;
+mod link;
 pub mod messages;
 mod reader;
 mod record;
 mod split;
 
 pub use builder::{EncodedFrame, FrameBuilder, Piece};
-pub use control::ControlMessage;
 pub use frame::{FrameKind, HEADER_LEN, Header, MAGIC, MAX_BODY_LEN};
 pub use handshake::{Hello, Limits, SessionKey, VERSION, Welcome};
+pub use link::LinkMessage;
 #[cfg(feature = "jstorm")]
 pub(crate) use reader::read_some;
 pub use reader::{Frame, FrameReader};
-pub use record::{Ending, Funding, Record, data_frame};
+pub use record::{Ending, Payment, Record, data_frame};
 pub use split::split;
 
 /// The largest marker payload.

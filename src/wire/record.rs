@@ -28,7 +28,7 @@ pub enum Ending {
 
 /// What pays for a message that travels in fragments.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Funding {
+pub enum Payment {
     /// The channel's credit.
     Credit,
     /// A reservation.
@@ -44,7 +44,7 @@ pub enum Record<'a> {
     /// A run of whole messages, each after its length.
     Segment { channel: ChannelNumber, run: &'a [u8] },
     /// Starts a message of `len` bytes, which follow in fragments.
-    Begin { channel: ChannelNumber, len: usize, funding: Funding },
+    Begin { channel: ChannelNumber, len: usize, payment: Payment },
     /// The next bytes of the message that was begun.
     Fragment { channel: ChannelNumber, bytes: &'a [u8] },
     /// A marker.
@@ -67,7 +67,7 @@ impl<'a> Record<'a> {
         match *self {
             Self::Open { channel, source, target } => put.byte(OPEN).channel(channel).task(source).task(target),
             Self::Segment { channel, run } => put.byte(SEGMENT).channel(channel).bytes(&length(run)).bytes(run),
-            Self::Begin { channel, len, funding: Funding::Credit } => put.byte(BEGIN).channel(channel).size(len),
+            Self::Begin { channel, len, payment: Payment::Credit } => put.byte(BEGIN).channel(channel).size(len),
             Self::Begin { channel, len, .. } => put.byte(BEGIN_RESERVED).channel(channel).size(len),
             Self::Fragment { channel, bytes } => put.byte(FRAGMENT).channel(channel).bytes(&length(bytes)).bytes(bytes),
             Self::Marker { channel, payload } => put.byte(MARKER).channel(channel).blob(payload),
@@ -93,8 +93,8 @@ impl<'a> Record<'a> {
             SEGMENT => Self::Segment { channel, run: counted()? },
             FRAGMENT => Self::Fragment { channel, bytes: counted()? },
             OPEN => Self::Open { channel, source: fields.task()?, target: fields.task()? },
-            BEGIN => Self::Begin { channel, len: fields.size()?, funding: Funding::Credit },
-            BEGIN_RESERVED => Self::Begin { channel, len: fields.size()?, funding: Funding::Reservation },
+            BEGIN => Self::Begin { channel, len: fields.size()?, payment: Payment::Credit },
+            BEGIN_RESERVED => Self::Begin { channel, len: fields.size()?, payment: Payment::Reservation },
             MARKER => Self::Marker { channel, payload: fields.blob()? },
             END => Self::End { channel, ending: fields.outcome()?.map_or(Ending::Finished, Ending::Lost) },
             BLOCKED => Self::Blocked {

@@ -1,7 +1,7 @@
 //! Cuts a data frame into smaller ones that have the same effect.
 
 use super::{
-    EncodedFrame, FrameBuilder, Funding, HEADER_LEN, MIN_FRAGMENTED_LEN, Record, Seq, WireError, data_frame, messages,
+    EncodedFrame, FrameBuilder, HEADER_LEN, MIN_FRAGMENTED_LEN, Payment, Record, Seq, WireError, data_frame, messages,
 };
 
 struct Pieces {
@@ -26,7 +26,7 @@ impl Pieces {
                 while let Some((first, after_first)) = messages::split_first(run) {
                     let room = self.room().min(run.len());
                     if first.len() > room.max(MIN_FRAGMENTED_LEN) {
-                        self.add(Record::Begin { channel, len: first.len(), funding: Funding::Credit });
+                        self.add(Record::Begin { channel, len: first.len(), payment: Payment::Credit });
                         self.add(Record::Fragment { channel, bytes: first });
                         run = after_first;
                     } else {

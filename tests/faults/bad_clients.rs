@@ -7,7 +7,7 @@ use crate::support::{KIB, serve, take_payloads, wait_until};
 use std::net::Shutdown;
 use std::time::Instant;
 use taskwire::internals::wire::{
-    ChannelNumber, ControlMessage, Ending, FrameKind, Funding, HEADER_LEN, Header, MAGIC, Record, Seq,
+    ChannelNumber, Ending, FrameKind, HEADER_LEN, Header, LinkMessage, MAGIC, Payment, Record, Seq,
 };
 use taskwire::{AsyncClient, Delivery, IConnection, LinkConfig, LostReason, Server, ServerConfig, TaskId, TaskQueue};
 
@@ -109,7 +109,7 @@ fn a_flood_of_probes_is_counted_in_full_and_logged_once_a_second() {
 #[test]
 fn a_client_that_breaks_a_rule_loses_its_session_and_its_consumer_is_told() {
     let records = |records: &[Record<'_>]| data_frame(2, records);
-    let begin = |len, funding| Record::Begin { channel: CHANNEL, len, funding };
+    let begin = |len, payment| Record::Begin { channel: CHANNEL, len, payment };
     let marker = Record::Marker { channel: CHANNEL, payload: &[0; 8 * KIB] };
     let control = Record::Control { source: SOURCE, target: TASK, payload: &[0; 60 * KIB] };
     let finish = Record::End { channel: CHANNEL, ending: Ending::Finished };
@@ -118,14 +118,14 @@ fn a_client_that_breaks_a_rule_loses_its_session_and_its_consumer_is_told() {
         (header(0x55, 0).to_vec(), "unknown frame kind"),
         (hello().encode().to_vec(), "handshake"),
         (data_frame(3, &[]), "skipped"),
-        (link_frame(&[ControlMessage::Ack(Seq(1))]), "server's message"),
+        (link_frame(&[LinkMessage::Ack(Seq(1))]), "server's message"),
         (records(&[Record::Segment { channel: CHANNEL, run: &[0; 4 * KIB + 1] }]), "without credit"),
         (records(&[Record::Segment { channel: CHANNEL, run: b"\x09short" }]), "whole messages"),
         (records(&[Record::Segment { channel: ChannelNumber(5), run: b"\0" }]), "not open"),
-        (records(&[begin(1 << 20, Funding::Credit)]), "without credit"),
-        (records(&[begin(1 << 20, Funding::Reservation)]), "without its reservation"),
-        (records(&[begin(u32::MAX as usize, Funding::Reservation)]), "out of range"),
-        (records(&[begin(2000, Funding::Credit), finish]), "middle of a message"),
+        (records(&[begin(1 << 20, Payment::Credit)]), "without credit"),
+        (records(&[begin(1 << 20, Payment::Reservation)]), "without its reservation"),
+        (records(&[begin(u32::MAX as usize, Payment::Reservation)]), "out of range"),
+        (records(&[begin(2000, Payment::Credit), finish]), "middle of a message"),
         (records(&[Record::Fragment { channel: CHANNEL, bytes: b"stray" }]), "no message"),
         (records(&[Record::Forfeit { channel: CHANNEL, credit: u64::MAX }]), "without credit"),
         (records(&vec![marker; 3]), "without credit"),

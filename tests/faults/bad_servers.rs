@@ -3,7 +3,7 @@
 use crate::mock::{Listener, Peer, link_frame, welcome};
 use crate::rig::*;
 use crate::support::{DEADLINE, wait_until};
-use taskwire::internals::wire::{ChannelNumber, ControlMessage, FrameKind, Header, Seq, Welcome};
+use taskwire::internals::wire::{ChannelNumber, FrameKind, Header, LinkMessage, Seq, Welcome};
 use taskwire::{AsyncClient, IConnection, LinkConfig, LostReason, Outbound};
 
 fn admitted(link: LinkConfig) -> (AsyncClient, Listener, Peer) {
@@ -23,8 +23,8 @@ fn loss_of(client: &AsyncClient) -> LostReason {
 #[test]
 fn a_server_that_breaks_a_rule_ends_the_session_and_is_told_why() {
     let offences = [
-        (link_frame(&[ControlMessage::Ack(Seq(1000))]), "never sent"),
-        (link_frame(&[ControlMessage::Ping(1)]), "client's message"),
+        (link_frame(&[LinkMessage::Ack(Seq(1000))]), "never sent"),
+        (link_frame(&[LinkMessage::Ping(1)]), "client's message"),
         (welcome().encode().to_vec(), "second welcome"),
         (Header { kind: FrameKind::Link, body_len: u32::MAX, body_crc: 0 }.encode().to_vec(), "size limit"),
     ];
@@ -72,7 +72,7 @@ fn a_server_that_talks_and_never_acknowledges_is_given_up() {
     let (client, _listener, mut peer) = admitted(quiet_link().silence_timeout(ms(200)).session_timeout(ms(50)));
     _ = client.send(message("ignored"));
     wait_until("the client gives up", || {
-        peer.write(&link_frame(&[ControlMessage::Ack(Seq(0))]));
+        peer.write(&link_frame(&[LinkMessage::Ack(Seq(0))]));
         client.is_closed()
     });
     assert_eq!(loss_of(&client), LostReason::SessionExpired);
@@ -91,12 +91,7 @@ fn a_server_that_stops_reading_and_shuts_its_side_is_given_up_without_a_spin() {
     let (client, _listener, mut peer) = admitted(link);
     let mut channel = client.channel(SOURCE, TASK).unwrap();
     while peer.frame().unwrap().0 != FrameKind::Data {}
-    peer.write(&link_frame(&[ControlMessage::Credit {
-        channel: ChannelNumber(0),
-        data: 1 << 40,
-        markers: 0,
-        lead: 0,
-    }]));
+    peer.write(&link_frame(&[LinkMessage::Credit { channel: ChannelNumber(0), data: 1 << 40, markers: 0, lead: 0 }]));
     wait_until("there is credit", || channel_stats(&client, SOURCE).credit > 0);
     while channel.send_timeout(&[0; 30_000], ms(200)).is_ok() {}
     peer.stream.shutdown(std::net::Shutdown::Write).unwrap();

@@ -3,7 +3,7 @@
 use crate::mock::{Listener, Peer, hello, link_frame, welcome};
 use crate::rig::*;
 use crate::support::{DEADLINE, wait_until};
-use taskwire::internals::wire::{ControlMessage, Hello, SessionKey, VERSION, Welcome};
+use taskwire::internals::wire::{Hello, LinkMessage, SessionKey, VERSION, Welcome};
 use taskwire::{IConnection, LinkChange, LostReason, Outbound, ServerConfig};
 
 #[test]
@@ -55,7 +55,7 @@ fn a_client_passes_on_the_refusal_of_a_server_of_another_version() {
     let listener = Listener::new();
     let client = listener.client(client_config(quiet_link()));
     let reason = LostReason::Incompatible("only version 43 here".into());
-    listener.accept().reply(&link_frame(&[ControlMessage::Goodbye(Some(reason.clone()))]));
+    listener.accept().reply(&link_frame(&[LinkMessage::Goodbye(Some(reason.clone()))]));
     wait_until("the client gives up", || client.is_closed());
     assert_eq!(reason_of(client.close(DEADLINE).unwrap_err().error()), reason);
 }

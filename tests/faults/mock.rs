@@ -9,7 +9,7 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::time::Instant;
 use taskwire::internals::BufferPool;
 use taskwire::internals::wire::{
-    ChannelNumber, ControlMessage, FrameBuilder, FrameKind, FrameReader, Hello, Limits, MAGIC, Record, Seq, SessionKey,
+    ChannelNumber, FrameBuilder, FrameKind, FrameReader, Hello, Limits, LinkMessage, MAGIC, Record, Seq, SessionKey,
     VERSION, Welcome,
 };
 use taskwire::{AsyncClient, ClientConfig, LostReason, TaskId};
@@ -48,9 +48,9 @@ pub fn data_frame(seq: u64, records: &[Record<'_>]) -> Vec<u8> {
     frame.finish().to_vec()
 }
 
-pub fn link_frame(messages: &[ControlMessage]) -> Vec<u8> {
+pub fn link_frame(messages: &[LinkMessage]) -> Vec<u8> {
     let mut frame = FrameBuilder::new(FrameKind::Link);
-    messages.iter().for_each(|message| frame.control(message));
+    messages.iter().for_each(|message| frame.link_message(message));
     frame.finish().to_vec()
 }
 
@@ -94,7 +94,7 @@ pub struct Peer<S = TcpStream> {
     pub stream: S,
     reader: FrameReader,
     frames: VecDeque<(FrameKind, Vec<u8>)>,
-    notices: VecDeque<ControlMessage>,
+    notices: VecDeque<LinkMessage>,
     frames_sent: u64,
 }
 
@@ -182,7 +182,7 @@ impl<S: Read + Write> Peer<S> {
     }
 
     /// Skips link messages until `pick` likes one.
-    pub fn expect<T>(&mut self, mut pick: impl FnMut(ControlMessage) -> Option<T>) -> T {
+    pub fn expect<T>(&mut self, mut pick: impl FnMut(LinkMessage) -> Option<T>) -> T {
         let deadline = Instant::now() + DEADLINE;
         loop {
             if let Some(picked) = std::iter::from_fn(|| self.notices.pop_front()).find_map(&mut pick) {
@@ -190,13 +190,13 @@ impl<S: Read + Write> Peer<S> {
             }
             assert!(Instant::now() < deadline, "the expected link message never came");
             if let (FrameKind::Link, body) = self.frame().expect("the other side hung up") {
-                self.notices.extend(ControlMessage::decode_all(&body).map(Result::unwrap));
+                self.notices.extend(LinkMessage::decode_all(&body).map(Result::unwrap));
             }
         }
     }
 
     pub fn goodbye(&mut self) -> LostReason {
-        self.expect(|message| if let ControlMessage::Goodbye(reason) = message { reason } else { None })
+        self.expect(|message| if let LinkMessage::Goodbye(reason) = message { reason } else { None })
     }
 
     #[track_caller]

@@ -7,7 +7,7 @@ use std::io::Write;
 use std::net::TcpStream;
 use std::time::Duration;
 use taskwire::internals::wire::{
-    ChannelNumber, ControlMessage, Ending, FrameBuilder, FrameKind, Hello, MAGIC, Record, Seq, VERSION,
+    ChannelNumber, Ending, FrameBuilder, FrameKind, Hello, LinkMessage, MAGIC, Record, Seq, VERSION,
 };
 use taskwire::{IConnection, LostReason, Server};
 
@@ -57,7 +57,7 @@ fn sessions_that_have_ended_do_not_keep_their_refusals() {
         await_channels(CHANNELS - 1);
         let mut stream = greedy_session(&server, stalled.task());
         let mut goodbye = FrameBuilder::new(FrameKind::Link);
-        goodbye.control(&ControlMessage::Goodbye(None));
+        goodbye.link_message(&LinkMessage::Goodbye(None));
         stream.write_all(&goodbye.finish().to_vec()).unwrap();
         wait_until("the visitor has left", || server.stats().connections == 1);
         await_channels(CHANNELS);

@@ -8,7 +8,7 @@ use crate::{authority, authority_for_each_version, mutual, scripted_client, tls_
 use rustls::{ServerConnection, StreamOwned};
 use std::io::{Read, Write};
 use std::thread;
-use taskwire::internals::wire::{ControlMessage, FrameBuilder, FrameKind};
+use taskwire::internals::wire::{FrameBuilder, FrameKind, LinkMessage};
 use taskwire::{IConnection, LostReason, Outbound, TaskMessage};
 
 #[test]
@@ -36,11 +36,11 @@ fn a_burst_above_the_budget_of_a_turn_is_read_to_its_end() {
     let padding = FrameBuilder::new(FrameKind::Skippable).finish().to_vec();
     for (stamp, frames_per_record) in [(1, 1), (2, 1000)] {
         peer.stream.conn.set_buffer_limit(None);
-        let (record, ping) = (padding.repeat(frames_per_record), link_frame(&[ControlMessage::Ping(stamp)]));
+        let (record, ping) = (padding.repeat(frames_per_record), link_frame(&[LinkMessage::Ping(stamp)]));
         let records = std::iter::repeat_n(&record, 200).chain([&ping]);
         records.for_each(|bytes| peer.stream.conn.writer().write_all(bytes).unwrap());
         peer.stream.flush().unwrap();
-        peer.expect(|message| (message == ControlMessage::Pong(stamp)).then_some(()));
+        peer.expect(|message| (message == LinkMessage::Pong(stamp)).then_some(()));
     }
 }
 
@@ -78,7 +78,7 @@ fn a_client_that_has_closed_has_sent_its_goodbye_and_close_notify() {
     wait_until("the session is up", || client.stats().sessions == 1);
     client.close(DEADLINE).unwrap();
     drop(listener);
-    server.expect(|message| (message == ControlMessage::Goodbye(None)).then_some(()));
+    server.expect(|message| (message == LinkMessage::Goodbye(None)).then_some(()));
     assert_eq!(server.stream.read(&mut [0]).unwrap(), 0);
 }
 

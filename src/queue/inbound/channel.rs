@@ -8,7 +8,7 @@ use crate::proto::{Allowance, MARKER_WINDOW, Window};
 use crate::queue::Wakes;
 use crate::queue::events::Named;
 use crate::stats::{ChannelStats, Stopwatch, Traffic};
-use crate::wire::{ChannelNumber, ControlMessage, Ticket};
+use crate::wire::{ChannelNumber, LinkMessage, Ticket};
 use std::sync::Arc;
 
 pub(super) struct RecvChannel {
@@ -79,7 +79,7 @@ impl RecvChannel {
     pub fn post_credit(&mut self, lead: u64, wakes: &mut Wakes) {
         self.active = true;
         let (data, markers) = (self.window.limit(), self.markers.limit());
-        self.remote.post(ControlMessage::Credit { channel: self.number, data, markers, lead }, wakes);
+        self.remote.post(LinkMessage::Credit { channel: self.number, data, markers, lead }, wakes);
     }
 
     pub fn name(&self) -> Named {

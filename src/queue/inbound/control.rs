@@ -6,7 +6,7 @@ use crate::message::TaskMessage;
 use crate::proto::{Allowance, CONTROL_WINDOW};
 use crate::queue::{Waiter, Waiters, Wakes};
 use crate::sync::Mutex;
-use crate::wire::{CONTROL_OVERHEAD, ControlMessage, WireError};
+use crate::wire::{CONTROL_OVERHEAD, LinkMessage, WireError};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::task::Poll;
@@ -44,7 +44,7 @@ impl State {
         let Some(sender) = self.senders.get_mut(&remote) else { return };
         sender.allowance.consume(consumed);
         if sender.allowance.grant() {
-            sender.remote.post(ControlMessage::ControlCredit(sender.allowance.limit()), wakes);
+            sender.remote.post(LinkMessage::ControlCredit(sender.allowance.limit()), wakes);
         }
     }
 

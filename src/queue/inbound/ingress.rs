@@ -11,7 +11,7 @@ use crate::queue::Wakes;
 use crate::reason::LostReason;
 use crate::stats::SessionLabel;
 use crate::wire::{
-    ChannelNumber, ControlMessage, Ending, Frame, Funding, MAX_MARKER_LEN, MIN_FRAGMENTED_LEN, Record, WireError,
+    ChannelNumber, Ending, Frame, LinkMessage, MAX_MARKER_LEN, MIN_FRAGMENTED_LEN, Payment, Record, WireError,
     messages, require,
 };
 use bytes::Bytes;
@@ -37,7 +37,7 @@ struct Assembly {
     buffer: Buffer,
     filled: usize,
     len: usize,
-    funding: Funding,
+    payment: Payment,
 }
 
 const UNKNOWN_CHANNEL: WireError = WireError::Violation("a record names a channel that is not open");
@@ -59,7 +59,7 @@ impl Ingress {
         self.remote.set_label(label);
     }
 
-    pub fn collect_notices(&self) -> Vec<ControlMessage> {
+    pub fn collect_notices(&self) -> Vec<LinkMessage> {
         self.remote.collect()
     }
 
@@ -79,11 +79,11 @@ impl Ingress {
                 };
                 self.arrive(channel, arrival, wakes)
             }
-            Record::Begin { channel, len, funding } => {
+            Record::Begin { channel, len, payment } => {
                 require((MIN_FRAGMENTED_LEN..=max_message_size).contains(&len), "a message's length is out of range")?;
-                self.arrive(channel, Arrival::Begin { len, funding }, wakes)?;
+                self.arrive(channel, Arrival::Begin { len, payment }, wakes)?;
                 if let Some(Some(route)) = self.routes.get_mut(&channel) {
-                    route.assembly = Some(Assembly { buffer: self.inbox.pool().take(len), filled: 0, len, funding });
+                    route.assembly = Some(Assembly { buffer: self.inbox.pool().take(len), filled: 0, len, payment });
                 }
                 Ok(())
             }
@@ -127,7 +127,7 @@ impl Ingress {
         let ceiling = if opened.is_some() { u64::MAX } else { known.total() };
         require(known.borrow(1, ceiling), "too many refused channels have not been dismissed")?;
         if opened.is_none() {
-            self.remote.post(ControlMessage::Refuse { channel, accepted: 0, reason: LostReason::ChannelLimit }, wakes);
+            self.remote.post(LinkMessage::Refuse { channel, accepted: 0, reason: LostReason::ChannelLimit }, wakes);
         }
         self.routes.insert(channel, opened.map(|(task, key)| Route { task, key, assembly: None }));
         Ok(())
@@ -157,8 +157,8 @@ impl Ingress {
                 route.task.state.lock().note_progress(route.key);
                 Ok(())
             }
-            Some(Assembly { buffer, len, funding, .. }) => {
-                self.arrive(channel, Arrival::Complete { payload: buffer.freeze(len), funding }, wakes)
+            Some(Assembly { buffer, len, payment, .. }) => {
+                self.arrive(channel, Arrival::Complete { payload: buffer.freeze(len), payment }, wakes)
             }
         }
     }

@@ -1,7 +1,7 @@
 //! What one channel has queued for its consumer.
 
 use crate::wire::messages::{self, Uniform};
-use crate::wire::{Ending, Funding};
+use crate::wire::{Ending, Payment};
 use bytes::Bytes;
 use std::collections::VecDeque;
 
@@ -10,7 +10,7 @@ pub(super) const SHORTEST_SEPARATE_RUN: usize = 4 * 1024;
 const LONGEST_JOINED_RUN: usize = 32 * 1024;
 
 pub(super) enum Item {
-    Data(Data, Funding),
+    Data(Data, Payment),
     Marker(Bytes),
     End(Ending),
 }
@@ -81,6 +81,6 @@ impl Items {
     fn take_tail(&mut self) -> Option<Item> {
         let count = std::mem::take(&mut self.tail_count);
         let run = || Data::Run { bytes: std::mem::take(&mut self.tail).into(), count, uniform: Uniform::default() };
-        (count > 0).then(run).map(|run| Item::Data(run, Funding::Credit))
+        (count > 0).then(run).map(|run| Item::Data(run, Payment::Credit))
     }
 }

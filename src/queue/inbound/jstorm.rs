@@ -12,7 +12,7 @@ use crate::message::TaskMessage;
 use crate::queue::Wakes;
 use crate::reason::LostReason;
 use crate::stats::SessionLabel;
-use crate::wire::{ChannelNumber, ControlMessage, Ending, messages};
+use crate::wire::{ChannelNumber, Ending, LinkMessage, messages};
 use bytes::Bytes;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -186,9 +186,9 @@ impl Intake {
         let notices = self.remote.collect();
         for notice in &notices {
             match *notice {
-                ControlMessage::Pause(task) => on_pause(task, true),
-                ControlMessage::Release(task) => on_pause(task, false),
-                ControlMessage::Credit { channel, .. } | ControlMessage::Refuse { channel, .. } => {
+                LinkMessage::Pause(task) => on_pause(task, true),
+                LinkMessage::Release(task) => on_pause(task, false),
+                LinkMessage::Credit { channel, .. } | LinkMessage::Refuse { channel, .. } => {
                     self.look_at(TaskId(channel.0 as u32), wakes);
                 }
                 _ => {}
@@ -261,7 +261,7 @@ impl Intake {
         }
         drop(state);
         self.remote.forget(number(task));
-        self.remote.post(ControlMessage::Release(task), wakes);
+        self.remote.post(LinkMessage::Release(task), wakes);
         if stage == Stage::Awaited {
             self.inbox.prune(task);
         }

@@ -5,7 +5,7 @@ use crate::proto::Notices;
 use crate::queue::Wakes;
 use crate::stats::SessionLabel;
 use crate::sync::Mutex;
-use crate::wire::{ChannelNumber, ControlMessage};
+use crate::wire::{ChannelNumber, LinkMessage};
 use std::task::Waker;
 
 /// Tells a server's remotes apart, oldest first.
@@ -38,7 +38,7 @@ impl Remote {
         self.mailbox.lock().label = label;
     }
 
-    pub fn post(&self, notice: ControlMessage, wakes: &mut Wakes) {
+    pub fn post(&self, notice: LinkMessage, wakes: &mut Wakes) {
         let mut mailbox = self.mailbox.lock();
         if !mailbox.notices.has_unsent() {
             mailbox.connection.iter().for_each(|waker| wakes.wake(waker));
@@ -53,7 +53,7 @@ impl Remote {
         mailbox.notices.repeat_all();
     }
 
-    pub fn collect(&self) -> Vec<ControlMessage> {
+    pub fn collect(&self) -> Vec<LinkMessage> {
         let mut mailbox = self.mailbox.lock();
         std::iter::from_fn(|| mailbox.notices.next_unsent()).collect()
     }

@@ -13,7 +13,7 @@ use crate::proto::{Crossing, Lending, Terms, Watermark};
 use crate::queue::{Waiters, Wakes, events};
 use crate::reason::LostReason;
 use crate::stats::{ChannelStats, TaskStats, Traffic};
-use crate::wire::{ControlMessage, Ending, Funding, MARKER_OVERHEAD, Ticket, WireError, messages, require};
+use crate::wire::{Ending, LinkMessage, MARKER_OVERHEAD, Payment, Ticket, WireError, messages, require};
 use bytes::Bytes;
 use slab::Slab;
 use std::collections::{BTreeMap, VecDeque};
@@ -28,12 +28,12 @@ pub(super) enum Arrival<'a> {
     Run(Data),
     Begin {
         len: usize,
-        funding: Funding,
+        payment: Payment,
     },
     /// The message that was begun.
     Complete {
         payload: Bytes,
-        funding: Funding,
+        payment: Payment,
     },
     Marker(Bytes),
     Blocked {
@@ -135,7 +135,7 @@ impl Task {
             let channel = self.remove(key);
             if !channel.ended {
                 let (accepted, reason) = (channel.accepted, LostReason::QueueDropped);
-                channel.remote.post(ControlMessage::Refuse { channel: channel.number, accepted, reason }, wakes);
+                channel.remote.post(LinkMessage::Refuse { channel: channel.number, accepted, reason }, wakes);
             }
         }
         self.round.clear();
@@ -163,7 +163,7 @@ impl Task {
     }
 
     fn accept(&mut self, key: Key, arrival: Arrival<'_>, wakes: &mut Wakes) -> Result<(), WireError> {
-        if let Arrival::Begin { len, funding: Funding::Reservation } = arrival {
+        if let Arrival::Begin { len, payment: Payment::Reservation } = arrival {
             require(self.slot.begin(key, len), "a message was begun without its reservation")?;
         }
         self.void_request(key);
@@ -179,17 +179,17 @@ impl Task {
             Arrival::Run(run) => {
                 data = Traffic { messages: run.count() as u64, bytes: run.cost() };
                 channel.window.receive(data.bytes)?;
-                channel.items.push(Item::Data(run, Funding::Credit));
+                channel.items.push(Item::Data(run, Payment::Credit));
             }
-            Arrival::Begin { len, funding: Funding::Credit } => {
+            Arrival::Begin { len, payment: Payment::Credit } => {
                 channel.window.receive(messages::encoded_len(len) as u64)?
             }
             Arrival::Begin { .. } => {}
-            Arrival::Complete { payload, funding } => {
+            Arrival::Complete { payload, payment } => {
                 let message = Data::Message(payload);
                 data = Traffic { messages: 1, bytes: message.cost() };
-                channel.queued_in_slot += if funding == Funding::Reservation { data.bytes } else { 0 };
-                channel.items.push(Item::Data(message, funding));
+                channel.queued_in_slot += if payment == Payment::Reservation { data.bytes } else { 0 };
+                channel.items.push(Item::Data(message, payment));
             }
             Arrival::Marker(payload) => {
                 channel.markers.receive(payload.len() as u64 + MARKER_OVERHEAD)?;
@@ -271,10 +271,10 @@ impl Task {
         let origin = channel.origin;
         channel.listed = false;
         match &item {
-            Item::Data(data, funding) => {
+            Item::Data(data, payment) => {
                 channel.queued -= data.cost();
                 self.level -= data.cost();
-                if *funding == Funding::Credit {
+                if *payment == Payment::Credit {
                     channel.window.consume(data.cost());
                 } else {
                     channel.queued_in_slot = 0;
@@ -367,7 +367,7 @@ impl Task {
         channel.window.withdraw_demand();
         channel.blocked.stop();
         if let Some(Request { ticket, .. }) = channel.request {
-            channel.remote.post(ControlMessage::Reserved { channel: channel.number, ticket }, wakes);
+            channel.remote.post(LinkMessage::Reserved { channel: channel.number, ticket }, wakes);
         }
         if self.slot.is_contested(key) {
             self.commons.request_sweep(wakes);
@@ -408,14 +408,14 @@ impl Task {
     fn pause_remote(&mut self, key: Key, wakes: &mut Wakes) {
         let remote = &self.channels[key.0].remote;
         self.paused_remotes.entry(remote.id).or_insert_with(|| {
-            remote.post(ControlMessage::Pause(self.id), wakes);
+            remote.post(LinkMessage::Pause(self.id), wakes);
             remote.clone()
         });
     }
 
     fn release_remotes(&mut self, wakes: &mut Wakes) {
         for remote in std::mem::take(&mut self.paused_remotes).into_values() {
-            remote.post(ControlMessage::Release(self.id), wakes);
+            remote.post(LinkMessage::Release(self.id), wakes);
         }
     }
 
@@ -437,7 +437,7 @@ impl Task {
             if was_active {
                 look_again |= hogs_slot || hogs_loan;
             } else if hogs_slot || hogs_loan {
-                channel.remote.post(ControlMessage::Recall(channel.number), wakes);
+                channel.remote.post(LinkMessage::Recall(channel.number), wakes);
                 if hogs_slot {
                     self.slot.set_aside(Key(key));
                 }

@@ -5,7 +5,7 @@ use super::chunk::Chunk;
 use crate::proto::{FRAME_TARGET, SendCredit};
 use crate::stats::Traffic;
 use crate::wire::messages::{self, Extent};
-use crate::wire::{ChannelNumber, FrameBuilder, Funding, MARKER_OVERHEAD, MIN_FRAGMENTED_LEN, Piece, Record};
+use crate::wire::{ChannelNumber, FrameBuilder, MARKER_OVERHEAD, MIN_FRAGMENTED_LEN, Payment, Piece, Record};
 use bytes::Bytes;
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -240,22 +240,22 @@ impl Backlog {
                 Entry::Message(payload) => {
                     let len = payload.bytes.len();
                     let cost = messages::encoded_len(len) as u64;
-                    let funding = if len > max_message_size {
+                    let payment = if len > max_message_size {
                         return Stop::TooLarge;
                     } else if len >= MIN_FRAGMENTED_LEN && credit.is_reserved(len) {
-                        Funding::Reservation
+                        Payment::Reservation
                     } else if cost <= credit.available() {
-                        Funding::Credit
+                        Payment::Credit
                     } else {
                         return Stop::NoCredit { len };
                     };
-                    credit.spend(if funding == Funding::Credit { cost } else { 0 });
+                    credit.spend(if payment == Payment::Credit { cost } else { 0 });
                     self.unsent_bytes -= cost;
-                    let whole = funding == Funding::Credit && len <= LONGEST_UNFRAGMENTED;
+                    let whole = payment == Payment::Credit && len <= LONGEST_UNFRAGMENTED;
                     if whole {
                         frame.message(channel, payload);
                     } else {
-                        frame.record(&Record::Begin { channel, len, funding });
+                        frame.record(&Record::Begin { channel, len, payment });
                         *entry = Entry::Fragments(std::mem::take(&mut payload.bytes));
                     }
                     whole

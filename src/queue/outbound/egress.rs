@@ -7,7 +7,7 @@ use crate::id::IdMap;
 use crate::proto::FRAME_TARGET;
 use crate::queue::Wakes;
 use crate::reason::LostReason;
-use crate::wire::{ChannelNumber, ControlMessage, FrameBuilder, Limits, Record};
+use crate::wire::{ChannelNumber, FrameBuilder, Limits, LinkMessage, Record};
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
@@ -153,33 +153,33 @@ impl Egress {
         self.outbox.hub.status(|status| status.past_traffic += traffic);
     }
 
-    pub fn on_notice(&mut self, notice: ControlMessage, wakes: &mut Wakes) {
+    pub fn on_notice(&mut self, notice: LinkMessage, wakes: &mut Wakes) {
         let hub = &self.outbox.hub;
         let opened = |number| self.opened.get(&number).into_iter();
         match notice {
-            ControlMessage::Credit { channel, data, markers, lead } => {
+            LinkMessage::Credit { channel, data, markers, lead } => {
                 opened(channel).for_each(|channel| channel.grant(data, markers, lead, hub, wakes));
             }
-            ControlMessage::Reserved { channel, ticket } => {
+            LinkMessage::Reserved { channel, ticket } => {
                 opened(channel).for_each(|channel| channel.reserve(ticket, hub, wakes));
             }
-            ControlMessage::Recall(channel) => opened(channel).for_each(|channel| channel.recall(hub, wakes)),
-            ControlMessage::Refuse { channel: number, accepted, reason } => {
+            LinkMessage::Recall(channel) => opened(channel).for_each(|channel| channel.recall(hub, wakes)),
+            LinkMessage::Refuse { channel: number, accepted, reason } => {
                 let Some(channel) = opened(number).next().cloned() else { return };
                 channel.fail(&reason, Some(accepted), hub, wakes);
                 self.retire(&channel);
                 self.dismissals.push(number);
             }
-            ControlMessage::ControlCredit(limit) => {
+            LinkMessage::ControlCredit(limit) => {
                 self.outbox.control.grant(limit);
                 self.control_is_due = true;
             }
-            ControlMessage::Pause(task) => hub.status(|status| {
+            LinkMessage::Pause(task) => hub.status(|status| {
                 if status.paused.len() < MOST_PAUSED_TASKS {
                     status.pauses += u64::from(status.paused.insert(task));
                 }
             }),
-            ControlMessage::Release(task) => hub.status(|status| _ = status.paused.remove(&task)),
+            LinkMessage::Release(task) => hub.status(|status| _ = status.paused.remove(&task)),
             _ => {}
         }
     }

@@ -8,7 +8,7 @@ use crate::id::TaskId;
 use crate::proto::jstorm::Batch;
 use crate::queue::Wakes;
 use crate::reason::LostReason;
-use crate::wire::ControlMessage;
+use crate::wire::LinkMessage;
 use std::collections::hash_map::Entry;
 
 impl Egress {
@@ -70,7 +70,7 @@ impl Egress {
         if self.outbox.hub.status(|status| status.paused.contains(&task)) == paused {
             return;
         }
-        self.on_notice(if paused { ControlMessage::Pause(task) } else { ControlMessage::Release(task) }, wakes);
+        self.on_notice(if paused { LinkMessage::Pause(task) } else { LinkMessage::Release(task) }, wakes);
         for channel in self.opened.values().filter(|channel| channel.target == task) {
             channel.schedule(&mut channel.state.lock(), &self.outbox.hub, wakes);
         }

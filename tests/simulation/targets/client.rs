@@ -7,7 +7,7 @@ use std::io::{Read, Write};
 use std::task::Poll;
 use std::time::Duration;
 use taskwire::internals::network::{Channel, Client, Network, Path, Shape, Socket};
-use taskwire::internals::wire::{ControlMessage, FrameKind, MAGIC, Seq, data_frame};
+use taskwire::internals::wire::{FrameKind, LinkMessage, MAGIC, Seq, data_frame};
 use taskwire::{ClientConfig, LinkConfig, TaskId, TaskMessage};
 
 const BUDGET: usize = 4 * WINDOW;
@@ -55,7 +55,7 @@ impl Stranger {
             }
             8..=10 => {
                 self.read();
-                self.write(&link(&[ControlMessage::Ack(self.received)]).to_vec());
+                self.write(&link(&[LinkMessage::Ack(self.received)]).to_vec());
             }
             11 => self.write(&invent::garbage(dice)),
             12 => self.accept(network, &invent::plain_welcome(self.received).encode().to_vec()),

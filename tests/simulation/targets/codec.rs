@@ -6,7 +6,7 @@ use std::io::Read;
 use taskwire::Bytes;
 use taskwire::internals::BufferPool;
 use taskwire::internals::wire::{
-    ControlMessage, EncodedFrame, FrameBuilder, FrameKind, FrameReader, HEADER_LEN, Hello, MAGIC, Record, Seq, Welcome,
+    EncodedFrame, FrameBuilder, FrameKind, FrameReader, HEADER_LEN, Hello, LinkMessage, MAGIC, Record, Seq, Welcome,
     WireError, data_frame, messages,
 };
 
@@ -35,9 +35,9 @@ pub fn data(seq: Seq, records: &[Record<'_>]) -> EncodedFrame {
     frame.finish()
 }
 
-pub fn link(messages: &[ControlMessage]) -> EncodedFrame {
+pub fn link(messages: &[LinkMessage]) -> EncodedFrame {
     let mut frame = FrameBuilder::new(FrameKind::Link);
-    messages.iter().for_each(|message| frame.control(message));
+    messages.iter().for_each(|message| frame.link_message(message));
     frame.finish()
 }
 
@@ -46,8 +46,8 @@ fn decode_data(body: &[u8]) -> Result<(Seq, Vec<Record<'_>>), WireError> {
     Ok((seq, records.collect::<Result<_, _>>()?))
 }
 
-fn decode_link(body: &[u8]) -> Result<Vec<ControlMessage>, WireError> {
-    ControlMessage::decode_all(body).collect()
+fn decode_link(body: &[u8]) -> Result<Vec<LinkMessage>, WireError> {
+    LinkMessage::decode_all(body).collect()
 }
 
 fn body(frame: &EncodedFrame) -> Vec<u8> {

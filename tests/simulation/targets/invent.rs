@@ -4,7 +4,7 @@ use crate::dice::Dice;
 use std::sync::Arc;
 use std::time::Duration;
 use taskwire::internals::wire::{
-    ChannelNumber, ControlMessage, Ending, FrameKind, Funding, Header, Hello, Limits, Record, Seq, SessionKey, Ticket,
+    ChannelNumber, Ending, FrameKind, Header, Hello, Limits, LinkMessage, Payment, Record, Seq, SessionKey, Ticket,
     VERSION, Welcome,
 };
 use taskwire::{LostReason, TaskId};
@@ -69,7 +69,7 @@ pub fn record<'a>(dice: &mut Dice<'a>) -> Record<'a> {
     match dice.index(11) {
         0 => Record::Open { channel, source: task(dice), target: task(dice) },
         1 => Record::Segment { channel, run: payload(dice) },
-        2 => Record::Begin { channel, len: size(dice), funding: dice.pick(&[Funding::Credit, Funding::Reservation]) },
+        2 => Record::Begin { channel, len: size(dice), payment: dice.pick(&[Payment::Credit, Payment::Reservation]) },
         3 => Record::Fragment { channel, bytes: payload(dice) },
         4 => Record::Marker { channel, payload: payload(dice) },
         5 => Record::End { channel, ending: Ending::Finished },
@@ -81,25 +81,25 @@ pub fn record<'a>(dice: &mut Dice<'a>) -> Record<'a> {
     }
 }
 
-pub fn control(dice: &mut Dice<'_>) -> ControlMessage {
+pub fn control(dice: &mut Dice<'_>) -> LinkMessage {
     match dice.index(12) {
-        0 => ControlMessage::Credit {
+        0 => LinkMessage::Credit {
             channel: channel(dice),
             data: number(dice),
             markers: number(dice),
             lead: number(dice),
         },
-        1 => ControlMessage::Ack(Seq(number(dice))),
-        2 => ControlMessage::AckRequest,
-        3 => ControlMessage::Ping(number(dice)),
-        4 => ControlMessage::Pong(number(dice)),
-        5 => ControlMessage::Goodbye(dice.one_in(2).then(|| reason(dice))),
-        6 => ControlMessage::ControlCredit(number(dice)),
-        7 => ControlMessage::Reserved { channel: channel(dice), ticket: Ticket(number(dice)) },
-        8 => ControlMessage::Recall(channel(dice)),
-        9 => ControlMessage::Refuse { channel: channel(dice), accepted: number(dice), reason: reason(dice) },
-        10 => ControlMessage::Pause(task(dice)),
-        _ => ControlMessage::Release(task(dice)),
+        1 => LinkMessage::Ack(Seq(number(dice))),
+        2 => LinkMessage::AckRequest,
+        3 => LinkMessage::Ping(number(dice)),
+        4 => LinkMessage::Pong(number(dice)),
+        5 => LinkMessage::Goodbye(dice.one_in(2).then(|| reason(dice))),
+        6 => LinkMessage::ControlCredit(number(dice)),
+        7 => LinkMessage::Reserved { channel: channel(dice), ticket: Ticket(number(dice)) },
+        8 => LinkMessage::Recall(channel(dice)),
+        9 => LinkMessage::Refuse { channel: channel(dice), accepted: number(dice), reason: reason(dice) },
+        10 => LinkMessage::Pause(task(dice)),
+        _ => LinkMessage::Release(task(dice)),
     }
 }
 

@@ -7,7 +7,7 @@ use std::io::{Read, Write};
 use std::task::Poll;
 use std::time::Duration;
 use taskwire::internals::network::{Network, Path, Server, Shape, Socket, TaskQueue};
-use taskwire::internals::wire::{FrameKind, Funding, Hello, MAGIC, Record, Seq, SessionKey, Ticket, Welcome};
+use taskwire::internals::wire::{FrameKind, Hello, MAGIC, Payment, Record, Seq, SessionKey, Ticket, Welcome};
 use taskwire::{ClientConfig, Delivery, LinkConfig, Marker, QueueConfig, ServerConfig, TaskId, TaskMessage};
 
 const BUDGET: usize = 128 * 1024;
@@ -66,7 +66,7 @@ impl Stranger {
         let steps = [
             Record::Open { channel, source: TaskId(0), target: invent::task(dice) },
             Record::Blocked { channel, ticket: Ticket(1), len, backlog: len as u64 },
-            Record::Begin { channel, len, funding: dice.pick(&[Funding::Reservation, Funding::Credit]) },
+            Record::Begin { channel, len, payment: dice.pick(&[Payment::Reservation, Payment::Credit]) },
             half.clone(),
             half,
         ];

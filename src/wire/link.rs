@@ -21,7 +21,7 @@ const RELEASE: u8 = 12;
 /// One entry of a link frame. Only `AckRequest`, `Ping` and `Goodbye` come from a client.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "each variant's text covers its fields")]
-pub enum ControlMessage {
+pub enum LinkMessage {
     /// The server holds every data frame up to this one.
     Ack(Seq),
     /// Someone is waiting: acknowledge at once.
@@ -49,7 +49,7 @@ pub enum ControlMessage {
     Release(TaskId),
 }
 
-impl ControlMessage {
+impl LinkMessage {
     pub(super) fn encode(&self, put: &mut Put<'_>) {
         match self {
             Self::Ack(seq) => put.byte(ACK).varint(seq.0),

@@ -11,7 +11,7 @@ use crate::config::{ClientTls, ServerTls};
 use crate::endpoint::{Endpoint, TlsEvent, Turn, pump};
 use crate::error::Error;
 use crate::proto::Want;
-use crate::wire::{ControlMessage, FrameBuilder, FrameKind, MAGIC};
+use crate::wire::{FrameBuilder, FrameKind, LinkMessage, MAGIC};
 use failure::{Failure, Refusals, guarded};
 use rustls::pki_types::ServerName;
 use rustls::{ClientConnection, ServerConnection};
@@ -68,7 +68,7 @@ impl Side {
             }
             Self::Server(_) if matches!(failure, Failure::PlainPeer) => {
                 let mut goodbye = FrameBuilder::new(FrameKind::Link);
-                goodbye.control(&ControlMessage::Goodbye(Some(reason.clone())));
+                goodbye.link_message(&LinkMessage::Goodbye(Some(reason.clone())));
                 // Nothing has been written yet, so there is room. If the client is gone, a read will say so.
                 _ = socket.write(&[&MAGIC[..], &goodbye.finish().to_vec()].concat());
             }

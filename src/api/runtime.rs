@@ -3,7 +3,7 @@
 use crate::config::ContextConfig;
 use crate::endpoint::Host;
 use crate::error::{Error, FlushError, RecvError};
-use crate::net::{EventLoop, Resolver, Spawner};
+use crate::io::{EventLoop, Resolver, Spawner};
 use crate::pool::BufferPool;
 use crate::queue::outbound::Outbox;
 use crate::queue::{Waiter, block};

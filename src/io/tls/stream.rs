@@ -3,7 +3,7 @@
 
 use super::failure::{Failure, guarded};
 use crate::endpoint::Identity;
-use crate::net::socket::Socket;
+use crate::io::socket::Socket;
 use crate::wire::MAGIC;
 use rustls::server::ParsedCertificate;
 use rustls::{Connection, InvalidMessage};

@@ -1,6 +1,9 @@
 //! For this project's own tests, benches and fuzzers. Nothing here is stable.
 
-pub mod network;
+/// The in-memory network.
+pub mod network {
+    pub use crate::sim::*;
+}
 
 pub use crate::pool::BufferPool;
 

@@ -2,7 +2,7 @@
 
 use super::runtime::Runtime;
 use crate::error::Error;
-use crate::net::EventLoop;
+use crate::io::EventLoop;
 use std::fmt;
 use std::marker::PhantomData;
 use std::pin::pin;

@@ -10,7 +10,7 @@ use crate::config::{ClientConfig, QueueConfig, ServerConfig};
 use crate::endpoint::{Host, Janitor};
 use crate::error::{Error, FlushError, Shortfall};
 use crate::id::TaskId;
-use crate::net::{Listener, listen};
+use crate::io::{Listener, listen};
 use crate::reason::LostReason;
 use crate::stats::Stats;
 use std::net::SocketAddr;
