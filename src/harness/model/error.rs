@@ -5,6 +5,8 @@ use crate::LostReason;
 use std::io;
 use std::sync::Arc;
 
+pub const MOST_TASKS: usize = 1 << 16;
+
 /// Any error of a spout, a bolt or a codec.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -44,7 +46,7 @@ pub enum TopologyError {
     #[error("component `{0}` has a parallelism of zero")]
     ZeroParallelism(String),
     /// With this component the topology has more than 65,536 tasks.
-    #[error("component `{0}` takes the topology above {most} tasks", most = super::plan::MOST_TASKS)]
+    #[error("component `{0}` takes the topology above {most} tasks", most = MOST_TASKS)]
     TooManyTasks(String),
     /// The bolt subscribes to nothing.
     #[error("bolt `{0}` has no input")]

@@ -1,7 +1,7 @@
 //! A topology's shape, checked: its components, their tasks and who feeds whom.
 
 use super::config::{TopologyConfig, check_duration};
-use super::error::TopologyError;
+use super::error::{MOST_TASKS, TopologyError};
 use super::hash::StableHasher;
 use super::report::TaskName;
 use crate::TaskId;
@@ -12,7 +12,6 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub const MOST_TASKS: usize = 1 << 16;
 /// Every component's first two streams are the default one and the system's.
 pub const DEFAULT_STREAM: usize = 0;
 pub const SYSTEM_STREAM: usize = 1;
