@@ -1,8 +1,8 @@
 //! What a task shares with the other threads of its worker.
 
 use super::bundle::Parcel;
-use super::fate::Waiter;
 use super::queue::Queue;
+use super::stop::Waiter;
 use crate::harness::control::{Heartbeat, Pulse, Verdicts, Wait};
 use crate::harness::model::report::{TaskMetrics, TaskName, TaskStatus};
 use parking_lot::Mutex;

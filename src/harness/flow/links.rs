@@ -1,6 +1,6 @@
 //! A worker's clients, one for each other worker, and their replacement when a session is lost.
 
-use super::fate::{Waiter, Wakers};
+use super::stop::{Waiter, Wakers};
 use super::succession::Generation;
 use crate::harness::control::Message;
 use crate::harness::model::error::Stopped;

@@ -2,11 +2,11 @@
 
 pub mod bundle;
 pub mod cell;
-pub mod fate;
 pub mod lineage;
 pub mod links;
 pub mod queue;
 pub mod receiver;
-pub mod site;
+pub mod stop;
 pub mod succession;
 pub mod transfer;
+pub mod worker_state;

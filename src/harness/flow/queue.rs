@@ -1,6 +1,6 @@
 //! The bounded queue between two threads of a worker.
 
-use super::fate::Wakers;
+use super::stop::Wakers;
 use crate::TaskId;
 use crate::harness::model::config::TopologyConfig;
 use parking_lot::Mutex;

@@ -2,10 +2,10 @@
 
 use super::bundle::{AnyBundle, Content, Parcel, Reject, Unpack};
 use super::cell::TaskCell;
-use super::fate::{Waiter, Wakers};
 use super::queue::{Producer, Weight};
-use super::site::Site;
+use super::stop::{Waiter, Wakers};
 use super::succession::Succession;
+use super::worker_state::WorkerState;
 use crate::harness::model::error::Stopped;
 use crate::{Delivery, TaskId, TaskQueue};
 use parking_lot::Mutex;
@@ -16,7 +16,7 @@ use std::time::Instant;
 
 #[derive(Clone)]
 pub struct TaskReceiver {
-    site: Arc<Site>,
+    state: Arc<WorkerState>,
     cell: Arc<TaskCell>,
     unpack: Unpack,
     queue: TaskQueue,
@@ -32,15 +32,15 @@ struct Turnstile {
 }
 
 impl TaskReceiver {
-    pub fn new(site: Arc<Site>, cell: Arc<TaskCell>, unpack: Unpack, queue: TaskQueue) -> Self {
-        Self { site, cell, unpack, queue, succession: Arc::default() }
+    pub fn new(state: Arc<WorkerState>, cell: Arc<TaskCell>, unpack: Unpack, queue: TaskQueue) -> Self {
+        Self { state, cell, unpack, queue, succession: Arc::default() }
     }
 
     pub fn start_threads(&self, count: usize) {
         let turnstile = Arc::<Mutex<Turnstile>>::default();
         for thread in 0..count {
-            let (receiver, turnstile, waiter) = (self.clone(), turnstile.clone(), self.site.fate.waiter());
-            self.site.spawn(&self.cell, &format!("-de{thread}"), move || receiver.deserialize(&turnstile, &waiter));
+            let (receiver, turnstile, waiter) = (self.clone(), turnstile.clone(), self.state.stop.waiter());
+            self.state.spawn(&self.cell, &format!("-de{thread}"), move || receiver.deserialize(&turnstile, &waiter));
         }
     }
 
@@ -65,8 +65,8 @@ impl TaskReceiver {
         let unpacked = (self.unpack)(packet);
         let time = start.elapsed();
         self.cell.vitals(|vitals| vitals.metrics.deserialize_time += time);
-        let source = self.site.plan.name_of(source);
-        unpacked.ok_or_else(|| self.site.fail(&self.cell, format!("a batch from {source} is malformed")))
+        let source = self.state.plan.name_of(source);
+        unpacked.ok_or_else(|| self.state.fail(&self.cell, format!("a batch from {source} is malformed")))
     }
 
     fn deserialize(&self, turnstile: &Mutex<Turnstile>, waiter: &Waiter) -> Result<(), Stopped> {
@@ -116,8 +116,8 @@ impl TaskReceiver {
 
     fn parcels(&self, delivery: Delivery) -> Result<Vec<(Parcel, Weight)>, Stopped> {
         let source = delivery.source();
-        if !self.site.plan.has(source) {
-            return Err(self.site.fail(&self.cell, format!("its source {source} is no task of this topology")));
+        if !self.state.plan.has(source) {
+            return Err(self.state.fail(&self.cell, format!("its source {source} is no task of this topology")));
         }
         let parcel = |content: Content| {
             let weight = content.weight();

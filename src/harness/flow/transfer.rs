@@ -2,10 +2,10 @@
 
 use super::bundle::{AnyBundle, Content, Parcel};
 use super::cell::TaskCell;
-use super::fate::Waiter;
 use super::links::{Link, Links, Session};
 use super::queue::{Producer, Queue, Weight};
-use super::site::Site;
+use super::stop::Waiter;
+use super::worker_state::WorkerState;
 use crate::harness::model::error::Stopped;
 use crate::{Channel, Error, Outbound, TaskId};
 use std::collections::{BTreeMap, VecDeque};
@@ -33,20 +33,20 @@ type Job = (TaskId, Option<Box<dyn AnyBundle>>);
 
 impl TaskTransfer {
     /// Starts the task's serialize threads, as far as it has targets for them.
-    pub fn start(site: &Arc<Site>, cell: &Arc<TaskCell>, links: &Links) -> Self {
-        let config = &site.plan.config;
+    pub fn start(state: &Arc<WorkerState>, cell: &Arc<TaskCell>, links: &Links) -> Self {
+        let config = &state.plan.config;
         let sender = |waiter| Sender {
-            site: site.clone(),
+            state: state.clone(),
             cell: cell.clone(),
             waiter,
             packet: Vec::new(),
             encoding_time: Duration::ZERO,
         };
         let (mut exits, mut wires) = (BTreeMap::new(), Vec::new());
-        for target in site.plan.targets_of(cell.name.id()) {
-            match links.get(&site.placement.worker_of(target)) {
+        for target in state.plan.targets_of(cell.name.id()) {
+            match links.get(&state.placement.worker_of(target)) {
                 Some(link) => wires.push((target, Wire::new(target, link.clone()))),
-                None => _ = exits.insert(target, Exit::Local(site.cells[&target].clone())),
+                None => _ = exits.insert(target, Exit::Local(state.cells[&target].clone())),
             }
         }
         // One thread has all of a target's tuples, which keeps their order.
@@ -54,8 +54,8 @@ impl TaskTransfer {
             let share: BTreeMap<_, _> = wires.drain(..wires.len() / (thread + 1)).collect();
             let jobs = Arc::new(Queue::new(config.queue_capacity, config));
             exits.extend(share.keys().map(|&target| (target, Exit::Serializer(jobs.clone()))));
-            let sender = sender(site.fate.waiter());
-            site.spawn(cell, &format!("-ser{thread}"), move || serialize(&jobs, share, sender));
+            let sender = sender(state.stop.waiter());
+            state.spawn(cell, &format!("-ser{thread}"), move || serialize(&jobs, share, sender));
         }
         exits.extend(wires.into_iter().map(|(target, wire)| (target, Exit::Wire(Box::new(wire)))));
         Self { exits, crowded: Vec::new(), sender: sender(cell.waiter.clone()) }
@@ -136,7 +136,7 @@ struct Ended(BTreeMap<usize, Session>);
 impl Ended {
     fn add(&mut self, wire: &mut Wire, sender: &Sender) -> Result<(), Stopped> {
         wire.finish(sender)?;
-        self.0.insert(sender.site.placement.worker_of(wire.target), wire.session.clone());
+        self.0.insert(sender.state.placement.worker_of(wire.target), wire.session.clone());
         Ok(())
     }
 
@@ -148,16 +148,16 @@ impl Ended {
                 && !session.is_ended_by(failure.error())
             {
                 let cause = format!("worker {worker} has not taken all tuples: {}", failure.error());
-                return Err(sender.site.fail(&sender.cell, cause));
+                return Err(sender.state.fail(&sender.cell, cause));
             }
         }
-        sender.site.fate.check()
+        sender.state.stop.check()
     }
 }
 
 /// One thread that sends for a task.
 struct Sender {
-    site: Arc<Site>,
+    state: Arc<WorkerState>,
     cell: Arc<TaskCell>,
     waiter: Waiter,
     packet: Vec<u8>,
@@ -238,7 +238,7 @@ impl Wire {
     }
 
     fn fail(&self, sender: &Sender, verb: &str, cause: &dyn std::fmt::Display) -> Stopped {
-        let target = sender.site.plan.name_of(self.target);
-        sender.site.fail(&sender.cell, format!("cannot {verb} a tuple for {target}: {cause}"))
+        let target = sender.state.plan.name_of(self.target);
+        sender.state.fail(&sender.cell, format!("cannot {verb} a tuple for {target}: {cause}"))
     }
 }

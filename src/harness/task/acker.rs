@@ -20,10 +20,10 @@ impl Acker {
 
     /// Never waits for the spout, which may itself be waiting, by way of its bolts, for this acker.
     fn tell(&self, spout: TaskId, verdicts: Verdicts, out: &Collector<()>) {
-        let (site, cell) = (&out.emitter.site, &out.emitter.cell);
-        if let Some(spout) = site.cells.get(&spout) {
+        let (state, cell) = (&out.emitter.state, &out.emitter.cell);
+        if let Some(spout) = state.cells.get(&spout) {
             spout.mailbox.post(|mail| mail.verdicts.push(verdicts));
-        } else if let Some(link) = self.links.get(&site.placement.worker_of(spout)) {
+        } else if let Some(link) = self.links.get(&state.placement.worker_of(spout)) {
             let message = control_message(&Message::Verdicts(spout, verdicts));
             // Verdicts that are lost with their session are made up for by the spout's timeout.
             _ = cell.waiting(|| link.session().client.send(message));

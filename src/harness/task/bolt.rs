@@ -38,7 +38,7 @@ impl<B: Bolt> BoltExecutor<B> {
             receiver,
             unqueued: VecDeque::new(),
             pace: Pace::new(),
-            open_sources: emitter.site.plan.sources_of(task).into_iter().collect(),
+            open_sources: emitter.state.plan.sources_of(task).into_iter().collect(),
             tuples: VecDeque::new(),
             origin: (task, 0),
             weight: Weight(0),
@@ -71,7 +71,7 @@ impl<B: Bolt> BoltExecutor<B> {
         self.bolt.execute(tuple, out)?;
         out.emitter.tally.executed += 1;
         for hook in &mut out.emitter.hooks {
-            hook.executed(out.emitter.site.plan.name_of(self.origin.0));
+            hook.executed(out.emitter.state.plan.name_of(self.origin.0));
         }
         if let Some(anchor) = out.current.take() {
             out.ack(anchor);
@@ -83,7 +83,7 @@ impl<B: Bolt> BoltExecutor<B> {
     fn take_parcel(&mut self) -> TaskResult<bool> {
         let (started, cell) = (Instant::now(), &self.out.emitter.cell);
         cell.queue.release(std::mem::take(&mut self.weight));
-        if self.out.emitter.site.plan.config.deserialize_threads == 0 {
+        if self.out.emitter.state.plan.config.deserialize_threads == 0 {
             self.receiver.pump(&mut self.unqueued)?;
         }
         let Poll::Ready((Parcel { source, content }, weight)) = cell.queue.poll_pop(cell.waiter.waker()) else {
@@ -111,11 +111,11 @@ impl<B: Bolt> BoltExecutor<B> {
 
     fn fail_undecodable(&mut self, source: TaskId, rejects: Vec<Reject>) -> TaskResult {
         for Reject { lineage, cause } in rejects {
-            let (site, is_tracked) = (self.out.emitter.site.clone(), lineage.is_tracked());
-            let (task, source) = (self.out.emitter.cell.name.clone(), site.plan.name_of(source));
+            let (state, is_tracked) = (self.out.emitter.state.clone(), lineage.is_tracked());
+            let (task, source) = (self.out.emitter.cell.name.clone(), state.plan.name_of(source));
             // No spout would hear of an untracked tuple's failure, so the topology's caller has to.
             let fatal = (!is_tracked).then(|| format!("cannot decode a tuple from {source}: {cause}"));
-            site.events.report(&Event::Undecodable { task, source: source.clone(), cause: cause.into() });
+            state.events.report(&Event::Undecodable { task, source: source.clone(), cause: cause.into() });
             self.out.fail(Anchor::new(lineage));
             fatal.map_or(Ok(()), Err)?;
         }
@@ -135,13 +135,13 @@ impl<B: Bolt> Executor for BoltExecutor<B> {
     }
 
     fn run(&mut self) -> TaskResult {
-        let (site, cell) = (self.out.emitter.site.clone(), self.out.emitter.cell.clone());
-        let interval = site.plan.component_of(cell.name.id()).tick;
+        let (state, cell) = (self.out.emitter.state.clone(), self.out.emitter.cell.clone());
+        let interval = state.plan.component_of(cell.name.id()).tick;
         let tick_after_now = || Instant::now().checked_add(interval?);
         let mut next_tick = tick_after_now();
-        site.set_status(&cell, TaskStatus::Running);
+        state.set_status(&cell, TaskStatus::Running);
         loop {
-            site.fate.check()?;
+            state.stop.check()?;
             let is_due = next_tick.is_some_and(|due| due <= Instant::now());
             if cell.mailbox.take().is_woken || is_due {
                 self.bolt.tick(&mut self.out)?;
@@ -157,7 +157,7 @@ impl<B: Bolt> Executor for BoltExecutor<B> {
             }
             // The flush may have waited, and used up the wake-up for a parcel or for mail that came meanwhile.
             if !self.take_parcel()? && !cell.mailbox.has_mail() {
-                site.fate.check()?;
+                state.stop.check()?;
                 cell.waiting(|| cell.waiter.pause(next_tick));
             }
         }

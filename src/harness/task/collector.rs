@@ -161,13 +161,13 @@ impl<O: Codec> Collector<O> {
 
     /// The task that emitted the tuple that is being executed. `None` outside `execute`.
     pub fn source(&self) -> Option<&TaskName> {
-        self.origin.map(|(source, _)| self.emitter.site.plan.name_of(source))
+        self.origin.map(|(source, _)| self.emitter.state.plan.name_of(source))
     }
 
     /// The name of the stream of the tuple that is being executed. `None` outside `execute`.
     pub fn stream(&self) -> Option<&str> {
         let (source, stream) = self.origin?;
-        Some(self.emitter.site.plan.component_of(source).streams.get(stream)?.name)
+        Some(self.emitter.state.plan.component_of(source).streams.get(stream)?.name)
     }
 
     /// Emits a tuple to the default stream, anchored to the tuple that is being executed, if there is one.

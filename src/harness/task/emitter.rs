@@ -7,8 +7,8 @@ use crate::TaskId;
 use crate::harness::flow::bundle::Bundle;
 use crate::harness::flow::cell::TaskCell;
 use crate::harness::flow::lineage::Lineage;
-use crate::harness::flow::site::Site;
 use crate::harness::flow::transfer::TaskTransfer;
+use crate::harness::flow::worker_state::WorkerState;
 use crate::harness::model::codec::Codec;
 use crate::harness::model::error::Stopped;
 use crate::harness::model::hash::spread;
@@ -28,7 +28,7 @@ pub struct Outlets<O> {
 }
 
 pub struct Emitter<O> {
-    pub site: Arc<Site>,
+    pub state: Arc<WorkerState>,
     pub cell: Arc<TaskCell>,
     pub hooks: Vec<Box<dyn TaskHook>>,
     /// Makes roots and edges.
@@ -55,8 +55,8 @@ pub struct Tally {
 }
 
 impl<O: Codec> Emitter<O> {
-    pub fn new(site: Arc<Site>, cell: Arc<TaskCell>, outlets: Outlets<O>, transfer: TaskTransfer) -> Self {
-        let (plan, task) = (&site.plan, cell.name.id());
+    pub fn new(state: Arc<WorkerState>, cell: Arc<TaskCell>, outlets: Outlets<O>, transfer: TaskTransfer) -> Self {
+        let (plan, task) = (&state.plan, cell.name.id());
         Self {
             hooks: Vec::new(),
             // A restarted task must not repeat its roots, and the fallback is seeded from the clock.
@@ -69,7 +69,7 @@ impl<O: Codec> Emitter<O> {
             acks: plan.tasks_in(Role::Acker).into_iter().map(|acker| (acker, Acks::default())).collect(),
             has_full_batch: false,
             transfer,
-            site,
+            state,
             cell,
         }
     }
@@ -106,12 +106,12 @@ impl<O: Codec> Emitter<O> {
             }
         }
         let (name, tuples) = (stream.name(), std::any::type_name::<T>());
-        Err(self.site.fail(&self.cell, format!("its component declares no stream `{name}` of `{tuples}`")))
+        Err(self.state.fail(&self.cell, format!("its component declares no stream `{name}` of `{tuples}`")))
     }
 
     #[inline]
     fn enter(&mut self, stream: usize) -> Result<(), Stopped> {
-        self.site.fate.check()?;
+        self.state.stop.check()?;
         if self.last_stream.is_some_and(|last| last != stream) {
             self.last_stream = Some(stream);
             self.flush()?;
@@ -155,7 +155,7 @@ impl<O: Codec> Emitter<O> {
 
     #[inline(never)]
     fn send_and_settle(&mut self, which: Which) -> Result<(), Stopped> {
-        self.site.fate.check()?;
+        self.state.stop.check()?;
         self.send(which)?;
         if self.transfer.is_crowded() {
             // Nothing stays behind in a task that waits.
@@ -209,6 +209,6 @@ impl<O: Codec> Emitter<O> {
     /// Whether the executor should leave its data for its control tuples.
     #[inline]
     pub fn is_called_away(&self) -> bool {
-        self.cell.mailbox.has_mail() || self.site.fate.is_sealed()
+        self.cell.mailbox.has_mail() || self.state.stop.is_set()
     }
 }

@@ -22,9 +22,9 @@ pub trait Executor {
 
 /// Takes a task from `open` to its last status, whatever the user's code does.
 pub fn live(mut executor: impl Executor, context: &TaskContext) {
-    let (site, cell) = (executor.emitter().site.clone(), executor.emitter().cell.clone());
+    let (state, cell) = (executor.emitter().state.clone(), executor.emitter().cell.clone());
     let mut is_open = false;
-    let outcome = site.guard(&cell, || {
+    let outcome = state.guard(&cell, || {
         executor.open(context)?;
         is_open = true;
         // The start-up tuple.
@@ -33,22 +33,22 @@ pub fn live(mut executor: impl Executor, context: &TaskContext) {
         TaskResult::Ok(executor.emitter().finish()?)
     });
     let has_panicked = outcome.is_none();
-    let is_finished = outcome.is_some_and(|outcome| outcome.map_err(|cause| site.fail(&cell, cause)).is_ok());
+    let is_finished = outcome.is_some_and(|outcome| outcome.map_err(|cause| state.fail(&cell, cause)).is_ok());
 
     executor.emitter().publish(Duration::ZERO);
     let metrics = cell.heartbeat().metrics;
     for mut hook in std::mem::take(&mut executor.emitter().hooks) {
-        site.guard(&cell, || hook.shutdown(&metrics));
-        site.guard(&cell, || drop(hook));
+        state.guard(&cell, || hook.shutdown(&metrics));
+        state.guard(&cell, || drop(hook));
     }
     if is_open
         && !has_panicked
-        && let Some(Err(cause)) = site.guard(&cell, || executor.close())
+        && let Some(Err(cause)) = state.guard(&cell, || executor.close())
     {
-        site.blame(&cell, RunError::Task { task: cell.name.clone(), cause: cause.into() });
+        state.blame(&cell, RunError::Task { task: cell.name.clone(), cause: cause.into() });
     }
-    site.guard(&cell, || drop(executor));
-    site.set_status(&cell, if is_finished { TaskStatus::Finished } else { TaskStatus::Stopped });
+    state.guard(&cell, || drop(executor));
+    state.set_status(&cell, if is_finished { TaskStatus::Finished } else { TaskStatus::Stopped });
     cell.vitals(|vitals| vitals.pulse.is_waiting = true);
 }
 

@@ -12,15 +12,15 @@ use crate::harness::flow::cell::TaskCell;
 use crate::harness::flow::lineage::Lineage;
 use crate::harness::flow::links::Links;
 use crate::harness::flow::receiver::TaskReceiver;
-use crate::harness::flow::site::Site;
 use crate::harness::flow::transfer::TaskTransfer;
+use crate::harness::flow::worker_state::WorkerState;
 use crate::harness::model::codec::Codec;
 use crate::harness::model::plan::{DEFAULT_STREAM, SYSTEM_STREAM};
 use crate::{TaskId, TaskQueue};
 use std::sync::Arc;
 
 pub type HookFactory = Arc<dyn Fn(&TaskContext) -> Box<dyn TaskHook> + Send + Sync>;
-type OutletFactory = fn(&Site, TaskId, usize) -> Box<dyn AnyOutlet>;
+type OutletFactory = fn(&WorkerState, TaskId, usize) -> Box<dyn AnyOutlet>;
 
 /// The typed half of a component: how to start one of its tasks.
 pub struct Blueprint {
@@ -33,7 +33,7 @@ pub struct Blueprint {
 /// A task that is about to start.
 struct Task<'a> {
     blueprint: &'a Blueprint,
-    site: &'a Arc<Site>,
+    state: &'a Arc<WorkerState>,
     cell: &'a Arc<TaskCell>,
     links: &'a Links,
     queue: TaskQueue,
@@ -68,46 +68,46 @@ impl Blueprint {
     }
 
     pub fn declare<T: Codec>(&mut self) {
-        self.outlets.push(|site, task, stream| Box::new(Outlet::<T>::new(site, task, stream)));
+        self.outlets.push(|state, task, stream| Box::new(Outlet::<T>::new(state, task, stream)));
     }
 
     /// Starts a task: its start-up tuple, its transfer, its executor and its receiver, in this order.
-    pub fn start(&self, site: &Arc<Site>, cell: &Arc<TaskCell>, links: &Links, queue: TaskQueue) {
-        (self.start)(Task { blueprint: self, site, cell, links, queue });
+    pub fn start(&self, state: &Arc<WorkerState>, cell: &Arc<TaskCell>, links: &Links, queue: TaskQueue) {
+        (self.start)(Task { blueprint: self, state, cell, links, queue });
     }
 }
 
 impl Task<'_> {
     fn start_bolt<B: Bolt>(self, make: impl FnOnce() -> B + Send + 'static) {
-        let receiver = TaskReceiver::new(self.site.clone(), self.cell.clone(), unpack::<B::Input>, self.queue.clone());
+        let receiver = TaskReceiver::new(self.state.clone(), self.cell.clone(), unpack::<B::Input>, self.queue.clone());
         let executors = receiver.clone();
         self.start_executor(move |emitter| BoltExecutor::new(make(), emitter, executors));
-        let (plan, placement) = (&self.site.plan, self.site.placement);
+        let (plan, placement) = (&self.state.plan, self.state.placement);
         if plan.sources_of(self.cell.name.id()).into_iter().any(|source| !placement.is_local(source)) {
             receiver.start_threads(plan.config.deserialize_threads);
         }
     }
 
     fn start_executor<E: Executor>(&self, make: impl FnOnce(Emitter<E::Output>) -> E + Send + 'static) {
-        let (site, cell, id) = (self.site, self.cell, self.cell.name.id());
-        let mut system = Outlet::new(site, id, SYSTEM_STREAM);
+        let (state, cell, id) = (self.state, self.cell, self.cell.name.id());
+        let mut system = Outlet::new(state, id, SYSTEM_STREAM);
         // A subscriber's grouping is the user's code.
-        site.guard(cell, || system.push(String::from("startup"), || Lineage::Untracked));
-        let declared = self.blueprint.outlets.iter().zip(SYSTEM_STREAM + 1..).map(|(make, it)| make(site, id, it));
+        state.guard(cell, || system.push(String::from("startup"), || Lineage::Untracked));
+        let declared = self.blueprint.outlets.iter().zip(SYSTEM_STREAM + 1..).map(|(make, it)| make(state, id, it));
         let others = std::iter::once(Box::new(system) as _).chain(declared).collect();
-        let outlets = Outlets { default: Outlet::new(site, id, DEFAULT_STREAM), others };
+        let outlets = Outlets { default: Outlet::new(state, id, DEFAULT_STREAM), others };
 
-        let transfer = TaskTransfer::start(site, cell, self.links);
+        let transfer = TaskTransfer::start(state, cell, self.links);
 
-        let mut emitter = Emitter::new(site.clone(), cell.clone(), outlets, transfer);
+        let mut emitter = Emitter::new(state.clone(), cell.clone(), outlets, transfer);
         let hooks = self.blueprint.hooks.clone();
         let context = TaskContext {
             task: cell.name.clone(),
-            parallelism: site.plan.component_of(id).parallelism,
-            worker: site.placement.worker,
+            parallelism: state.plan.component_of(id).parallelism,
+            worker: state.placement.worker,
             waker: cell.mailbox.clone().into(),
         };
-        site.spawn(cell, "", move || {
+        state.spawn(cell, "", move || {
             emitter.hooks = hooks.iter().map(|make| make(&context)).collect();
             live(make(emitter), &context);
             Ok(())

@@ -3,8 +3,8 @@
 use crate::TaskId;
 use crate::harness::flow::bundle::Bundle;
 use crate::harness::flow::lineage::Lineage;
-use crate::harness::flow::site::Site;
 use crate::harness::flow::transfer::TaskTransfer;
+use crate::harness::flow::worker_state::WorkerState;
 use crate::harness::model::codec::Codec;
 use crate::harness::model::error::Stopped;
 use crate::harness::model::grouping::{Grouping, KeyHash, Rule};
@@ -32,26 +32,26 @@ enum Choice<T> {
 }
 
 impl<T: Codec> Outlet<T> {
-    pub fn new(site: &Site, task: TaskId, stream: usize) -> Self {
+    pub fn new(state: &WorkerState, task: TaskId, stream: usize) -> Self {
         let mut routes = Vec::new();
-        let declared = site.plan.component_of(task).streams.get(stream);
-        for (input, mut targets) in declared.iter().flat_map(|stream| site.plan.subscribers(task, stream.name)) {
+        let declared = state.plan.component_of(task).streams.get(stream);
+        for (input, mut targets) in declared.iter().flat_map(|stream| state.plan.subscribers(task, stream.name)) {
             let Grouping::<T>(rule) = input.grouping.downcast_ref().expect("the plan has checked the types");
             match rule {
                 Rule::Global => targets.truncate(1),
-                Rule::LocalFirst if targets.iter().any(|&target| site.placement.is_local(target)) => {
-                    targets.retain(|&target| site.placement.is_local(target));
+                Rule::LocalFirst if targets.iter().any(|&target| state.placement.is_local(target)) => {
+                    targets.retain(|&target| state.placement.is_local(target));
                 }
                 _ => {}
             }
             let choice = match rule {
                 Rule::Fields(hash) => Choice::ByKey(hash.clone()),
                 Rule::All => Choice::All,
-                _ => Choice::InTurn { next: site.plan.name_of(task).index() % targets.len() },
+                _ => Choice::InTurn { next: state.plan.name_of(task).index() % targets.len() },
             };
             routes.push(Route { choice, batches: targets.into_iter().map(|target| (target, Vec::new())).collect() });
         }
-        let batch_size = (site.plan.config.queue_capacity / 8).clamp(1, LARGEST_BATCH);
+        let batch_size = (state.plan.config.queue_capacity / 8).clamp(1, LARGEST_BATCH);
         Self { stream, routes, batch_size }
     }
 

@@ -72,7 +72,7 @@ impl<S: Spout> SpoutExecutor<S> {
             self.wait_per_tuple = wait.per_tuple;
             self.throttled_until = self.throttled_until.min(Instant::now() + wait.per_tuple.min(FOREVER));
             self.out.emitter.cell.vitals(|vitals| vitals.confirmed_wait = wait.serial);
-            self.out.emitter.site.announce_news();
+            self.out.emitter.state.announce_news();
         }
         // A root that is not pending has timed out, or belongs to this task's life before a restart.
         for verdicts in mail.verdicts {
@@ -88,7 +88,7 @@ impl<S: Spout> SpoutExecutor<S> {
 
     fn expire(&mut self, now: Instant) -> TaskResult {
         if now >= self.next_rotation {
-            self.next_rotation = now + self.out.emitter.site.plan.config.ack_timeout / 2;
+            self.next_rotation = now + self.out.emitter.state.plan.config.ack_timeout / 2;
             self.out.pending.rotate().try_for_each(|id| self.fail(id))?;
         }
         Ok(())
@@ -104,7 +104,7 @@ impl<S: Spout> SpoutExecutor<S> {
 
     /// When `next_tuple` is due. `None` if only news can make it so.
     fn due(&self) -> Option<Instant> {
-        let has_room = self.out.pending.len() < self.out.emitter.site.plan.config.max_pending;
+        let has_room = self.out.pending.len() < self.out.emitter.state.plan.config.max_pending;
         match self.mood {
             _ if !self.is_active || !has_room => None,
             Mood::Eager => Some(self.throttled_until),
@@ -114,7 +114,7 @@ impl<S: Spout> SpoutExecutor<S> {
     }
 
     fn produce(&mut self, now: Instant) -> TaskResult {
-        let max_pending = self.out.emitter.site.plan.config.max_pending;
+        let max_pending = self.out.emitter.state.plan.config.max_pending;
         let stride = self.pace.begin(&mut self.out.emitter);
         // Short waits are served together, or a slight throttle would cost the spout its batches.
         let burst = THROTTLE_SLACK.as_nanos().checked_div(self.wait_per_tuple.as_nanos()).unwrap_or(u128::MAX);
@@ -152,14 +152,14 @@ impl<S: Spout> Executor for SpoutExecutor<S> {
     }
 
     fn run(&mut self) -> TaskResult {
-        let (site, cell) = (self.out.emitter.site.clone(), self.out.emitter.cell.clone());
+        let (state, cell) = (self.out.emitter.state.clone(), self.out.emitter.cell.clone());
         loop {
-            site.fate.check()?;
+            state.stop.check()?;
             // The time is read first, so that no tuple expires whose verdict had arrived by then.
             let now = Instant::now();
             self.read_mail()?;
             self.expire(now)?;
-            let orders = site.orders();
+            let orders = state.orders();
             self.set_active(orders.phase == Phase::Running && orders.is_active())?;
 
             let has_pending = self.out.pending.len() > 0;
@@ -168,7 +168,7 @@ impl<S: Spout> Executor for SpoutExecutor<S> {
                 return Ok(());
             }
             let status = if self.is_active { TaskStatus::Running } else { TaskStatus::Inactive };
-            site.set_status(&cell, if is_exhausted { TaskStatus::Exhausted } else { status });
+            state.set_status(&cell, if is_exhausted { TaskStatus::Exhausted } else { status });
 
             match self.due() {
                 Some(due) if due <= now => self.produce(now)?,

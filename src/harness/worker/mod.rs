@@ -8,7 +8,7 @@ mod supervisor;
 pub use running::Running;
 
 use super::flow::links::{Dialler, Link, Links};
-use super::flow::site::Site;
+use super::flow::worker_state::WorkerState;
 use super::model::config::WorkerConfig;
 use super::model::error::RunError;
 use super::model::plan::{Placement, Plan};
@@ -65,32 +65,32 @@ impl Worker {
             return Err(RunError::Placement(problem));
         }
         let plan = &self.program.plan;
-        let site = Arc::new(Site::new(plan.clone(), placement, self.config.events.clone()));
-        let link = |peer: usize| Ok((peer, Arc::new(Link::open(self.dialler(peer, &addresses[peer], &site))?)));
+        let state = Arc::new(WorkerState::new(plan.clone(), placement, self.config.events.clone()));
+        let link = |peer: usize| Ok((peer, Arc::new(Link::open(self.dialler(peer, &addresses[peer], &state))?)));
         let links = placement.peers().map(link).collect::<Result<Links, RunError>>()?;
         let register = |&task| self.server().register_queue_with(task, self.config.queue.clone());
-        let queues = site.cells.keys().map(register).collect::<Result<Vec<_>, _>>()?;
+        let queues = state.cells.keys().map(register).collect::<Result<Vec<_>, _>>()?;
 
-        let supervisor = Supervisor::new(site.clone(), self.transport, links.clone(), self.config.close_timeout);
-        for (cell, queue) in site.cells.values().zip(queues) {
-            self.program.blueprints[plan.component_number(cell.name.id())].start(&site, cell, &links, queue);
+        let supervisor = Supervisor::new(state.clone(), self.transport, links.clone(), self.config.close_timeout);
+        for (cell, queue) in state.cells.values().zip(queues) {
+            self.program.blueprints[plan.component_number(cell.name.id())].start(&state, cell, &links, queue);
         }
         drop(links);
-        Running::supervise(site, supervisor)
+        Running::supervise(state, supervisor)
     }
 
     fn server(&self) -> &Server {
         &self.transport.server
     }
 
-    fn dialler(&self, peer: usize, address: &Address, site: &Site) -> Dialler {
+    fn dialler(&self, peer: usize, address: &Address, state: &WorkerState) -> Dialler {
         Dialler {
             context: Context::clone(&self.transport.context),
             address: address.clone(),
             // A worker may listen long before it is started.
             client: self.config.client.clone().queue_timeout(Duration::MAX),
-            link: link_to(peer, &site.plan, &self.config),
-            supervisor: site.supervisor.waker().clone(),
+            link: link_to(peer, &state.plan, &self.config),
+            supervisor: state.supervisor.waker().clone(),
         }
     }
 }

@@ -2,8 +2,8 @@
 
 use super::supervisor::Supervisor;
 use crate::harness::control::{Master, Orders, Phase};
-use crate::harness::flow::fate::Ending;
-use crate::harness::flow::site::Site;
+use crate::harness::flow::stop::Ending;
+use crate::harness::flow::worker_state::WorkerState;
 use crate::harness::model::config::FOREVER;
 use crate::harness::model::error::RunError;
 use crate::harness::model::report::TaskReport;
@@ -21,21 +21,21 @@ use std::time::{Duration, Instant};
 /// or a bolt is never interrupted. Dropping the handle is a `stop`.
 #[must_use = "dropping the handle stops the topology"]
 pub struct Running {
-    sites: Vec<Arc<Site>>,
+    workers: Vec<Arc<WorkerState>>,
     master: Option<Arc<Mutex<Master>>>,
     supervisors: Mutex<Vec<JoinHandle<()>>>,
 }
 
 impl Running {
-    pub(super) fn supervise(site: Arc<Site>, supervisor: Supervisor) -> Result<Self, RunError> {
+    pub(super) fn supervise(state: Arc<WorkerState>, supervisor: Supervisor) -> Result<Self, RunError> {
         let master = supervisor.master.clone();
-        let thread = thread::Builder::new().name(format!("worker-{}", site.placement.worker));
+        let thread = thread::Builder::new().name(format!("worker-{}", state.placement.worker));
         let thread = thread.spawn(|| supervisor.run()).map_err(|error| RunError::Thread { cause: error.into() })?;
-        Ok(Self { sites: vec![site], master, supervisors: Mutex::new(vec![thread]) })
+        Ok(Self { workers: vec![state], master, supervisors: Mutex::new(vec![thread]) })
     }
 
     pub(in crate::harness) fn absorb(&mut self, mut other: Self) {
-        self.sites.append(&mut other.sites);
+        self.workers.append(&mut other.workers);
         self.master = self.master.take().or(other.master.take());
         self.supervisors.get_mut().append(other.supervisors.get_mut());
     }
@@ -55,7 +55,7 @@ impl Running {
             Ending::Failed(RunError::WorkerLost { .. }) => 3,
             Ending::Failed(_) => 4,
         };
-        match self.sites.iter().filter_map(|site| site.fate.ending()).max_by_key(nearness) {
+        match self.workers.iter().filter_map(|state| state.stop.ending()).max_by_key(nearness) {
             Some(Ending::Failed(error)) => Err(error),
             _ => Ok(self.tasks()),
         }
@@ -66,9 +66,9 @@ impl Running {
     pub fn shutdown(&self, timeout: Duration) -> Result<Vec<TaskReport>, RunError> {
         self.amend_orders(|orders| orders.advance(Phase::Stopping));
         let deadline = Instant::now() + timeout.min(FOREVER);
-        self.sites.iter().for_each(|site| site.fate.await_sealing(deadline));
+        self.workers.iter().for_each(|state| state.stop.wait_until_set(deadline));
         // A worker that has ended is about to tell the others how.
-        let is_ending = self.sites.iter().any(|site| site.fate.is_sealed());
+        let is_ending = self.workers.iter().any(|state| state.stop.is_set());
         if is_ending { self.wait() } else { self.end(&Ending::Failed(RunError::DrainTimedOut)) }
     }
 
@@ -80,7 +80,7 @@ impl Running {
 
     /// Whether the topology has ended, so that [`wait`](Self::wait) has only the closing left to wait for.
     pub fn has_ended(&self) -> bool {
-        self.sites.iter().all(|site| site.fate.is_sealed())
+        self.workers.iter().all(|state| state.stop.is_set())
     }
 
     /// Stops asking the spouts for tuples. It returns at once; what they have emitted is still processed.
@@ -95,9 +95,9 @@ impl Running {
 
     /// The tasks of this process as they are now, by id.
     pub fn tasks(&self) -> Vec<TaskReport> {
-        let cells = self.sites.iter().flat_map(|site| site.cells.values().map(move |cell| (site, cell)));
+        let cells = self.workers.iter().flat_map(|state| state.cells.values().map(move |cell| (state, cell)));
         let mut tasks: Vec<_> =
-            cells.map(|(site, cell)| cell.heartbeat().into_report(&cell.name, site.placement)).collect();
+            cells.map(|(state, cell)| cell.heartbeat().into_report(&cell.name, state.placement)).collect();
         tasks.sort_by_key(|report| report.task.id());
         tasks
     }
@@ -109,11 +109,11 @@ impl Running {
     }
 
     fn amend_orders(&self, amend: impl Fn(&mut Orders)) {
-        self.sites.iter().for_each(|site| site.amend_orders(&amend));
+        self.workers.iter().for_each(|state| state.amend_orders(&amend));
     }
 
     fn end(&self, ending: &Ending) -> Result<Vec<TaskReport>, RunError> {
-        self.sites.iter().for_each(|site| site.fate.seal(ending.clone()));
+        self.workers.iter().for_each(|state| state.stop.set(ending.clone()));
         self.wait()
     }
 }
@@ -126,7 +126,7 @@ impl Drop for Running {
 
 impl fmt::Debug for Running {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let workers: Vec<_> = self.sites.iter().map(|site| site.placement.worker).collect();
+        let workers: Vec<_> = self.workers.iter().map(|state| state.placement.worker).collect();
         f.debug_struct("Running").field("workers", &workers).finish_non_exhaustive()
     }
 }

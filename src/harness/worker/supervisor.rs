@@ -4,9 +4,9 @@
 use super::monitor::Monitor;
 use super::post::Post;
 use crate::harness::control::{Action, Farewell, Master, Message, Phase, Standing};
-use crate::harness::flow::fate::Ending;
 use crate::harness::flow::links::{Health, Links};
-use crate::harness::flow::site::Site;
+use crate::harness::flow::stop::Ending;
+use crate::harness::flow::worker_state::WorkerState;
 use crate::harness::model::error::RunError;
 use crate::harness::model::event::Event;
 use crate::harness::model::plan::Placement;
@@ -45,7 +45,7 @@ impl Drop for Transport {
 
 /// Dropping it stops the worker, and waits for its tasks.
 pub struct Supervisor {
-    site: Arc<Site>,
+    state: Arc<WorkerState>,
     control: ControlQueue,
     links: Links,
     post: Post,
@@ -61,27 +61,27 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    pub fn new(site: Arc<Site>, transport: Transport, links: Links, close_timeout: Duration) -> Self {
-        let (now, placement) = (Instant::now(), site.placement);
-        let master = || Arc::new(Mutex::new(Master::new(site.plan.clone(), placement, fastrand::u64(..))));
+    pub fn new(state: Arc<WorkerState>, transport: Transport, links: Links, close_timeout: Duration) -> Self {
+        let (now, placement) = (Instant::now(), state.placement);
+        let master = || Arc::new(Mutex::new(Master::new(state.plan.clone(), placement, fastrand::u64(..))));
         Self {
             control: transport.server.control_queue(),
             links,
             post: Post::default(),
-            monitors: site.cells.values().map(|cell| Monitor::new(cell.clone(), now)).collect(),
+            monitors: state.cells.values().map(|cell| Monitor::new(cell.clone(), now)).collect(),
             master: (placement.worker == Placement::MASTER).then(master),
             last_standing: None,
             next_heartbeat: now,
-            next_check: site.plan.config.throttle.map(|_| now),
+            next_check: state.plan.config.throttle.map(|_| now),
             gone: BTreeSet::new(),
             close_timeout,
             transport: Some(transport),
-            site,
+            state,
         }
     }
 
     pub fn run(mut self) {
-        while !self.site.fate.is_sealed() {
+        while !self.state.stop.is_set() {
             // A worker says farewell before it closes its server. Looking at the links first, and acting on them only
             // after the control queue, keeps an orderly end from being taken for a loss.
             let health: Vec<_> = self.links.iter().map(|(&worker, link)| (worker, link.health())).collect();
@@ -98,8 +98,8 @@ impl Supervisor {
             self.report(reaches_all, now);
             self.run_master(now);
             let retry = self.post.send(&self.links).then(|| now + RETRY);
-            if !self.site.fate.is_sealed() {
-                self.site
+            if !self.state.stop.is_set() {
+                self.state
                     .supervisor
                     .pause([Some(self.next_heartbeat), self.next_check, retry].into_iter().flatten().min());
             }
@@ -108,7 +108,7 @@ impl Supervisor {
     }
 
     fn read_control(&mut self) {
-        let waker = self.site.supervisor.waker().clone();
+        let waker = self.state.supervisor.waker().clone();
         while let Poll::Ready(Ok(message)) = self.control.poll_recv(&mut task::Context::from_waker(&waker)) {
             match Message::decode(message.payload()) {
                 Some(message) => self.handle(message),
@@ -118,37 +118,37 @@ impl Supervisor {
     }
 
     fn handle(&mut self, message: Message) {
-        let site = &self.site;
-        let mailbox = message.task().and_then(|task| site.cells.get(&task)).map(|cell| &cell.mailbox);
+        let state = &self.state;
+        let mailbox = message.task().and_then(|task| state.cells.get(&task)).map(|cell| &cell.mailbox);
         match (message, mailbox, &self.master) {
             (Message::Verdicts(_, verdicts), Some(mailbox), _) => mailbox.post(|mail| mail.verdicts.push(verdicts)),
             (Message::Wait(_, wait), Some(mailbox), _) => mailbox.post(|mail| mail.wait = Some(wait)),
-            (Message::Orders(orders), ..) => site.amend_orders(|own| own.merge(orders)),
+            (Message::Orders(orders), ..) => state.amend_orders(|own| own.merge(orders)),
             (Message::Heartbeat(task, beat), _, Some(master)) => master.lock().hear_task(task, beat, Instant::now()),
-            (Message::Standing(Standing { worker, workers, .. }), ..) if workers != site.placement.workers => {
-                let own = site.placement.workers;
+            (Message::Standing(Standing { worker, workers, .. }), ..) if workers != state.placement.workers => {
+                let own = state.placement.workers;
                 self.fail(RunError::Placement(format!("worker {worker} has {workers} addresses, the master {own}")));
             }
             (Message::Standing(standing), _, Some(master)) => master.lock().hear_worker(standing),
             (Message::Farewell(Farewell { worker, failure }), ..) => {
                 self.gone.insert(worker);
                 let failure = failure.map(|(worker, message)| RunError::Remote { worker, message });
-                site.fate.seal(failure.map_or(Ending::Drained, Ending::Failed));
+                state.stop.set(failure.map_or(Ending::Drained, Ending::Failed));
             }
             (message, ..) => tracing::warn!("a control message has come to the wrong worker: {message:?}"),
         }
     }
 
     fn fail(&self, error: RunError) {
-        self.site.fate.seal(Ending::Failed(error));
+        self.state.stop.set(Ending::Failed(error));
     }
 
     /// Tuples were lost with the session. Only acking makes up for that, and only while the spouts still run.
     fn mend(&mut self, worker: usize, reason: LostReason) {
         use LostReason::{ServerClosed, ServerRestarted, SessionExpired, Unreachable};
         let may_return = matches!(reason, ServerRestarted | ServerClosed | SessionExpired | Unreachable(_));
-        let can_replay = self.site.plan.config.ackers > 0 && self.site.orders().phase < Phase::Draining;
-        let goes_on = may_return && can_replay && !self.site.fate.is_sealed();
+        let can_replay = self.state.plan.config.ackers > 0 && self.state.orders().phase < Phase::Draining;
+        let goes_on = may_return && can_replay && !self.state.stop.is_set();
         // A restarted worker is dialled in any case, to be told of the end.
         if (goes_on || reason == ServerRestarted)
             && let Err(error) = self.links[&worker].redial()
@@ -156,7 +156,7 @@ impl Supervisor {
             return self.fail(error.into());
         }
         if goes_on {
-            self.site.events.report(&Event::Redialling { worker, reason });
+            self.state.events.report(&Event::Redialling { worker, reason });
             self.next_heartbeat = Instant::now();
         } else {
             self.fail(RunError::WorkerLost { worker, reason });
@@ -165,7 +165,7 @@ impl Supervisor {
 
     /// Tells the master what is due, and what has changed.
     fn report(&mut self, reaches_all: bool, now: Instant) {
-        let (config, mut has_news) = (&self.site.plan.config, self.site.take_news());
+        let (config, mut has_news) = (&self.state.plan.config, self.state.take_news());
         if now >= self.next_heartbeat {
             self.next_heartbeat = now + config.heartbeat;
             self.monitors.iter_mut().for_each(|monitor| monitor.probe(config.stuck_timeout, now));
@@ -181,8 +181,8 @@ impl Supervisor {
             let beats = self.monitors.iter_mut().filter_map(Monitor::heartbeat);
             beats.for_each(|beat| self.post.queue(Placement::MASTER, beat));
         }
-        let Placement { worker, workers } = self.site.placement;
-        let standing = Standing { worker, workers, orders: self.site.orders(), reaches_all };
+        let Placement { worker, workers } = self.state.placement;
+        let standing = Standing { worker, workers, orders: self.state.orders(), reaches_all };
         if self.last_standing.replace(standing) != Some(standing) {
             self.post.queue(Placement::MASTER, Message::Standing(standing));
         }
@@ -196,16 +196,16 @@ impl Supervisor {
             match action {
                 Action::Send { worker: Placement::MASTER, message } => self.handle(message),
                 Action::Send { worker, message } => self.post.queue(worker, message),
-                Action::Report(event) => self.site.events.report(&event),
-                Action::End => self.site.fate.seal(Ending::Drained),
+                Action::Report(event) => self.state.events.report(&event),
+                Action::End => self.state.stop.set(Ending::Drained),
             }
         }
     }
 
     /// Tells the others how the topology has ended, and waits until each has said the same or has gone.
     fn say_farewell(&mut self) {
-        let worker = self.site.placement.worker;
-        let failure = match self.site.fate.ending() {
+        let worker = self.state.placement.worker;
+        let failure = match self.state.stop.ending() {
             Some(Ending::Drained) => None,
             Some(Ending::Failed(RunError::Remote { worker, message })) => Some((worker, message)),
             Some(Ending::Failed(error)) => Some((worker, error.to_string())),
@@ -222,17 +222,17 @@ impl Supervisor {
             if unheard.all(|(_, link)| matches!(link.health(), Health::Lost(_))) || Instant::now() >= deadline {
                 return;
             }
-            self.site.supervisor.pause(Some(retry.map_or(deadline, |retry| retry.min(deadline))));
+            self.state.supervisor.pause(Some(retry.map_or(deadline, |retry| retry.min(deadline))));
         }
     }
 }
 
 impl Drop for Supervisor {
     fn drop(&mut self) {
-        self.site.fate.seal(Ending::Stopped);
+        self.state.stop.set(Ending::Stopped);
         // This wakes the tasks that wait for room in a channel.
         self.links.values().for_each(|link| _ = link.session().client.close(Duration::ZERO));
         self.transport = None;
-        self.site.join_tasks();
+        self.state.join_tasks();
     }
 }

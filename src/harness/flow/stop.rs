@@ -14,96 +14,96 @@ pub enum Ending {
     Failed(RunError),
 }
 
-/// Sealed once, by whoever first ends the worker.
+/// Set once, by whoever first ends the worker.
 #[derive(Default)]
-pub struct Fate {
-    is_sealed: AtomicBool,
+pub struct StopSignal {
+    is_set: AtomicBool,
     state: Mutex<State>,
-    sealing: Condvar,
+    condvar: Condvar,
 }
 
 #[derive(Default)]
 struct State {
     ending: Option<Ending>,
-    bells: Vec<Arc<Bell>>,
+    parkers: Vec<Arc<Parker>>,
 }
 
-impl Fate {
+impl StopSignal {
     #[inline]
-    pub fn is_sealed(&self) -> bool {
-        self.is_sealed.load(Ordering::Acquire)
+    pub fn is_set(&self) -> bool {
+        self.is_set.load(Ordering::Acquire)
     }
 
     #[inline]
     pub fn check(&self) -> Result<(), Stopped> {
-        if self.is_sealed() { Err(Stopped) } else { Ok(()) }
+        if self.is_set() { Err(Stopped) } else { Ok(()) }
     }
 
     pub fn ending(&self) -> Option<Ending> {
         self.state.lock().ending.clone()
     }
 
-    /// Does nothing if it is sealed already: what goes wrong after that is most likely a consequence.
-    pub fn seal(&self, ending: Ending) {
-        self.seal_unless(ending, |_| true);
+    /// Does nothing if it is set already: what goes wrong after that is most likely a consequence.
+    pub fn set(&self, ending: Ending) {
+        self.set_unless(ending, |_| true);
     }
 
     /// For a failure that is news even while the worker stops. Only an earlier failure takes precedence.
     pub fn overrule(&self, error: RunError) {
-        self.seal_unless(Ending::Failed(error), |earlier| matches!(earlier, Ending::Failed(_)));
+        self.set_unless(Ending::Failed(error), |earlier| matches!(earlier, Ending::Failed(_)));
     }
 
-    fn seal_unless(&self, ending: Ending, stands: impl FnOnce(&Ending) -> bool) {
+    fn set_unless(&self, ending: Ending, stands: impl FnOnce(&Ending) -> bool) {
         let mut state = self.state.lock();
         if !state.ending.as_ref().is_some_and(stands) {
             state.ending = Some(ending);
-            self.is_sealed.store(true, Ordering::Release);
-            state.bells.iter().for_each(|bell| bell.ring());
-            self.sealing.notify_all();
+            self.is_set.store(true, Ordering::Release);
+            state.parkers.iter().for_each(|parker| parker.unpark());
+            self.condvar.notify_all();
         }
     }
 
-    pub fn await_sealing(&self, deadline: Instant) {
-        self.sealing.wait_while_until(&mut self.state.lock(), |state| state.ending.is_none(), deadline);
+    pub fn wait_until_set(&self, deadline: Instant) {
+        self.condvar.wait_while_until(&mut self.state.lock(), |state| state.ending.is_none(), deadline);
     }
 
     /// A waiter for one thread.
     pub fn waiter(self: &Arc<Self>) -> Waiter {
-        let bell = Arc::<Bell>::default();
-        self.state.lock().bells.push(bell.clone());
-        Waiter { waker: bell.clone().into(), bell, fate: self.clone() }
+        let parker = Arc::<Parker>::default();
+        self.state.lock().parkers.push(parker.clone());
+        Waiter { waker: parker.clone().into(), parker, stop: self.clone() }
     }
 }
 
 #[derive(Default)]
-struct Bell {
-    is_rung: Mutex<bool>,
-    ringing: Condvar,
+struct Parker {
+    is_woken: Mutex<bool>,
+    condvar: Condvar,
 }
 
-impl Bell {
-    fn ring(&self) {
-        *self.is_rung.lock() = true;
-        self.ringing.notify_one();
+impl Parker {
+    fn unpark(&self) {
+        *self.is_woken.lock() = true;
+        self.condvar.notify_one();
     }
 }
 
-impl Wake for Bell {
+impl Wake for Parker {
     fn wake(self: Arc<Self>) {
-        self.ring();
+        self.unpark();
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        self.ring();
+        self.unpark();
     }
 }
 
-/// Lets one thread wait for any number of things at once: each is given its waker. The fate wakes it too.
+/// Lets one thread wait for any number of things at once: each is given its waker. The stop signal wakes it too.
 #[derive(Clone)]
 pub struct Waiter {
-    bell: Arc<Bell>,
+    parker: Arc<Parker>,
     waker: Waker,
-    fate: Arc<Fate>,
+    stop: Arc<StopSignal>,
 }
 
 impl Waiter {
@@ -114,18 +114,18 @@ impl Waiter {
     /// Returns once it has been woken since the last pause, or at the deadline. Whoever else waits on this thread may
     /// use up a wake-up, so look at every condition afresh before each pause.
     pub fn pause(&self, deadline: Option<Instant>) {
-        let mut is_rung = self.bell.is_rung.lock();
+        let mut is_woken = self.parker.is_woken.lock();
         match deadline {
-            Some(deadline) => _ = self.bell.ringing.wait_while_until(&mut is_rung, |is_rung| !*is_rung, deadline),
-            None => self.bell.ringing.wait_while(&mut is_rung, |is_rung| !*is_rung),
+            Some(deadline) => _ = self.parker.condvar.wait_while_until(&mut is_woken, |is_woken| !*is_woken, deadline),
+            None => self.parker.condvar.wait_while(&mut is_woken, |is_woken| !*is_woken),
         }
-        *is_rung = false;
+        *is_woken = false;
     }
 
     /// Repeats `attempt` until it is ready or the worker stops.
     pub fn until<T>(&self, mut attempt: impl FnMut(&Waker) -> Poll<T>) -> Result<T, Stopped> {
         loop {
-            self.fate.check()?;
+            self.stop.check()?;
             match attempt(&self.waker) {
                 Poll::Ready(outcome) => return Ok(outcome),
                 Poll::Pending => self.pause(None),

@@ -1,8 +1,8 @@
 //! What all threads of a worker share. It holds nothing of the transport, so it can outlive the sockets.
 
 use super::cell::TaskCell;
-use super::fate::{Ending, Fate, Waiter};
 use super::queue::Queue;
+use super::stop::{Ending, StopSignal, Waiter};
 use crate::TaskId;
 use crate::harness::control::Orders;
 use crate::harness::model::config::EventSink;
@@ -20,10 +20,10 @@ use std::time::Instant;
 /// An acker's tuples are whole batches of acks.
 const ACKER_QUEUE_CAPACITY: usize = 256;
 
-pub struct Site {
+pub struct WorkerState {
     pub plan: Arc<Plan>,
     pub placement: Placement,
-    pub fate: Arc<Fate>,
+    pub stop: Arc<StopSignal>,
     pub events: EventSink,
     /// The tasks of this worker.
     pub cells: BTreeMap<TaskId, Arc<TaskCell>>,
@@ -34,17 +34,17 @@ pub struct Site {
     threads: Mutex<Vec<JoinHandle<()>>>,
 }
 
-impl Site {
+impl WorkerState {
     pub fn new(plan: Arc<Plan>, placement: Placement, events: EventSink) -> Self {
-        let fate = Arc::<Fate>::default();
+        let stop = Arc::<StopSignal>::default();
         let cell = |task: &TaskName| {
             let is_acker = plan.component_of(task.id()).role == Role::Acker;
             let capacity = if is_acker { ACKER_QUEUE_CAPACITY } else { plan.config.queue_capacity };
-            (task.id(), Arc::new(TaskCell::new(task.clone(), Queue::new(capacity, &plan.config), fate.waiter())))
+            (task.id(), Arc::new(TaskCell::new(task.clone(), Queue::new(capacity, &plan.config), stop.waiter())))
         };
         let cells = plan.tasks().filter(|task| placement.is_local(task.id())).map(cell).collect();
         let (orders, has_news, threads) = Default::default();
-        Self { supervisor: fate.waiter(), plan, placement, fate, events, cells, orders, has_news, threads }
+        Self { supervisor: stop.waiter(), plan, placement, stop, events, cells, orders, has_news, threads }
     }
 
     pub fn orders(&self) -> Orders {
@@ -88,14 +88,14 @@ impl Site {
 
     /// Stops the topology in the task's name, unless it is stopping already.
     pub fn fail(&self, cell: &TaskCell, cause: impl Into<BoxError>) -> Stopped {
-        if !self.fate.is_sealed() {
+        if !self.stop.is_set() {
             self.blame(cell, RunError::Task { task: cell.name.clone(), cause: cause.into().into() });
         }
         Stopped
     }
 
     pub fn blame(&self, cell: &TaskCell, error: RunError) {
-        self.fate.overrule(error);
+        self.stop.overrule(error);
         self.set_status(cell, TaskStatus::Failed);
     }
 
@@ -119,10 +119,10 @@ impl Site {
         run: impl FnOnce() -> Result<(), Stopped> + Send + 'static,
     ) {
         let thread = thread::Builder::new().name(format!("{}{suffix}", cell.name));
-        let (site, cell) = (self.clone(), cell.clone());
-        match thread.spawn(move || _ = site.guard(&cell, run)) {
+        let (state, cell) = (self.clone(), cell.clone());
+        match thread.spawn(move || _ = state.guard(&cell, run)) {
             Ok(thread) => self.threads.lock().push(thread),
-            Err(error) => self.fate.seal(Ending::Failed(RunError::Thread { cause: error.into() })),
+            Err(error) => self.stop.set(Ending::Failed(RunError::Thread { cause: error.into() })),
         }
     }
 
