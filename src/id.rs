@@ -23,6 +23,8 @@ impl fmt::Display for TaskId {
 pub struct ChannelId(u64);
 
 impl ChannelId {
+    pub(crate) const FIRST: Self = Self(0);
+
     pub(crate) fn next() -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         Self(NEXT.fetch_add(1, Ordering::Relaxed))

@@ -7,6 +7,12 @@ pub mod network {
 
 pub use crate::pool::BufferPool;
 
+/// The codec of JStorm's format.
+#[cfg(feature = "jstorm")]
+pub mod jstorm {
+    pub use crate::jstorm::wire::*;
+}
+
 /// The codec.
 pub mod wire {
     pub use crate::wire::*;

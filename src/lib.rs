@@ -3,21 +3,28 @@
 
 mod address;
 mod api;
+mod clock;
 mod config;
 mod endpoint;
 mod error;
 mod event;
 mod id;
 mod io;
+#[cfg(feature = "jstorm")]
+mod jstorm;
 mod message;
 mod pool;
+// Some of what these two offer is only for sinks, or for senders without credit.
+#[cfg_attr(not(all(feature = "futures", feature = "jstorm")), allow(dead_code, unused_imports))]
 mod proto;
-mod queue;
 mod reason;
+#[cfg_attr(not(all(feature = "futures", feature = "jstorm")), allow(dead_code, unused_imports))]
+mod shared;
 #[cfg(feature = "unstable-internals")]
 mod sim;
 mod stats;
 mod sync;
+mod wake;
 mod wire;
 
 #[cfg(feature = "harness")]
@@ -51,6 +58,6 @@ pub use error::{Error, FlushError, RecvError, SendError, Unsupported};
 pub use event::{LinkChange, LinkEvent};
 pub use id::{ChannelId, TaskId};
 pub use message::TaskMessage;
-pub use queue::inbound::{Batch, Delivery, End, Lost, Marker, Messages, Payloads};
 pub use reason::LostReason;
+pub use shared::{Batch, Delivery, End, Lost, Marker, Messages, Payloads};
 pub use stats::{ChannelStats, ChannelTag, Stats, TaskStats};

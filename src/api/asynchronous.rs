@@ -4,9 +4,10 @@ use super::client::Core;
 use super::{AsyncClient, Channel, Client, Routes, Server};
 use crate::error::{Error, FlushError, SendError};
 use crate::message::TaskMessage;
-use crate::queue::outbound::{Flush, Payload};
-use crate::queue::{Waiter, Wakes, wait, wait_or_withdraw};
+use crate::proto::send::Mark;
 use crate::reason::LostReason;
+use crate::shared::Payload;
+use crate::wake::{Wait, Wakes, until};
 use crate::wire::Ending;
 use bytes::Bytes;
 use std::task::{self, Poll};
@@ -43,9 +44,9 @@ impl Channel {
     ///
     /// Dropping the future sends nothing.
     pub async fn send_marker_async(&mut self, payload: &[u8]) -> Result<(), SendError<()>> {
-        let pushed = wait_or_withdraw(
+        let pushed = until_or_withdraw(
             &mut self.writer,
-            |writer, waiter| writer.push_marker(payload, waiter),
+            |writer, wait| writer.push_marker(payload, wait),
             |writer| writer.withdraw(payload.len(), &mut Wakes::default()),
         );
         pushed.await.map_err(|error| SendError::not_sent(error, ()))
@@ -57,7 +58,7 @@ impl Channel {
     ///
     /// Dropping the future discards nothing.
     pub async fn flush_async(&mut self) -> Result<(), FlushError> {
-        wait(|waiter| self.attempt_flush(waiter)).await
+        until(|wait| self.attempt_flush(wait)).await
     }
 
     /// Queues a copy of `payload`, or has the task woken when there may be room.
@@ -87,40 +88,37 @@ impl Channel {
         context: &mut task::Context<'_>,
         payload: &[u8],
     ) -> Poll<Result<(), SendError<()>>> {
-        self.writer.push_marker(payload, Waiter::Task(context.waker())).map_err(|error| SendError::not_sent(error, ()))
+        self.waiter
+            .poll(context.waker(), |wait| self.writer.push_marker(payload, wait))
+            .map_err(|error| SendError::not_sent(error, ()))
     }
 
     /// The polled form of [`flush_async`](Self::flush_async): ready once the server holds all that this channel has
     /// accepted.
     pub fn poll_confirmed(&mut self, context: &mut task::Context<'_>) -> Poll<Result<(), FlushError>> {
-        self.attempt_flush(Waiter::Task(context.waker()))
-    }
-
-    fn attempt_flush(&self, waiter: Waiter<'_>) -> Poll<Result<(), FlushError>> {
-        let mut flush = Flush::of(self.writer.expedite(&mut Wakes::default()));
-        flush.poll(&self.core.outbox, waiter).map_err(|error| FlushError::new(error, self.writer.shortfall()))
+        self.waiter.poll(context.waker(), |wait| self.attempt_flush(wait))
     }
 
     fn poll_push(&mut self, context: &task::Context<'_>, payload: Payload<'_>) -> Poll<Result<(), SendError<()>>> {
-        let pushed = self.writer.push(payload, Waiter::Task(context.waker()), &mut Wakes::default());
+        let pushed = self.waiter.poll(context.waker(), |wait| self.writer.push(payload, wait, &mut Wakes::default()));
         pushed.map_err(|error| SendError::not_sent(error, ()))
     }
 
     fn push_async(&mut self, payload: Payload<'_>) -> impl Future<Output = Result<(), Error>> {
-        wait_or_withdraw(
+        until_or_withdraw(
             &mut self.writer,
-            move |writer, waiter| writer.push(payload, waiter, &mut Wakes::default()),
+            move |writer, wait| writer.push(payload, wait, &mut Wakes::default()),
             move |writer| writer.withdraw(payload.bytes().len(), &mut Wakes::default()),
         )
     }
 }
 
 impl Core {
-    async fn queue_async(&self, message: TaskMessage, mut confirm: Option<&mut Flush>) -> Result<(), SendError> {
-        let pushed = wait_or_withdraw(
-            &*self.outbox,
-            |outbox, waiter| outbox.push(&message, confirm.as_deref_mut(), waiter),
-            |outbox| outbox.withdraw(&message),
+    async fn queue_async(&self, message: TaskMessage, mut confirm: Option<&mut Vec<Mark>>) -> Result<(), SendError> {
+        let pushed = until_or_withdraw(
+            &self.pairs,
+            |pairs, wait| pairs.push(&message, confirm.as_deref_mut(), wait),
+            |pairs| pairs.withdraw(&message),
         );
         pushed.await.map_err(|error| SendError::not_sent(error, message))
     }
@@ -134,7 +132,7 @@ impl AsyncClient {
     /// Dropping the future sends nothing, as with [`Channel::send_async`], and drops `message`. Pass a clone to keep
     /// it. The message's channel may have been opened.
     pub async fn send_async(&self, message: TaskMessage) -> Result<(), SendError> {
-        if self.0.outbox.append(&message) { Ok(()) } else { self.0.queue_async(message, None).await }
+        if self.0.pairs.append(&message) { Ok(()) } else { self.0.queue_async(message, None).await }
     }
 }
 
@@ -147,9 +145,9 @@ impl Client {
     /// server, it leaves the message queued, to be delivered. The caller cannot tell which, so treat the message as
     /// unconfirmed. To know, use [`try_send`](crate::Outbound::try_send) and then [`flush_async`](Self::flush_async).
     pub async fn send_async(&self, message: TaskMessage) -> Result<(), SendError> {
-        let mut flush = Flush::default();
-        self.0.queue_async(message, Some(&mut flush)).await?;
-        wait(|waiter| flush.poll(&self.0.outbox, waiter)).await.map_err(SendError::unconfirmed)
+        let mut marks = Vec::new();
+        self.0.queue_async(message, Some(&mut marks)).await?;
+        until(|wait| self.0.outbox().poll_confirmed(&mut marks, wait)).await.map_err(SendError::unconfirmed)
     }
 }
 
@@ -163,9 +161,10 @@ macro_rules! client {
             ///
             /// Dropping the future discards nothing.
             pub async fn flush_async(&self) -> Result<(), FlushError> {
-                let outbox = &self.0.outbox;
-                let mut flush = outbox.flush();
-                outbox.conclude_flush(wait(|waiter| flush.poll(outbox, waiter)).await)
+                let outbox = self.0.outbox();
+                let mut marks = outbox.with(|sender, _| sender.mark_all());
+                let waited = until(|wait| outbox.poll_confirmed(&mut marks, wait)).await;
+                outbox.look(|sender| sender.conclude_flush(waited))
             }
 
             /// Like [`IConnection::close`](crate::IConnection::close), on any executor and with no timeout: a stalled
@@ -177,9 +176,9 @@ macro_rules! client {
             /// on delivering what it has, and a later close has the outcome. To give the rest up and count it, call
             /// `close(Duration::ZERO)`, which does not wait.
             pub async fn close_async(&self) -> Result<(), FlushError> {
-                let outbox = &self.0.outbox;
+                let outbox = self.0.outbox();
                 outbox.drain(&Ending::Finished);
-                outbox.conclude_close(wait(|waiter| outbox.poll_hung_up(waiter).map(Ok)).await)
+                outbox.conclude_close(until(|wait| outbox.look(|sender| sender.poll_hung_up(wait)).map(Ok)).await)
             }
         }
 
@@ -207,8 +206,30 @@ impl Server {
     /// The first poll closes the server. If the future is then dropped, the port and the connections are let go in
     /// the background.
     pub async fn close_async(&self) -> Result<(), FlushError> {
-        let host = &self.serving.host;
-        host.close(&LostReason::ServerClosed);
-        wait(|waiter| host.poll_closed(waiter).map(Ok)).await
+        let inbox = &self.serving.inbox;
+        inbox.close(&LostReason::ServerClosed);
+        until(|wait| inbox.poll_closed(wait).map(Ok)).await
     }
+}
+
+/// Like [`until`], for an attempt that asks for room when it is pending. If the future is dropped then, `withdraw` runs.
+async fn until_or_withdraw<S, T>(
+    sender: S,
+    mut attempt: impl FnMut(&mut S, Wait<'_>) -> Poll<T>,
+    withdraw: impl FnOnce(&mut S),
+) -> T {
+    struct Claim<S, F: FnOnce(&mut S)>(S, Option<F>);
+
+    impl<S, F: FnOnce(&mut S)> Drop for Claim<S, F> {
+        fn drop(&mut self) {
+            if let Some(withdraw) = self.1.take() {
+                withdraw(&mut self.0);
+            }
+        }
+    }
+
+    let mut claim = Claim(sender, Some(withdraw));
+    let outcome = until(|wait| attempt(&mut claim.0, wait)).await;
+    claim.1 = None;
+    outcome
 }

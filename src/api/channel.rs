@@ -1,28 +1,30 @@
 //! The fast way to send.
 
+use super::blocking::Deadline;
 use super::client::Core;
-use super::runtime::Patience;
 use crate::error::{Error, FlushError, SendError};
 use crate::id::TaskId;
-use crate::queue::Wakes;
-use crate::queue::outbound::{Flush, Payload, Writer};
 use crate::reason::LostReason;
+use crate::shared::{Payload, Writer};
+use crate::wake::{PollWaiter, Wait, Wakes};
 use crate::wire::Ending;
 use bytes::Bytes;
 use std::fmt;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 /// The ordered flow from one task to another, leased from an [`AsyncClient`](crate::AsyncClient).
 ///
 /// It has one writer, so a small send is a copy and one atomic operation. `Ok` from a send means queued; the message
-/// then leaves at once, with whatever else has gathered. An error from a send always means not sent.
+/// then leaves at once, or in a sustained stream after [a short time](crate::ClientConfig::gather). An error from a send always means not sent.
 ///
 /// Dropped without [`finish`](Self::finish), it delivers what it has queued and then ends as lost.
 pub struct Channel {
     pub(super) writer: Writer,
     pub(super) core: Arc<Core>,
     is_leased: bool,
+    pub(super) waiter: PollWaiter,
     #[cfg(feature = "futures")]
     pub(super) sink: super::sinks::SinkState,
 }
@@ -33,6 +35,7 @@ impl Channel {
             writer,
             core,
             is_leased: true,
+            waiter: PollWaiter::default(),
             #[cfg(feature = "futures")]
             sink: Default::default(),
         }
@@ -40,41 +43,41 @@ impl Channel {
 
     /// The sending task.
     pub fn source(&self) -> TaskId {
-        self.writer.source()
+        self.writer.source
     }
 
     /// The receiving task.
     pub fn target(&self) -> TaskId {
-        self.writer.target()
+        self.writer.target
     }
 
     /// Queues a copy of `payload`, and waits while there is no room.
     #[inline]
     pub fn send(&mut self, payload: &[u8]) -> Result<(), SendError<()>> {
-        if self.writer.append(payload) { Ok(()) } else { self.send_slowly(payload, Patience::Endless) }
+        if self.writer.append(payload) { Ok(()) } else { self.send_slowly(payload, Deadline::Never) }
     }
 
     /// Queues a copy of `payload` if there is room now. Otherwise the error [`is_full`](SendError::is_full).
     #[inline]
     pub fn try_send(&mut self, payload: &[u8]) -> Result<(), SendError<()>> {
-        if self.writer.append(payload) { Ok(()) } else { self.send_slowly(payload, Patience::None) }
+        if self.writer.append(payload) { Ok(()) } else { self.send_slowly(payload, Deadline::Now) }
     }
 
     /// Like [`send`](Self::send), for at most `timeout`.
     #[inline]
     pub fn send_timeout(&mut self, payload: &[u8], timeout: Duration) -> Result<(), SendError<()>> {
-        if self.writer.append(payload) { Ok(()) } else { self.send_slowly(payload, Patience::of(timeout)) }
+        if self.writer.append(payload) { Ok(()) } else { self.send_slowly(payload, Deadline::after(timeout)) }
     }
 
     /// Like [`send`](Self::send), but a payload of 16 KiB or more is not copied. It is kept, with whatever larger
     /// allocation it is a part of, until the server holds it.
     pub fn send_bytes(&mut self, payload: Bytes) -> Result<(), SendError<Bytes>> {
-        self.push(Payload::Shared(&payload), Patience::Endless).map_err(|error| SendError::not_sent(error, payload))
+        self.push(Payload::Shared(&payload), Deadline::Never).map_err(|error| SendError::not_sent(error, payload))
     }
 
     /// Like [`send_bytes`](Self::send_bytes), if there is room now.
     pub fn try_send_bytes(&mut self, payload: Bytes) -> Result<(), SendError<Bytes>> {
-        self.push(Payload::Shared(&payload), Patience::None).map_err(|error| SendError::not_sent(error, payload))
+        self.push(Payload::Shared(&payload), Deadline::Now).map_err(|error| SendError::not_sent(error, payload))
     }
 
     /// Queues a [`Marker`](crate::Marker) behind the data sent so far.
@@ -82,19 +85,30 @@ impl Channel {
     /// Markers have room of their own, so this does not wait for a channel that is full of data. It waits only while
     /// 16 KiB of markers, at 128 bytes each plus payload, are unacknowledged.
     pub fn send_marker(&mut self, payload: &[u8]) -> Result<(), SendError<()>> {
-        self.push_marker(payload, Patience::Endless)
+        self.push_marker(payload, Deadline::Never)
     }
 
     /// Like [`send_marker`](Self::send_marker), if there is room now.
     pub fn try_send_marker(&mut self, payload: &[u8]) -> Result<(), SendError<()>> {
-        self.push_marker(payload, Patience::None)
+        self.push_marker(payload, Deadline::Now)
     }
 
     /// Waits up to `timeout` until the server holds all that this channel has accepted. A timeout discards nothing.
     pub fn flush(&mut self, timeout: Duration) -> Result<(), FlushError> {
-        let mut flush = Flush::of(self.writer.expedite(&mut Wakes::default()));
-        let waited = self.core.runtime.wait(Patience::of(timeout), |waiter| flush.poll(&self.core.outbox, waiter));
-        waited.map_err(|error| FlushError::new(error, self.writer.shortfall()))
+        let mut marks = vec![self.core.outbox().with(|sender, _| sender.mark(&self.writer.name))];
+        let waited = self
+            .core
+            .runtime
+            .wait(Deadline::after(timeout), |wait| self.core.outbox().poll_confirmed(&mut marks, wait));
+        waited.map_err(|error| self.flush_error(error))
+    }
+
+    /// Has what a sustained stream has gathered written now. It does not wait, and asks for no acknowledgement.
+    ///
+    /// Call it when the sender has nothing more for now and somebody waits for the last message. A thread that then
+    /// blocks in one of this crate's calls need not: that does the same.
+    pub fn write_now(&mut self) {
+        self.core.outbox().with(|sender, _| sender.push_out());
     }
 
     /// Ends the channel cleanly, after its data, and frees the pair for a new channel.
@@ -109,20 +123,31 @@ impl Channel {
         if !std::mem::take(&mut self.is_leased) {
             return Ok(());
         }
-        self.core.outbox.end_lease(&mut self.writer, ending)
+        self.core.pairs.end_lease(&self.writer, ending)
     }
 
     #[inline(never)]
-    fn send_slowly(&mut self, payload: &[u8], patience: Patience) -> Result<(), SendError<()>> {
-        self.push(Payload::Borrowed(payload), patience).map_err(|error| SendError::not_sent(error, ()))
+    fn send_slowly(&mut self, payload: &[u8], deadline: Deadline) -> Result<(), SendError<()>> {
+        self.push(Payload::Borrowed(payload), deadline).map_err(|error| SendError::not_sent(error, ()))
     }
 
-    fn push(&mut self, payload: Payload<'_>, patience: Patience) -> Result<(), Error> {
-        self.core.runtime.wait(patience, |waiter| self.writer.push(payload, waiter, &mut Wakes::default()))
+    fn push(&mut self, payload: Payload<'_>, deadline: Deadline) -> Result<(), Error> {
+        self.core.wait_for_room(payload.bytes().len(), deadline, |wait| {
+            self.writer.push(payload, wait, &mut Wakes::default())
+        })
     }
 
-    fn push_marker(&mut self, payload: &[u8], patience: Patience) -> Result<(), SendError<()>> {
-        let pushed = self.core.runtime.wait(patience, |waiter| self.writer.push_marker(payload, waiter));
+    pub(super) fn attempt_flush(&self, wait: Wait<'_>) -> Poll<Result<(), FlushError>> {
+        let mut marks = vec![self.core.outbox().with(|sender, _| sender.mark(&self.writer.name))];
+        self.core.outbox().poll_confirmed(&mut marks, wait).map_err(|error| self.flush_error(error))
+    }
+
+    fn flush_error(&self, error: Error) -> FlushError {
+        FlushError::new(error, self.core.outbox().look(|sender| sender.shortfall(&self.writer.name)))
+    }
+
+    fn push_marker(&mut self, payload: &[u8], deadline: Deadline) -> Result<(), SendError<()>> {
+        let pushed = self.core.runtime.wait(deadline, |wait| self.writer.push_marker(payload, wait));
         pushed.map_err(|error| SendError::not_sent(error, ()))
     }
 }

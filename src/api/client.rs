@@ -1,25 +1,26 @@
 //! The two kinds of client.
 
-use super::runtime::{Patience, Runtime};
+use super::blocking::Deadline;
+use super::runtime::Runtime;
 use super::traits::Sealed;
-use super::{Channel, IConnection, Outbound};
+use super::{Channel, IConnection, Outbound, protocols};
 use crate::address::Address;
 use crate::config::{ClientConfig, LinkConfig, Protocol};
-use crate::endpoint::{ClientEndpoint, Endpoint, Host, LocalLink};
+use crate::endpoint::LocalLink;
 use crate::error::{Error, FlushError, SendError, Shortfall};
 use crate::id::TaskId;
-use crate::io::{Carrier, Dialler, client_layer};
+use crate::io::{Connection, Tcp};
 use crate::message::TaskMessage;
-use crate::pool::BufferPool;
-use crate::queue::Wakes;
-use crate::queue::outbound::{Flush, Outbox};
+use crate::proto::send::Mark;
 use crate::reason::LostReason;
+use crate::shared::{self, Inbox, Outbox, Pairs};
 use crate::stats::Stats;
+use crate::wake::Wait;
 use crate::wire::Ending;
 use std::fmt;
 use std::sync::Arc;
-use std::task::Waker;
-use std::time::{Duration, Instant};
+use std::task::Poll;
+use std::time::Duration;
 
 /// A client whose sends return once the message is queued. Messages are batched and pipelined by themselves.
 ///
@@ -48,7 +49,7 @@ impl AsyncClient {
     /// Until the [`Channel`] is finished or dropped, this pair is refused to anyone else with [`Error::Leased`]. If
     /// `send` has already used the pair, the lease continues that channel.
     pub fn channel(&self, source: TaskId, target: TaskId) -> Result<Channel, Error> {
-        Ok(Channel::new(self.0.outbox.lease(source, target)?, self.0.clone()))
+        Ok(Channel::new(self.0.pairs.lease(source, target)?, self.0.clone()))
     }
 }
 
@@ -60,104 +61,108 @@ enum Success {
 }
 
 impl Success {
-    fn confirmation(self) -> Option<Flush> {
-        (self == Self::Confirmed).then(Flush::default)
+    fn confirmation(self) -> Option<Vec<Mark>> {
+        (self == Self::Confirmed).then(Vec::new)
     }
 }
 
-/// Takes what [`ClientEndpoint::new`] does.
-type MakeEndpoint<E> = fn(ClientConfig, BufferPool, Waker, u64, Instant) -> (E, Arc<Outbox>);
-
 /// One session, shared by all its handles.
 pub(super) struct Core {
-    pub outbox: Arc<Outbox>,
+    pub pairs: Pairs,
     pub runtime: Arc<Runtime>,
     /// `None` for a local client.
     address: Option<Address>,
 }
 
 impl Core {
+    pub fn new(runtime: &Arc<Runtime>, outbox: Arc<Outbox>, address: Option<Address>) -> Arc<Self> {
+        Arc::new(Self { pairs: Pairs::new(outbox), runtime: runtime.clone(), address })
+    }
+
     pub fn dial(runtime: &Arc<Runtime>, address: Address, config: ClientConfig) -> Result<Arc<Self>, Error> {
         config.check()?;
         if address.port()? == 0 {
             return Err(address.invalid("port 0 cannot be dialled"));
         }
-        match config.protocol {
-            Protocol::Native => Self::dial_with(runtime, address, config, ClientEndpoint::new),
-            #[cfg(feature = "jstorm")]
-            Protocol::JStorm => Self::dial_with(runtime, address, config, |config, pool, waker, seed, now| {
-                crate::endpoint::JStormClient::new(config, pool, waker, seed, now, std::time::SystemTime::now)
-            }),
-        }
-    }
-
-    fn dial_with<E: Endpoint + 'static>(
-        runtime: &Arc<Runtime>,
-        address: Address,
-        config: ClientConfig,
-        make: MakeEndpoint<E>,
-    ) -> Result<Arc<Self>, Error> {
-        let layer = client_layer(&config, &address)?;
-        let (seat, link) = (runtime.spawner.seat(), config.link.clone());
-        let (core, endpoint) = Self::new(runtime, Some(address.clone()), config, seat.waker(), make);
-        runtime.enrol(|roster| roster.add_client(&core.outbox))?;
-        let dialler = Dialler::new(address, link, runtime.resolver.clone(), seat.waker());
-        seat.spawn(Carrier::dialling(endpoint, dialler).through(layer));
-        Ok(core)
+        let place = runtime.spawner.reserve();
+        let wakers = place.wakers();
+        let transport = Tcp::dialling(&address, &config, runtime.resolver()?, place.registrar(), wakers.turn.clone())?;
+        // The fallback only makes the jitter of redials less even.
+        let seed = getrandom::u64().unwrap_or_else(|_| fastrand::u64(..));
+        let (outbox, endpoint) = protocols::client(runtime, config, wakers, seed);
+        runtime.register(|registry| registry.add_client(&outbox))?;
+        place.spawn(Connection { transport, endpoint });
+        Ok(Self::new(runtime, outbox, Some(address)))
     }
 
     /// The caller has checked `config`.
-    pub fn local(runtime: &Arc<Runtime>, host: &Arc<Host>, config: ClientConfig) -> Arc<Self> {
-        let link = LinkConfig { on_event: config.link.on_event.clone(), ..host.config().link.clone() };
-        // Both ends are on one thread, so silence only means that the thread was held up.
-        let link = link.silence_timeout(Duration::MAX).handshake_timeout(Duration::MAX);
-        let (seat, config) = (runtime.spawner.seat(), config.link(link).connect_timeout(Duration::MAX));
-        let (core, endpoint) =
-            Self::new(runtime, None, config.protocol(Protocol::Native), seat.waker(), ClientEndpoint::new);
-        if host.is_closing() || runtime.enrol(|roster| roster.add_client(&core.outbox)).is_err() {
-            core.outbox.fail(&LostReason::ServerClosed, &mut Wakes::default());
+    pub fn local(runtime: &Arc<Runtime>, inbox: &Arc<Inbox>, config: ClientConfig) -> Arc<Self> {
+        let (place, on_event) = (runtime.spawner.reserve(), config.link.on_event.clone());
+        let (wakers, config) = (place.wakers(), config.link(inbox.config.link.clone()).protocol(Protocol::Native));
+        let connection = shared::Connection {
+            turn: wakers.turn.clone(),
+            // Handing a message over costs less than waking another thread to do so.
+            write_soon: wakers.write_now.clone(),
+            write_now: wakers.write_now.clone(),
+            gather: if runtime.is_manual { Duration::ZERO } else { config.gather },
+            has_checksums: false,
+        };
+        let outbox = Outbox::new(&config, connection, runtime.pool.clone(), runtime.clock.clone());
+        if inbox.is_closing() || runtime.register(|registry| registry.add_client(&outbox)).is_err() {
+            outbox.fail(&LostReason::ServerClosed);
+            drop(shared::Attached(outbox.clone()));
         } else {
-            let link = LocalLink::new(endpoint, host.clone(), seat.waker());
-            seat.spawn(link);
+            place.spawn(LocalLink::new(outbox.clone(), inbox, on_event, wakers));
         }
-        core
+        Self::new(runtime, outbox, None)
     }
 
-    fn new<E>(
-        runtime: &Arc<Runtime>,
-        address: Option<Address>,
-        config: ClientConfig,
-        waker: Waker,
-        make: MakeEndpoint<E>,
-    ) -> (Arc<Self>, E) {
-        // The fallback only makes the jitter of redials less even.
-        let seed = getrandom::u64().unwrap_or_else(|_| fastrand::u64(..));
-        let (endpoint, outbox) = make(config, runtime.pool.clone(), waker, seed, Instant::now());
-        (Arc::new(Self { outbox, runtime: runtime.clone(), address }), endpoint)
+    #[inline]
+    pub fn outbox(&self) -> &Arc<Outbox> {
+        &self.pairs.outbox
     }
 
-    pub fn close(runtime: &Runtime, outbox: &Outbox, patience: Patience) -> Result<(), FlushError> {
+    pub fn close(runtime: &Runtime, outbox: &Outbox, deadline: Deadline) -> Result<(), FlushError> {
         outbox.drain(&Ending::Finished);
-        match runtime.wait(patience, |waiter| outbox.poll_hung_up(waiter).map(Ok)) {
+        match runtime.wait(deadline, |wait| outbox.look(|sender| sender.poll_hung_up(wait)).map(Ok)) {
             // Nothing is given up: the client goes on draining, and a later call has the outcome.
             Err(Error::WouldDeadlock) => Err(FlushError::new(Error::WouldDeadlock, Shortfall::default())),
             waited => outbox.conclude_close(waited),
         }
     }
 
+    /// Repeats `push` until a message of `len` bytes is queued.
+    pub fn wait_for_room(
+        &self,
+        len: usize,
+        deadline: Deadline,
+        mut push: impl FnMut(Wait<'_>) -> Poll<Result<(), Error>>,
+    ) -> Result<(), Error> {
+        let outcome = self.runtime.wait(deadline, &mut push);
+        // A caller that has waited only to learn the server's size limit does without, as a `try_` call would.
+        if matches!(outcome, Err(Error::TimedOut | Error::WouldDeadlock))
+            && len > LinkConfig::SMALLEST_MESSAGE_LIMIT
+            && self.outbox().look(|sender| sender.is_awaiting_limits())
+            && let Poll::Ready(pushed) = push(Wait::Never)
+        {
+            return pushed;
+        }
+        outcome
+    }
+
     #[inline]
-    fn send(&self, message: TaskMessage, success: Success, patience: Patience) -> Result<(), SendError> {
-        if success == Success::Queued && self.outbox.append(&message) {
+    fn send(&self, message: TaskMessage, success: Success, deadline: Deadline) -> Result<(), SendError> {
+        if success == Success::Queued && self.pairs.append(&message) {
             return Ok(());
         }
-        self.send_slowly(message, success, patience)
+        self.send_slowly(message, success, deadline)
     }
 
     #[inline(never)]
-    fn send_slowly(&self, message: TaskMessage, success: Success, patience: Patience) -> Result<(), SendError> {
+    fn send_slowly(&self, message: TaskMessage, success: Success, deadline: Deadline) -> Result<(), SendError> {
         let mut confirm = success.confirmation();
-        match self.queue(&message, &mut confirm, patience) {
-            Ok(()) => self.await_confirmation(confirm, patience),
+        match self.queue(&message, &mut confirm, deadline) {
+            Ok(()) => self.await_confirmation(confirm, deadline),
             Err(error) => Err(SendError::not_sent(error, message)),
         }
     }
@@ -165,35 +170,38 @@ impl Core {
     fn send_batch(&self, mut messages: Vec<TaskMessage>, success: Success) -> Result<(), SendError<Vec<TaskMessage>>> {
         let mut confirm = success.confirmation();
         for (index, message) in messages.iter().enumerate() {
-            if let Err(error) = self.queue(message, &mut confirm, Patience::Endless) {
+            if let Err(error) = self.queue(message, &mut confirm, Deadline::Never) {
                 return Err(SendError::not_sent(error, messages.split_off(index)));
             }
         }
-        self.await_confirmation(confirm, Patience::Endless)
+        self.await_confirmation(confirm, Deadline::Never)
     }
 
-    fn queue(&self, message: &TaskMessage, confirm: &mut Option<Flush>, patience: Patience) -> Result<(), Error> {
+    fn queue(&self, message: &TaskMessage, confirm: &mut Option<Vec<Mark>>, deadline: Deadline) -> Result<(), Error> {
         if confirm.is_some() && self.runtime.is_driven_by_this_thread() {
             return Err(Error::WouldDeadlock);
         }
-        self.runtime.wait(patience, |waiter| self.outbox.push(message, confirm.as_mut(), waiter))
+        self.wait_for_room(message.payload().len(), deadline, |wait| self.pairs.push(message, confirm.as_mut(), wait))
     }
 
-    fn await_confirmation<T>(&self, confirm: Option<Flush>, patience: Patience) -> Result<(), SendError<T>> {
-        let Some(mut flush) = confirm else { return Ok(()) };
-        self.runtime.wait(patience, |waiter| flush.poll(&self.outbox, waiter)).map_err(SendError::unconfirmed)
+    fn await_confirmation<T>(&self, confirm: Option<Vec<Mark>>, deadline: Deadline) -> Result<(), SendError<T>> {
+        let Some(mut marks) = confirm else { return Ok(()) };
+        self.runtime
+            .wait(deadline, |wait| self.outbox().poll_confirmed(&mut marks, wait))
+            .map_err(SendError::unconfirmed)
     }
 
     fn flush(&self, timeout: Duration) -> Result<(), FlushError> {
-        let mut flush = self.outbox.flush();
-        self.outbox.conclude_flush(self.runtime.wait(Patience::of(timeout), |waiter| flush.poll(&self.outbox, waiter)))
+        let mut marks = self.outbox().with(|sender, _| sender.mark_all());
+        let waited = self.runtime.wait(Deadline::after(timeout), |wait| self.outbox().poll_confirmed(&mut marks, wait));
+        self.outbox().look(|sender| sender.conclude_flush(waited))
     }
 }
 
 /// A sender that panics drops its client too, and that must not look like a clean end.
 impl Drop for Core {
     fn drop(&mut self) {
-        self.outbox.drain(&Ending::Lost(LostReason::Abandoned));
+        self.outbox().drain(&Ending::Lost(LostReason::Abandoned));
     }
 }
 
@@ -203,35 +211,35 @@ macro_rules! client {
 
         impl IConnection for $client {
             fn available(&self, task: TaskId) -> bool {
-                self.0.outbox.is_available(task)
+                self.0.outbox().is_available(task)
             }
 
             fn close(&self, timeout: Duration) -> Result<(), FlushError> {
-                Core::close(&self.0.runtime, &self.0.outbox, Patience::of(timeout))
+                Core::close(&self.0.runtime, self.0.outbox(), Deadline::after(timeout))
             }
 
             fn is_closed(&self) -> bool {
-                self.0.outbox.is_closed()
+                !self.0.outbox().look(|sender| sender.is_open())
             }
 
             fn stats(&self) -> Stats {
-                self.0.outbox.stats()
+                self.0.outbox().look(|sender| sender.stats(self.0.runtime.clock.now()))
             }
         }
 
         impl Outbound for $client {
             #[inline]
             fn send(&self, message: TaskMessage) -> Result<(), SendError> {
-                self.0.send(message, $success, Patience::Endless)
+                self.0.send(message, $success, Deadline::Never)
             }
 
             #[inline]
             fn try_send(&self, message: TaskMessage) -> Result<(), SendError> {
-                self.0.send(message, Success::Queued, Patience::None)
+                self.0.send(message, Success::Queued, Deadline::Now)
             }
 
             fn send_timeout(&self, message: TaskMessage, timeout: Duration) -> Result<(), SendError> {
-                self.0.send(message, $success, Patience::of(timeout))
+                self.0.send(message, $success, Deadline::after(timeout))
             }
 
             fn send_batch(&self, messages: Vec<TaskMessage>) -> Result<(), SendError<Vec<TaskMessage>>> {
@@ -254,3 +262,19 @@ macro_rules! client {
 
 client!(AsyncClient, Success::Queued);
 client!(Client, Success::Confirmed);
+
+/// For the simulation.
+#[cfg(feature = "unstable-internals")]
+impl AsyncClient {
+    pub(crate) fn simulated(runtime: &Arc<Runtime>, outbox: Arc<Outbox>) -> Self {
+        Self::new(Core::new(runtime, outbox, None))
+    }
+
+    pub(crate) fn outbox(&self) -> &Outbox {
+        self.0.outbox()
+    }
+
+    pub(crate) fn confirming(&self) -> Client {
+        Client(self.0.clone())
+    }
+}

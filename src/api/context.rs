@@ -1,8 +1,9 @@
 //! The entry point.
 
+use super::blocking::Deadline;
 use super::client::{AsyncClient, Client, Core};
 use super::manual::Reactor;
-use super::runtime::{Patience, Runtime};
+use super::runtime::Runtime;
 use super::server::Server;
 use crate::address::Address;
 use crate::config::{ClientConfig, ContextConfig, ServerConfig};
@@ -18,7 +19,7 @@ use std::time::Duration;
 /// queued is delivered. Dropping never blocks, so call `close` or [`shutdown`](Self::shutdown) before the process exits.
 #[derive(Clone)]
 pub struct Context {
-    runtime: Arc<Runtime>,
+    pub(super) runtime: Arc<Runtime>,
 }
 
 impl Context {
@@ -45,9 +46,9 @@ impl Context {
         if config.io_threads != 1 {
             return Err(Error::invalid_setting("io_threads", "a manual context has one reactor"));
         }
-        let (runtime, event_loop) = Runtime::manual(config).map_err(Error::reactor)?;
+        let (runtime, owner) = Runtime::manual(config).map_err(Error::reactor)?;
         let runtime = Arc::new(runtime);
-        let reactor = Reactor::new(event_loop, &runtime);
+        let reactor = Reactor::new(owner);
         Ok((Self { runtime }, reactor))
     }
 
@@ -97,24 +98,23 @@ impl Context {
     ///
     /// On a thread that drives one of its reactors, it does nothing and fails with [`Error::WouldDeadlock`].
     pub fn shutdown(&self, timeout: Duration) -> Result<(), FlushError> {
-        let (runtime, patience) = (&self.runtime, Patience::of(timeout));
+        let (runtime, deadline) = (&self.runtime, Deadline::after(timeout));
         if runtime.is_driven_by_this_thread() {
             return Err(FlushError::new(Error::WouldDeadlock, Shortfall::default()));
         }
-        let (mut clients, servers, mut failure) = runtime.roster(|roster| {
-            roster.is_shut_down = true;
-            let servers: Vec<_> = roster.servers.iter().filter_map(Weak::upgrade).collect();
-            (roster.clients.clone(), servers, roster.unreported.take())
+        let (mut clients, servers, mut failure, _resolver) = runtime.registry(|registry| {
+            let servers: Vec<_> = registry.servers.iter().filter_map(Weak::upgrade).collect();
+            (registry.clients.clone(), servers, registry.unreported.take(), registry.resolver.take())
         });
         // A client that was closed before has given its own answer.
-        clients.retain(|outbox| !outbox.is_concluded());
+        clients.retain(|outbox| !outbox.look(|sender| sender.is_concluded()));
         clients.iter().for_each(|outbox| outbox.drain(&Ending::Finished));
-        let mut outcomes: Vec<_> = clients.iter().map(|outbox| Core::close(runtime, outbox, patience)).collect();
-        servers.iter().for_each(|host| _ = Server::close_host(runtime, host, Patience::None));
-        outcomes.extend(servers.iter().map(|host| Server::close_host(runtime, host, patience)));
+        let mut outcomes: Vec<_> = clients.iter().map(|outbox| Core::close(runtime, outbox, deadline)).collect();
+        servers.iter().for_each(|inbox| _ = Server::close_inbox(runtime, inbox, Deadline::Now));
+        outcomes.extend(servers.iter().map(|inbox| Server::close_inbox(runtime, inbox, deadline)));
 
         runtime.spawner.stop();
-        for thread in runtime.roster(|roster| std::mem::take(&mut roster.threads)) {
+        for thread in runtime.registry(|registry| std::mem::take(&mut registry.threads)) {
             // A loop that panicked has already failed its handles.
             _ = thread.join();
         }

@@ -1,12 +1,10 @@
 //! A reactor that the engine drives.
 
-use super::runtime::Runtime;
 use crate::error::Error;
-use crate::io::EventLoop;
+use crate::io::Owner;
 use std::fmt;
 use std::marker::PhantomData;
 use std::pin::pin;
-use std::sync::{Arc, Weak};
 use std::task::{self, Poll, Waker};
 use std::time::Duration;
 
@@ -41,17 +39,25 @@ use std::time::Duration;
 /// ```
 pub struct Reactor {
     /// `None` once the context has ended.
-    event_loop: Option<EventLoop>,
+    owner: Option<Owner>,
     waker: Waker,
-    runtime: Weak<Runtime>,
+    /// Outlives the context, so that the descriptor stays open for a loop that has registered it.
+    #[cfg(all(unix, not(mio_unsupported_force_poll_poll)))]
+    poller: std::sync::Arc<mio::Registry>,
     /// A call can be known to deadlock only if the reactor cannot move to another thread.
     _not_send: PhantomData<*const ()>,
 }
 
 impl Reactor {
-    pub(super) fn new(event_loop: EventLoop, runtime: &Arc<Runtime>) -> Self {
-        let waker = event_loop.interrupter();
-        Self { event_loop: Some(event_loop), waker, runtime: Arc::downgrade(runtime), _not_send: PhantomData }
+    pub(super) fn new(owner: Owner) -> Self {
+        let event_loop = owner.event_loop();
+        Self {
+            waker: event_loop.clone().into(),
+            #[cfg(all(unix, not(mio_unsupported_force_poll_poll)))]
+            poller: event_loop.registry().clone(),
+            owner: Some(owner),
+            _not_send: PhantomData,
+        }
     }
 
     /// Waits up to `timeout` for work, does one bounded round of it, and says whether there was any.
@@ -62,11 +68,19 @@ impl Reactor {
     /// It fails with [`Error::Closed`] once the context has been shut down, or once all its handles are dropped and
     /// what they had queued is delivered.
     pub fn turn(&mut self, timeout: Option<Duration>) -> Result<bool, Error> {
-        if let Some(finished) = self.event_loop.take_if(|event_loop| event_loop.is_finished()) {
+        if let Some(finished) = self.owner.take_if(|owner| owner.is_finished()) {
             finished.finish();
         }
-        let event_loop = self.event_loop.as_mut().ok_or(Error::Closed)?;
-        event_loop.turn(timeout).map_err(Error::reactor)
+        self.owner.as_mut().ok_or(Error::Closed)?.turn(timeout).map_err(Error::reactor)
+    }
+
+    /// How long another event loop may wait before the next turn, unless the reactor's descriptor becomes readable
+    /// first. `None` means for as long as it likes, and zero that a turn is due.
+    ///
+    /// Call it after each turn and right before waiting. From then on a send on any thread makes the descriptor
+    /// readable. Edge-triggered waiting works too. The example `tokio_reactor` shows the whole loop.
+    pub fn next_timeout(&mut self) -> Option<Duration> {
+        self.owner.as_mut().map_or(Some(Duration::ZERO), Owner::next_timeout)
     }
 
     /// Turns until `future` is ready. This is how to flush or close from the reactor's own thread.
@@ -89,12 +103,11 @@ impl Reactor {
     }
 }
 
-impl Drop for Reactor {
-    fn drop(&mut self) {
-        self.event_loop = None;
-        if let Some(runtime) = self.runtime.upgrade() {
-            runtime.roster(|roster| roster.drivers.clear());
-        }
+/// The descriptor is readable when a turn may have work. Only wait on it; see [`Reactor::next_timeout`].
+#[cfg(all(unix, not(mio_unsupported_force_poll_poll)))]
+impl std::os::fd::AsRawFd for Reactor {
+    fn as_raw_fd(&self) -> std::os::fd::RawFd {
+        self.poller.as_raw_fd()
     }
 }
 

@@ -1,10 +1,14 @@
 //! The public handles.
 
 mod asynchronous;
+mod blocking;
 mod channel;
 mod client;
 mod context;
 mod manual;
+#[cfg(all(test, loom))]
+mod model;
+pub(crate) mod protocols;
 mod queues;
 mod routes;
 mod runtime;
@@ -20,6 +24,8 @@ pub use context::Context;
 pub use manual::Reactor;
 pub use queues::{ControlQueue, TaskQueue};
 pub use routes::Routes;
+#[cfg(feature = "unstable-internals")]
+pub(crate) use runtime::Runtime;
 pub use selector::{Selected, Selector};
 pub use server::Server;
 pub use traits::{IConnection, Outbound};

@@ -1,13 +1,13 @@
 //! The consumers' handles.
 
-use super::runtime::{Patience, Runtime};
-use crate::endpoint::Host;
+use super::blocking::Deadline;
+use super::runtime::Runtime;
 use crate::error::RecvError;
 use crate::id::TaskId;
 use crate::message::TaskMessage;
-use crate::queue::inbound::{Delivery, TaskInbox};
-use crate::queue::{Waiter, wait};
 use crate::reason::LostReason;
+use crate::shared::{Delivery, Inbox, Queue};
+use crate::wake::{PollWaiter, Wait, until};
 use std::fmt;
 use std::sync::Arc;
 use std::task::{self, Poll};
@@ -15,13 +15,13 @@ use std::time::Duration;
 
 /// Keeps a server open. Its handles and its queues share one.
 pub(super) struct Serving {
-    pub host: Arc<Host>,
+    pub inbox: Arc<Inbox>,
     pub runtime: Arc<Runtime>,
 }
 
 impl Drop for Serving {
     fn drop(&mut self) {
-        self.host.close(&LostReason::ServerClosed);
+        self.inbox.close(&LostReason::ServerClosed);
     }
 }
 
@@ -31,35 +31,35 @@ impl Drop for Serving {
 /// order in which they take. Dropping the last clone discards what is queued, fails the task's senders with
 /// [`QueueDropped`](LostReason::QueueDropped), and lets the task be registered again.
 #[derive(Clone)]
-pub struct TaskQueue(Arc<Registration>);
+pub struct TaskQueue(Arc<Registration>, PollWaiter);
 
 struct Registration {
-    inbox: Arc<TaskInbox>,
+    queue: Arc<Queue>,
     serving: Arc<Serving>,
 }
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        self.serving.host.inbox.unregister(&self.inbox);
+        self.queue.unregister();
     }
 }
 
 impl TaskQueue {
-    pub(super) fn new(inbox: Arc<TaskInbox>, serving: Arc<Serving>) -> Self {
-        Self(Arc::new(Registration { inbox, serving }))
+    pub(super) fn new(queue: Arc<Queue>, serving: Arc<Serving>) -> Self {
+        Self(Arc::new(Registration { queue, serving }), PollWaiter::default())
     }
 
     /// The task that it belongs to.
     pub fn task(&self) -> TaskId {
-        self.0.inbox.id()
+        self.0.queue.id
     }
 
     pub(super) fn runtime(&self) -> &Arc<Runtime> {
         &self.0.serving.runtime
     }
 
-    pub(super) fn take(&self, waiter: Waiter<'_>) -> Poll<Result<Delivery, RecvError>> {
-        self.0.inbox.take(waiter)
+    pub(super) fn take(&self, wait: Wait<'_>) -> Poll<Result<Delivery, RecvError>> {
+        self.0.queue.take(wait)
     }
 }
 
@@ -74,19 +74,19 @@ impl fmt::Debug for TaskQueue {
 /// Clones share the queue, and each message goes to one of them. If nobody reads it, control sends soon wait; data is
 /// not affected.
 #[derive(Clone)]
-pub struct ControlQueue(Arc<Serving>);
+pub struct ControlQueue(Arc<Serving>, PollWaiter);
 
 impl ControlQueue {
     pub(super) fn new(serving: Arc<Serving>) -> Self {
-        Self(serving)
+        Self(serving, PollWaiter::default())
     }
 
     pub(super) fn runtime(&self) -> &Arc<Runtime> {
         &self.0.runtime
     }
 
-    pub(super) fn take(&self, waiter: Waiter<'_>) -> Poll<Result<TaskMessage, RecvError>> {
-        self.0.host.inbox.control.take(waiter)
+    pub(super) fn take(&self, wait: Wait<'_>) -> Poll<Result<TaskMessage, RecvError>> {
+        self.0.inbox.take_control(wait)
     }
 }
 
@@ -104,30 +104,30 @@ macro_rules! receive_methods {
             /// It fails with [`RecvError::Closed`] once the server has closed and the queue is drained. Senders that
             /// come and go do not close it.
             pub fn recv(&self) -> Result<$item, RecvError> {
-                self.runtime().wait(Patience::Endless, |waiter| self.take(waiter))
+                self.runtime().wait(Deadline::Never, |wait| self.take(wait))
             }
 
             /// Takes the next one if there is one now, or fails with [`RecvError::Empty`].
             pub fn try_recv(&self) -> Result<$item, RecvError> {
-                self.runtime().wait(Patience::None, |waiter| self.take(waiter))
+                self.runtime().wait(Deadline::Now, |wait| self.take(wait))
             }
 
             /// Like [`recv`](Self::recv), for at most `timeout`.
             pub fn recv_timeout(&self, timeout: Duration) -> Result<$item, RecvError> {
-                self.runtime().wait(Patience::of(timeout), |waiter| self.take(waiter))
+                self.runtime().wait(Deadline::after(timeout), |wait| self.take(wait))
             }
 
             /// Like [`recv`](Self::recv), on any executor. Cancelling it takes nothing from the queue.
             pub async fn recv_async(&self) -> Result<$item, RecvError> {
-                wait(|waiter| self.take(waiter)).await
+                until(|wait| self.take(wait)).await
             }
 
             /// Takes the next one, or has the task woken when there may be one. Any number of tasks can wait at once.
             ///
-            /// Their wakers are kept until then, so tasks that often give up should use
+            /// Their wakers are kept until then, or until this clone is dropped, so tasks that often give up should use
             /// [`recv_async`](Self::recv_async).
             pub fn poll_recv(&self, context: &mut task::Context<'_>) -> Poll<Result<$item, RecvError>> {
-                self.take(Waiter::Task(context.waker()))
+                self.1.poll(context.waker(), |wait| self.take(wait))
             }
         }
 
@@ -138,7 +138,7 @@ macro_rules! receive_methods {
             type Item = $item;
 
             fn poll_next(self: std::pin::Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<Option<$item>> {
-                self.poll_recv(context).map(Result::ok)
+                self.1.poll_latest(context.waker(), |wait| self.take(wait)).map(Result::ok)
             }
         }
     };

@@ -1,180 +1,119 @@
-//! What a context's handles keep alive, and how they wait on it.
+//! What a context's handles keep alive.
 
+use crate::clock::Clock;
 use crate::config::ContextConfig;
-use crate::endpoint::Host;
-use crate::error::{Error, FlushError, RecvError};
-use crate::io::{EventLoop, Resolver, Spawner};
+use crate::error::{Error, FlushError};
+use crate::io::{EventLoop, Owner, Resolver, Spawner};
 use crate::pool::BufferPool;
-use crate::queue::outbound::Outbox;
-use crate::queue::{Waiter, block};
+use crate::shared::{Inbox, Outbox};
 use parking_lot::Mutex;
 use std::io;
 use std::sync::{Arc, Weak};
-use std::task::Poll;
-use std::thread::{self, JoinHandle, ThreadId};
-use std::time::{Duration, Instant};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
-pub(super) struct Runtime {
-    pub spawner: Arc<Spawner>,
-    pub resolver: Resolver,
-    pub pool: BufferPool,
-    roster: Mutex<Roster>,
+pub(crate) struct Runtime {
+    pub(super) spawner: Arc<Spawner>,
+    pub(crate) pool: BufferPool,
+    pub(crate) clock: Clock,
+    pub(super) busy_poll: Duration,
+    pub(super) is_manual: bool,
+    registry: Mutex<Registry>,
 }
 
 /// What a shutdown has to close and join.
 #[derive(Default)]
-pub(super) struct Roster {
+pub(super) struct Registry {
     pub clients: Vec<Arc<Outbox>>,
     /// What clients lost that were dropped without a `close`, and are no longer listed.
     pub unreported: Option<FlushError>,
-    pub servers: Vec<Weak<Host>>,
+    pub servers: Vec<Weak<Inbox>>,
     pub threads: Vec<JoinHandle<()>>,
-    /// The threads that turn the loops, which must never wait for them.
-    pub drivers: Vec<ThreadId>,
-    pub is_shut_down: bool,
+    /// `None` after a shutdown, since the user's resolver may hold the context.
+    pub resolver: Option<Resolver>,
 }
 
 /// Each list is pruned only when it would grow, which keeps the cost per member constant.
-impl Roster {
+impl Registry {
     pub fn add_client(&mut self, outbox: &Arc<Outbox>) {
         if self.clients.len() == self.clients.capacity() {
             for gone in self.clients.extract_if(.., |outbox| Arc::strong_count(outbox) == 1) {
-                if let Some(loss) = (!gone.is_concluded()).then(|| gone.conclude_flush(Ok(())).err()).flatten() {
-                    loss.add_to(&mut self.unreported);
-                }
+                let loss = gone.look(|sender| (!sender.is_concluded()).then(|| sender.conclude_flush(Ok(())).err()));
+                loss.flatten().into_iter().for_each(|loss| loss.add_to(&mut self.unreported));
             }
         }
         self.clients.push(outbox.clone());
     }
 
-    pub fn add_server(&mut self, host: &Arc<Host>) {
+    pub fn add_server(&mut self, inbox: &Arc<Inbox>) {
         if self.servers.len() == self.servers.capacity() {
-            self.servers.retain(|host| host.strong_count() > 0);
+            self.servers.retain(|inbox| inbox.strong_count() > 0);
         }
-        self.servers.push(Arc::downgrade(host));
-    }
-}
-
-/// How long a call may wait.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Patience {
-    None,
-    Until(Instant),
-    Endless,
-}
-
-impl Patience {
-    pub fn of(timeout: Duration) -> Self {
-        Instant::now().checked_add(timeout).map_or(Self::Endless, Self::Until)
-    }
-}
-
-/// Why a call stopped waiting.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum GaveUp {
-    WouldWait,
-    TimedOut,
-    WouldDeadlock,
-}
-
-impl From<GaveUp> for Error {
-    fn from(why: GaveUp) -> Self {
-        match why {
-            GaveUp::WouldWait => Self::Full,
-            GaveUp::TimedOut => Self::TimedOut,
-            GaveUp::WouldDeadlock => Self::WouldDeadlock,
-        }
-    }
-}
-
-impl From<GaveUp> for RecvError {
-    fn from(why: GaveUp) -> Self {
-        match why {
-            GaveUp::WouldWait => Self::Empty,
-            GaveUp::TimedOut => Self::TimedOut,
-            GaveUp::WouldDeadlock => Self::WouldDeadlock,
-        }
+        self.servers.push(Arc::downgrade(inbox));
     }
 }
 
 impl Runtime {
     /// Starts the I/O threads.
-    pub fn start(config: ContextConfig) -> io::Result<Self> {
-        let loops = (0..config.io_threads).map(|_| EventLoop::new()).collect::<io::Result<Vec<_>>>()?;
-        let mut runtime = Self::new(config, &loops);
-        let roster = runtime.roster.get_mut();
-        for (index, event_loop) in loops.into_iter().enumerate() {
-            let thread = thread::Builder::new().name(format!("taskwire-io-{index}")).spawn(|| event_loop.run())?;
-            roster.drivers.push(thread.thread().id());
-            roster.threads.push(thread);
+    pub(super) fn start(config: ContextConfig) -> io::Result<Self> {
+        let owners = (0..config.io_threads).map(|_| Owner::new(false)).collect::<io::Result<Vec<_>>>()?;
+        let mut runtime = Self::new(config, &owners, Clock::default());
+        for (index, owner) in owners.into_iter().enumerate() {
+            let thread = thread::Builder::new().name(format!("taskwire-io-{index}")).spawn(|| owner.run())?;
+            runtime.registry.get_mut().threads.push(thread);
         }
         Ok(runtime)
     }
 
     /// Makes one loop, for this thread to turn.
-    pub fn manual(config: ContextConfig) -> io::Result<(Self, EventLoop)> {
-        let event_loop = EventLoop::new()?;
-        let mut runtime = Self::new(config, std::slice::from_ref(&event_loop));
-        runtime.roster.get_mut().drivers.push(thread::current().id());
-        Ok((runtime, event_loop))
+    pub(super) fn manual(config: ContextConfig) -> io::Result<(Self, Owner)> {
+        let owner = Owner::manual()?;
+        let mut runtime = Self::new(config, std::slice::from_ref(&owner), Clock::default());
+        runtime.is_manual = true;
+        Ok((runtime, owner))
     }
 
-    fn new(config: ContextConfig, loops: &[EventLoop]) -> Self {
+    /// The caller sees to it that the loops are turned. A simulation has none.
+    pub(crate) fn new(config: ContextConfig, owners: &[Owner], clock: Clock) -> Self {
         Self {
-            spawner: Arc::new(Spawner::new(loops)),
-            resolver: Resolver::new(config.resolver),
+            spawner: Arc::new(Spawner::new(owners.iter().map(|owner| owner.event_loop().clone()).collect())),
             pool: BufferPool::default(),
-            roster: Mutex::default(),
+            clock,
+            busy_poll: config.busy_poll,
+            is_manual: false,
+            registry: Mutex::new(Registry { resolver: Some(Resolver::new(config.resolver)), ..Registry::default() }),
         }
     }
 
-    pub fn is_driven_by_this_thread(&self) -> bool {
-        self.roster.lock().drivers.contains(&thread::current().id())
+    pub(super) fn is_driven_by_this_thread(&self) -> bool {
+        self.spawner.loops().iter().any(|event_loop| event_loop.is_turned_by_this_thread())
     }
 
-    /// Adds to the roster, unless the context has shut down.
-    pub fn enrol(&self, add: impl FnOnce(&mut Roster)) -> Result<(), Error> {
-        let mut roster = self.roster.lock();
-        if roster.is_shut_down || self.spawner.is_stopped() {
+    /// The loop that a waiting thread may turn. With several, it could not know which one has its message.
+    pub(super) fn loop_to_borrow(&self) -> Option<&Arc<EventLoop>> {
+        match self.spawner.loops() {
+            [only] if !self.is_manual => Some(only),
+            _ => None,
+        }
+    }
+
+    /// It fails once the context has shut down.
+    pub(super) fn resolver(&self) -> Result<Resolver, Error> {
+        self.registry.lock().resolver.clone().ok_or(Error::Closed)
+    }
+
+    /// Adds to the registry, unless the context has shut down.
+    pub(super) fn register(&self, add: impl FnOnce(&mut Registry)) -> Result<(), Error> {
+        let mut registry = self.registry.lock();
+        if registry.resolver.is_none() || self.spawner.is_stopped() {
             return Err(Error::Closed);
         }
-        add(&mut roster);
+        add(&mut registry);
         Ok(())
     }
 
-    pub fn roster<T>(&self, access: impl FnOnce(&mut Roster) -> T) -> T {
-        access(&mut self.roster.lock())
-    }
-
-    /// Repeats `attempt` on this thread until it is ready or `patience` runs out.
-    #[inline]
-    pub fn wait<T, E: From<GaveUp>>(
-        &self,
-        patience: Patience,
-        mut attempt: impl FnMut(Waiter<'_>) -> Poll<Result<T, E>>,
-    ) -> Result<T, E> {
-        match attempt(if matches!(patience, Patience::None) { Waiter::Nobody } else { Waiter::Patient }) {
-            Poll::Ready(outcome) => outcome,
-            Poll::Pending => self.keep_waiting(patience, &mut attempt),
-        }
-    }
-
-    #[cold]
-    fn keep_waiting<T, E: From<GaveUp>>(
-        &self,
-        patience: Patience,
-        attempt: &mut dyn FnMut(Waiter<'_>) -> Poll<Result<T, E>>,
-    ) -> Result<T, E> {
-        let (outcome, why) = match patience {
-            Patience::None => (Poll::Pending, GaveUp::WouldWait),
-            _ if self.is_driven_by_this_thread() => (attempt(Waiter::Nobody), GaveUp::WouldDeadlock),
-            Patience::Until(deadline) => (block(Some(deadline), attempt), GaveUp::TimedOut),
-            Patience::Endless => (block(None, attempt), GaveUp::TimedOut),
-        };
-        match outcome {
-            Poll::Ready(outcome) => outcome,
-            Poll::Pending => Err(why.into()),
-        }
+    pub(super) fn registry<T>(&self, access: impl FnOnce(&mut Registry) -> T) -> T {
+        access(&mut self.registry.lock())
     }
 }
 

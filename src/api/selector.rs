@@ -1,13 +1,14 @@
 //! Waiting on many queues at once.
 
-use super::runtime::{Patience, Runtime};
+use super::blocking::{Deadline, block};
+use super::runtime::Runtime;
 use super::{ControlQueue, TaskQueue};
 use crate::error::RecvError;
 use crate::id::IdMap;
 use crate::message::TaskMessage;
-use crate::queue::inbound::Delivery;
-use crate::queue::{Bell, Waiter, Waiters, Wakes, block, wait};
+use crate::shared::Delivery;
 use crate::sync::Mutex;
+use crate::wake::{Wait, WaitList, Waiter, Wakes, until};
 use std::collections::VecDeque;
 use std::fmt;
 use std::sync::{Arc, Weak};
@@ -56,7 +57,7 @@ struct Set {
     round: VecDeque<usize>,
     /// The members' contexts, and how many members each has.
     runtimes: Vec<(Arc<Runtime>, usize)>,
-    waiters: Waiters,
+    waiters: WaitList,
 }
 
 struct Entry {
@@ -66,8 +67,8 @@ struct Entry {
 
 struct Member {
     queue: Queue,
-    /// Waiting through a bell leaves nothing behind in a queue that is removed.
-    bell: Arc<Bell>,
+    /// A waiter of its own leaves nothing behind in a queue that is removed.
+    waiter: Arc<Waiter>,
     waker: Waker,
 }
 
@@ -84,36 +85,36 @@ impl Queue {
         }
     }
 
-    fn take(&self, waiter: Waiter<'_>) -> Poll<Result<Selected, RecvError>> {
+    fn take(&self, wait: Wait<'_>) -> Poll<Result<Selected, RecvError>> {
         match self {
-            Self::Task(queue) => queue.take(waiter).map_ok(Selected::Delivery),
-            Self::Control(queue) => queue.take(waiter).map_ok(Selected::Control),
+            Self::Task(queue) => queue.take(wait).map_ok(Selected::Delivery),
+            Self::Control(queue) => queue.take(wait).map_ok(Selected::Control),
         }
     }
 }
 
 /// Puts a member in the round when its queue may have something.
-struct Summons {
+struct MemberWaker {
     set: Weak<Mutex<Set>>,
     key: usize,
 }
 
-impl Wake for Summons {
+impl Wake for MemberWaker {
     fn wake(self: Arc<Self>) {
         let (Some(set), mut wakes) = (self.set.upgrade(), Wakes::default()) else { return };
-        set.lock().summon(self.key, &mut wakes);
+        set.lock().add_to_round(self.key, &mut wakes);
     }
 }
 
 impl Set {
-    fn summon(&mut self, key: usize, wakes: &mut Wakes) {
+    fn add_to_round(&mut self, key: usize, wakes: &mut Wakes) {
         if self.members.get_mut(&key).is_some_and(|entry| !std::mem::replace(&mut entry.in_round, true)) {
             self.round.push_back(key);
             self.waiters.wake_all(wakes);
         }
     }
 
-    fn next_turn(&mut self, waiter: Waiter<'_>) -> Poll<Result<(usize, Arc<Member>), RecvError>> {
+    fn next_turn(&mut self, wait: Wait<'_>) -> Poll<Result<(usize, Arc<Member>), RecvError>> {
         match self.round.pop_front().and_then(|key| Some((key, self.members.get_mut(&key)?))) {
             Some((key, entry)) => {
                 entry.in_round = false;
@@ -123,7 +124,7 @@ impl Set {
                 if self.members.is_empty() {
                     Poll::Ready(Err(RecvError::Closed))
                 } else {
-                    self.waiters.enlist(waiter)
+                    self.waiters.add(wait)
                 }
             }
         }
@@ -136,7 +137,7 @@ impl Set {
             None => self.runtimes.push((runtime.clone(), 1)),
         }
         self.members.insert(key, Entry { member: Arc::new(member), in_round: false });
-        self.summon(key, wakes);
+        self.add_to_round(key, wakes);
     }
 
     /// Says whether there was such a member. It is dropped with `wakes`.
@@ -183,22 +184,22 @@ impl Selector {
     /// It fails with [`RecvError::Closed`] when the selector has no queue left, and with
     /// [`RecvError::WouldDeadlock`] if it would have to wait on a thread that drives any of its queues' reactors.
     pub fn recv(&self) -> Result<(usize, Selected), RecvError> {
-        self.wait(Patience::Endless)
+        self.wait(Deadline::Never)
     }
 
     /// Takes the next item if there is one now, or fails with [`RecvError::Empty`].
     pub fn try_recv(&self) -> Result<(usize, Selected), RecvError> {
-        self.wait(Patience::None)
+        self.wait(Deadline::Now)
     }
 
     /// Like [`recv`](Self::recv), for at most `timeout`.
     pub fn recv_timeout(&self, timeout: Duration) -> Result<(usize, Selected), RecvError> {
-        self.wait(Patience::of(timeout))
+        self.wait(Deadline::after(timeout))
     }
 
     /// Like [`recv`](Self::recv), on any executor. Cancelling it takes nothing from any queue.
     pub async fn recv_async(&self) -> Result<(usize, Selected), RecvError> {
-        wait(|waiter| self.take(waiter)).await
+        until(|wait| self.take(wait)).await
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut Set, &mut Wakes) -> T) -> T {
@@ -208,20 +209,20 @@ impl Selector {
     }
 
     fn add(&self, key: usize, queue: Queue) -> bool {
-        let waker = Arc::new(Summons { set: Arc::downgrade(&self.0), key }).into();
+        let waker = Arc::new(MemberWaker { set: Arc::downgrade(&self.0), key }).into();
         self.change(|set, wakes| {
             let replaced = set.remove(key, wakes);
-            set.add(key, Member { queue, bell: Arc::default(), waker }, wakes);
+            set.add(key, Member { queue, waiter: Arc::default(), waker }, wakes);
             replaced
         })
     }
 
-    fn take(&self, waiter: Waiter<'_>) -> Poll<Result<(usize, Selected), RecvError>> {
+    fn take(&self, wait: Wait<'_>) -> Poll<Result<(usize, Selected), RecvError>> {
         loop {
-            let (key, member) = ready!(self.0.lock().next_turn(waiter))?;
-            let Poll::Ready(taken) = member.queue.take(member.bell.relay_to(&member.waker)) else { continue };
+            let (key, member) = ready!(self.0.lock().next_turn(wait))?;
+            let Poll::Ready(taken) = member.queue.take(member.waiter.relay_to(&member.waker)) else { continue };
             if let Ok(selected) = taken {
-                self.change(|set, wakes| set.summon(key, wakes));
+                self.change(|set, wakes| set.add_to_round(key, wakes));
                 return Poll::Ready(Ok((key, selected)));
             }
             // Another thread may have reported the close, or put another queue under the key.
@@ -232,20 +233,21 @@ impl Selector {
         }
     }
 
-    fn wait(&self, patience: Patience) -> Result<(usize, Selected), RecvError> {
-        let deadline = match (self.take(Waiter::Nobody), patience) {
-            (Poll::Ready(outcome), _) => return outcome,
-            (_, Patience::None) => return Err(RecvError::Empty),
-            (_, Patience::Until(deadline)) => Some(deadline),
-            (_, Patience::Endless) => None,
+    fn wait(&self, deadline: Deadline) -> Result<(usize, Selected), RecvError> {
+        if let Poll::Ready(outcome) = self.take(Wait::Never) {
+            return outcome;
+        }
+        // With queues of several contexts, it could not know which loop has its next item.
+        let (event_loop, busy_poll) = match &self.0.lock().runtimes[..] {
+            [(only, _)] => (only.loop_to_borrow().cloned(), only.busy_poll),
+            several => (None, several.iter().map(|(runtime, _)| runtime.busy_poll).max().unwrap_or_default()),
         };
         // Asked before every sleep, since the set can change.
         let would_deadlock = || self.0.lock().runtimes.iter().any(|(runtime, _)| runtime.is_driven_by_this_thread());
-        let waited = block(deadline, |waiter| match self.take(waiter) {
+        block(deadline, event_loop.as_ref(), busy_poll, &mut |wait| match self.take(wait) {
             Poll::Pending if would_deadlock() => Poll::Ready(Err(RecvError::WouldDeadlock)),
             taken => taken,
-        });
-        if let Poll::Ready(outcome) = waited { outcome } else { Err(RecvError::TimedOut) }
+        })
     }
 }
 

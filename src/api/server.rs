@@ -1,17 +1,18 @@
 //! The receiving end.
 
+use super::blocking::Deadline;
 use super::client::{AsyncClient, Core};
 use super::queues::Serving;
-use super::runtime::{Patience, Runtime};
+use super::runtime::Runtime;
 use super::traits::Sealed;
-use super::{ControlQueue, IConnection, TaskQueue};
+use super::{ControlQueue, IConnection, TaskQueue, protocols};
 use crate::address::{Address, Form};
 use crate::config::{ClientConfig, QueueConfig, ServerConfig};
-use crate::endpoint::{Host, Janitor};
 use crate::error::{Error, FlushError, Shortfall};
 use crate::id::TaskId;
 use crate::io::{Listener, listen};
 use crate::reason::LostReason;
+use crate::shared::{Inbox, Sweeper};
 use crate::stats::Stats;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -31,10 +32,11 @@ impl Server {
     pub(super) fn bind(runtime: &Arc<Runtime>, address: &Address, config: ServerConfig) -> Result<Self, Error> {
         config.check()?;
         address.port()?;
+        let resolver = runtime.resolver()?;
         let open = || {
             let candidates = match &address.0 {
                 Form::Literal(address) => vec![*address],
-                Form::Name(name) => runtime.resolver.resolve_now(name)?,
+                Form::Name(name) => resolver.resolve_now(name)?,
             };
             let mut socket = Err(io::ErrorKind::AddrNotAvailable.into());
             for candidate in candidates {
@@ -53,12 +55,18 @@ impl Server {
         };
         let (local_addr, socket, incarnation) =
             open().map_err(|cause| Error::Bind { address: address.to_string(), cause: cause.into() })?;
-        let seat = runtime.spawner.seat();
-        let janitor = Janitor::new(config, runtime.pool.clone(), seat.waker(), incarnation);
-        let host = janitor.host().clone();
-        runtime.enrol(|roster| roster.add_server(&host))?;
-        seat.spawn(Listener::new(socket, janitor, runtime.spawner.clone()));
-        Ok(Self { serving: Arc::new(Serving { host, runtime: runtime.clone() }), local_addr })
+        let place = runtime.spawner.reserve();
+        let sweeper =
+            Sweeper::start(&config, runtime.pool.clone(), runtime.clock.clone(), place.wakers().turn, incarnation);
+        let inbox = sweeper.inbox().clone();
+        runtime.register(|registry| registry.add_server(&inbox))?;
+        let (socket, accept) = ((socket, place.registrar()), protocols::server(config.protocol));
+        place.spawn(Listener::new(socket, config, accept, runtime.spawner.clone(), sweeper));
+        Ok(Self::new(runtime, inbox, local_addr))
+    }
+
+    pub(crate) fn new(runtime: &Arc<Runtime>, inbox: Arc<Inbox>, local_addr: SocketAddr) -> Self {
+        Self { serving: Arc::new(Serving { inbox, runtime: runtime.clone() }), local_addr }
     }
 
     /// The address that it listens on.
@@ -76,7 +84,7 @@ impl Server {
     /// Like [`register_queue`](Self::register_queue), with the given settings.
     pub fn register_queue_with(&self, task: TaskId, config: QueueConfig) -> Result<TaskQueue, Error> {
         config.check()?;
-        Ok(TaskQueue::new(self.serving.host.inbox.register(task, &config)?, self.serving.clone()))
+        Ok(TaskQueue::new(self.serving.inbox.register(task, &config)?, self.serving.clone()))
     }
 
     /// A handle to the server's one queue of control messages, which exists from the start.
@@ -89,19 +97,19 @@ impl Server {
     ///
     /// If the server has closed, so has the client.
     pub fn local_client(&self) -> AsyncClient {
-        AsyncClient::new(Core::local(&self.serving.runtime, &self.serving.host, ClientConfig::default()))
+        AsyncClient::new(Core::local(&self.serving.runtime, &self.serving.inbox, ClientConfig::default()))
     }
 
     /// Like [`local_client`](Self::local_client), with the given settings. Of their link settings only the event
     /// hook is used; the rest are the server's. The protocol is always the native one.
     pub fn local_client_with(&self, config: ClientConfig) -> Result<AsyncClient, Error> {
         config.check()?;
-        Ok(AsyncClient::new(Core::local(&self.serving.runtime, &self.serving.host, config)))
+        Ok(AsyncClient::new(Core::local(&self.serving.runtime, &self.serving.inbox, config)))
     }
 
-    pub(super) fn close_host(runtime: &Runtime, host: &Host, patience: Patience) -> Result<(), FlushError> {
-        host.close(&LostReason::ServerClosed);
-        let waited = runtime.wait(patience, |waiter| host.poll_closed(waiter).map(Ok));
+    pub(super) fn close_inbox(runtime: &Runtime, inbox: &Inbox, deadline: Deadline) -> Result<(), FlushError> {
+        inbox.close(&LostReason::ServerClosed);
+        let waited = runtime.wait(deadline, |wait| inbox.poll_closed(wait).map(Ok));
         waited.map_err(|error| FlushError::new(error, Shortfall::default()))
     }
 }
@@ -110,19 +118,19 @@ impl Sealed for Server {}
 
 impl IConnection for Server {
     fn available(&self, task: TaskId) -> bool {
-        self.serving.host.inbox.is_available(task)
+        self.serving.inbox.is_available(task)
     }
 
     fn close(&self, timeout: Duration) -> Result<(), FlushError> {
-        Self::close_host(&self.serving.runtime, &self.serving.host, Patience::of(timeout))
+        Self::close_inbox(&self.serving.runtime, &self.serving.inbox, Deadline::after(timeout))
     }
 
     fn is_closed(&self) -> bool {
-        self.serving.host.is_closing()
+        self.serving.inbox.is_closing()
     }
 
     fn stats(&self) -> Stats {
-        self.serving.host.stats()
+        self.serving.inbox.stats()
     }
 }
 

@@ -3,19 +3,39 @@
 use super::{AsyncClient, Channel};
 use crate::error::{Error, SendError};
 use crate::message::TaskMessage;
-use crate::queue::outbound::{Flush, Outbox, Overdraft, Payload};
-use crate::queue::{Waiter, Wakes};
+use crate::proto::send::Mark;
+use crate::shared::{Outbox, Payload};
+use crate::wake::{PollWaiter, Wait, Wakes};
 use crate::wire::Ending;
 use bytes::Bytes;
 use futures_sink::Sink;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{self, Poll, ready};
 
 /// What one handle's sink waits for. It never holds an item.
 #[derive(Default)]
 pub(super) struct SinkState {
     overdraft: Option<Overdraft>,
-    closing: Option<Flush>,
+    closing: Option<Vec<Mark>>,
+    waiter: PollWaiter,
+}
+
+/// An item that was queued although there was no room.
+///
+/// A sink has to take an item before it knows its size or its channel. Queued at once, the item keeps its place, and
+/// is delivered or counted as lost like any other, whatever becomes of the sink. The sink takes no other until this one
+/// is confirmed, which bounds the excess.
+struct Overdraft {
+    outbox: Arc<Outbox>,
+    mark: Mark,
+    len: usize,
+}
+
+impl Drop for Overdraft {
+    fn drop(&mut self) {
+        self.outbox.look(|sender| sender.abandon_overdraft(&self.mark, self.len));
+    }
 }
 
 /// A clone of a handle is a sink of its own.
@@ -26,30 +46,35 @@ impl Clone for SinkState {
 }
 
 impl SinkState {
-    fn poll_ready<T>(&mut self, outbox: &Outbox, context: &task::Context<'_>) -> Poll<Result<(), SendError<T>>> {
-        let Some(overdraft) = &self.overdraft else { return Poll::Ready(Ok(())) };
-        let repaid = ready!(overdraft.poll_repaid(outbox, Waiter::Task(context.waker())));
+    fn poll_ready<T>(&mut self, context: &task::Context<'_>) -> Poll<Result<(), SendError<T>>> {
+        let Some(Overdraft { outbox, mark, .. }) = &self.overdraft else { return Poll::Ready(Ok(())) };
+        let attempt = |wait: Wait<'_>| outbox.with(|sender, call| sender.poll_overdraft(mark, wait, call));
+        let repaid = ready!(self.waiter.poll_latest(context.waker(), attempt));
         self.overdraft = None;
         Poll::Ready(repaid.map_err(SendError::unconfirmed))
     }
 
     fn start_send<T>(
         &mut self,
-        item: T,
-        queue: impl FnOnce(&T) -> Result<Option<Overdraft>, Error>,
+        outbox: &Arc<Outbox>,
+        (item, len): (T, usize),
+        queue: impl FnOnce(&T) -> Result<Option<Mark>, Error>,
     ) -> Result<(), SendError<T>> {
         let queued = if self.overdraft.is_some() { Err(Error::Full) } else { queue(&item) };
-        self.overdraft = queued.map_err(|error| SendError::not_sent(error, item))?;
+        let mark = queued.map_err(|error| SendError::not_sent(error, item))?;
+        self.overdraft = mark.map(|mark| Overdraft { outbox: outbox.clone(), mark, len });
         self.closing = None;
         Ok(())
     }
 }
 
 /// An item is queued as soon as the sink takes it, so dropping the sink, or any future on it, loses none. An item that
-/// finds no room is queued all the same, and the sink then takes no other until the server holds that one.
+/// finds no room is queued all the same, and the sink then takes no other until the server holds that one. Once sinks
+/// that were dropped have left a whole [`budget`](crate::ClientConfig::budget) of such items, the next one is handed
+/// back as [full](SendError::is_full).
 ///
-/// - `poll_flush` is the same as `poll_ready`, since nothing needs a flush to be sent. To know that the server holds
-///   the items, use [`Channel::flush_async`].
+/// - `poll_flush` waits as `poll_ready` does, since nothing needs a flush to be sent, and fails if items are known to
+///   be lost. To know that the server holds them, use [`Channel::flush_async`].
 /// - `poll_close` [finishes](Channel::finish) the channel, and waits until the server holds all of it and its end.
 ///
 /// Like [`Channel::try_send`], it does not wait to learn the server's size limit.
@@ -59,31 +84,38 @@ impl Sink<Bytes> for Channel {
     type Error = SendError<Bytes>;
 
     fn poll_ready(self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<Result<(), Self::Error>> {
-        let Self { sink, core, .. } = self.get_mut();
-        sink.poll_ready(&core.outbox, context)
+        self.get_mut().sink.poll_ready(context)
     }
 
     fn start_send(self: Pin<&mut Self>, payload: Bytes) -> Result<(), Self::Error> {
-        let Self { sink, writer, .. } = self.get_mut();
-        let mut wakes = Wakes::default();
-        sink.start_send(payload, |payload| match writer.push(Payload::Shared(payload), Waiter::Nobody, &mut wakes) {
-            Poll::Ready(pushed) => pushed.map(|()| None),
-            Poll::Pending => writer.overdraw(payload, &mut wakes).map(Some),
+        let (Self { sink, writer, core, .. }, len) = (self.get_mut(), payload.len());
+        sink.start_send(core.outbox(), (payload, len), |payload| {
+            let pushed = writer.push(Payload::Shared(payload), Wait::Never, &mut Wakes::default());
+            match pushed {
+                Poll::Ready(pushed) => pushed.map(|()| None),
+                Poll::Pending => {
+                    core.outbox().with(|sender, call| sender.overdraw(&writer.name, payload, call)).map(Some)
+                }
+            }
         })
     }
 
-    fn poll_flush(self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<Result<(), Self::Error>> {
-        self.poll_ready(context)
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<Result<(), Self::Error>> {
+        ready!(self.sink.poll_ready(context))?;
+        let loss = self.core.outbox().loss_on(&self.writer.name);
+        Poll::Ready(loss.map_or(Ok(()), |error| Err(SendError::unconfirmed(error))))
     }
 
     fn poll_close(mut self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<Result<(), Self::Error>> {
         self.end(Ending::Finished).map_err(SendError::unconfirmed)?;
-        self.poll_confirmed(context).map_err(|failure| SendError::unconfirmed(failure.error().clone()))
+        let confirmed = self.sink.waiter.poll_latest(context.waker(), |wait| self.attempt_flush(wait));
+        confirmed.map_err(|failure| SendError::unconfirmed(failure.error().clone()))
     }
 }
 
-/// Items are taken as by a [`Channel`]'s sink, so none is lost, and `poll_flush` is the same as `poll_ready`. Each
-/// clone is a sink of its own: a full channel holds up only the clones that have sent to it.
+/// Items are taken as by a [`Channel`]'s sink, so none is lost. Each clone is a sink of its own: a full channel holds
+/// up only the clones that have sent to it. `poll_flush` waits as `poll_ready` does, and like the client's own `flush`
+/// it fails once any of its channels has lost messages.
 ///
 /// `poll_close` waits as [`flush_async`](AsyncClient::flush_async) does, until the server holds all that the client
 /// had accepted at the first `poll_close` since this sink's last item. It leaves the client open for its other handles,
@@ -92,26 +124,28 @@ impl Sink<TaskMessage> for AsyncClient {
     type Error = SendError;
 
     fn poll_ready(self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<Result<(), Self::Error>> {
-        let Self(core, sink) = self.get_mut();
-        sink.poll_ready(&core.outbox, context)
+        self.get_mut().1.poll_ready(context)
     }
 
     fn start_send(self: Pin<&mut Self>, message: TaskMessage) -> Result<(), Self::Error> {
-        let Self(core, sink) = self.get_mut();
-        sink.start_send(message, |message| core.outbox.overdraw(message))
+        let (Self(core, sink), len) = (self.get_mut(), message.payload().len());
+        sink.start_send(core.outbox(), (message, len), |message| core.pairs.overdraw(message))
     }
 
     fn poll_flush(self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<Result<(), Self::Error>> {
-        self.poll_ready(context)
+        let Self(core, sink) = self.get_mut();
+        ready!(sink.poll_ready(context))?;
+        Poll::Ready(
+            core.outbox().look(|sender| sender.failure()).map_or(Ok(()), |error| Err(SendError::unconfirmed(error))),
+        )
     }
 
     fn poll_close(self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<Result<(), Self::Error>> {
         let Self(core, sink) = self.get_mut();
-        let flush = sink.closing.get_or_insert_with(|| core.outbox.flush());
-        let waited = ready!(flush.poll(&core.outbox, Waiter::Task(context.waker())));
+        let marks = sink.closing.get_or_insert_with(|| core.outbox().with(|sender, _| sender.mark_all()));
+        let waited = ready!(sink.waiter.poll_latest(context.waker(), |wait| core.outbox().poll_confirmed(marks, wait)));
         *sink = SinkState::default();
-        Poll::Ready(
-            core.outbox.conclude_flush(waited).map_err(|failure| SendError::unconfirmed(failure.error().clone())),
-        )
+        let flushed = core.outbox().look(|sender| sender.conclude_flush(waited));
+        Poll::Ready(flushed.map_err(|failure| SendError::unconfirmed(failure.error().clone())))
     }
 }

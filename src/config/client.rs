@@ -13,6 +13,7 @@ pub struct ClientConfig {
     pub(crate) guaranteed_buffer: usize,
     pub(crate) max_buffer: usize,
     pub(crate) budget: usize,
+    pub(crate) gather: Duration,
     pub(crate) connect_timeout: Duration,
     pub(crate) queue_timeout: Duration,
     pub(crate) first_redial: Duration,
@@ -31,6 +32,7 @@ impl Default for ClientConfig {
             guaranteed_buffer: 64 * KIB,
             max_buffer: 5 * MIB,
             budget: 128 * MIB,
+            gather: Duration::from_millis(1),
             connect_timeout: Duration::from_secs(60),
             queue_timeout: Duration::from_secs(30),
             first_redial: Duration::from_millis(10),
@@ -91,6 +93,15 @@ impl ClientConfig {
         self
     }
 
+    /// How long messages may gather in a sustained stream before they are written, up to 1 s. Default: 1 ms.
+    ///
+    /// A lone message, a short burst, a marker and whatever is flushed never wait for it. Zero turns gathering off,
+    /// which costs a steady sender many more system calls and wake-ups. A manual context writes at every turn.
+    pub fn gather(mut self, time: Duration) -> Self {
+        self.gather = time;
+        self
+    }
+
     /// How long to keep dialling a server that has never answered. Default: 60 s. `Duration::MAX` never gives up.
     pub fn connect_timeout(mut self, timeout: Duration) -> Self {
         self.connect_timeout = timeout.min(FOREVER);
@@ -127,6 +138,7 @@ impl ClientConfig {
         check_not_below(("max_buffer", self.max_buffer), ("guaranteed_buffer", self.guaranteed_buffer))?;
         check_range("max_buffer", self.max_buffer, 0..=LARGEST_BUFFER)?;
         check_range("budget", self.budget, 4 * KIB..=usize::MAX)?;
+        check_range("gather", self.gather, Duration::ZERO..=Duration::from_secs(1))?;
         check_duration("connect_timeout", self.connect_timeout)?;
         check_duration("queue_timeout", self.queue_timeout)?;
         check_duration("redial", self.first_redial)?;

@@ -3,6 +3,7 @@ use crate::error::Error;
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
+use std::time::Duration;
 
 pub(crate) type Resolve = Hook<dyn Fn(&str) -> io::Result<Vec<SocketAddr>> + Send + Sync>;
 
@@ -11,12 +12,17 @@ pub(crate) type Resolve = Hook<dyn Fn(&str) -> io::Result<Vec<SocketAddr>> + Sen
 #[must_use]
 pub struct ContextConfig {
     pub(crate) io_threads: usize,
+    pub(crate) busy_poll: Duration,
     pub(crate) resolver: Resolve,
 }
 
 impl Default for ContextConfig {
     fn default() -> Self {
-        Self { io_threads: 1, resolver: Hook(Arc::new(|name: &str| Ok(name.to_socket_addrs()?.collect()))) }
+        Self {
+            io_threads: 1,
+            busy_poll: Duration::ZERO,
+            resolver: Hook(Arc::new(|name: &str| Ok(name.to_socket_addrs()?.collect()))),
+        }
     }
 }
 
@@ -32,6 +38,15 @@ impl ContextConfig {
         self
     }
 
+    /// How long a blocking call polls before it sleeps, up to 1 s. Default: zero.
+    ///
+    /// An answer that comes within this time then costs no wake-up, and the thread burns a core meanwhile. Use it only
+    /// where each thread that waits has a core of its own.
+    pub fn busy_poll(mut self, time: Duration) -> Self {
+        self.busy_poll = time;
+        self
+    }
+
     /// Turns a `host:port` name into addresses, in place of the system's resolver.
     ///
     /// It may block: a client calls it on a short-lived thread before each dial, and `bind` on the caller's.
@@ -41,6 +56,7 @@ impl ContextConfig {
     }
 
     pub(crate) fn check(&self) -> Result<(), Error> {
+        check_range("busy_poll", self.busy_poll, Duration::ZERO..=Duration::from_secs(1))?;
         check_range("io_threads", self.io_threads, 1..=1024)
     }
 }

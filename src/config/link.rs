@@ -6,7 +6,7 @@ use std::time::Duration;
 
 const LONGEST_NAME: usize = 255;
 
-type EventHook = Hook<dyn Fn(&LinkEvent) + Send + Sync>;
+pub(crate) type EventHook = Hook<dyn Fn(&LinkEvent) + Send + Sync>;
 
 /// Settings that both ends of a link have: identity, timeouts and socket options. One value can serve both.
 #[derive(Clone, Debug)]

@@ -12,6 +12,7 @@ mod tls;
 pub use client::ClientConfig;
 pub use context::ContextConfig;
 pub(crate) use context::Resolve;
+pub(crate) use link::EventHook;
 pub use link::LinkConfig;
 pub use protocol::Protocol;
 pub(crate) use queue::Marks;

@@ -27,7 +27,7 @@ impl Default for ServerConfig {
             guaranteed_window: 32 * KIB,
             max_window: 4 * MIB,
             budget: 128 * MIB,
-            max_channels: 16_384,
+            max_channels: Self::DEFAULT_MAX_CHANNELS,
             max_sessions: 4096,
             max_connections: 8192,
             backlog: 1024,
@@ -39,6 +39,8 @@ impl Default for ServerConfig {
 }
 
 impl ServerConfig {
+    pub(crate) const DEFAULT_MAX_CHANNELS: usize = 16_384;
+
     /// The default settings.
     pub fn new() -> Self {
         Self::default()
@@ -115,6 +117,16 @@ impl ServerConfig {
     pub fn tls(mut self, tls: impl Into<super::ServerTls>) -> Self {
         self.tls = Some(tls.into());
         self
+    }
+
+    /// A copy for state that outlives the server. The user's functions may hold its handles, and so keep it alive.
+    pub(crate) fn without_hooks(&self) -> Self {
+        Self {
+            link: LinkConfig { on_event: None, ..self.link.clone() },
+            #[cfg(feature = "tls")]
+            tls: None,
+            ..self.clone()
+        }
     }
 
     pub(crate) fn check(&self) -> Result<(), Error> {

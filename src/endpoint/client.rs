@@ -1,142 +1,158 @@
-//! A client session and its outbox.
+//! A client's session and its outbox.
 
 #[cfg(feature = "tls")]
 use super::TlsEvent;
-use super::{Endpoint, Turn, report};
-use crate::config::{ClientConfig, LinkConfig};
+use super::{Endpoint, Stream, Turn, repeat};
+use crate::config::{ClientConfig, EventHook};
 use crate::event::LinkChange;
 use crate::pool::BufferPool;
-use crate::proto::{ClientEvent, ClientSession, Want};
-use crate::queue::Wakes;
-use crate::queue::outbound::{Egress, Outbox, Phase, Receipt};
-use crate::reason::LostReason;
+use crate::proto::send::Receipt;
+use crate::proto::session::{ClientEvent, ClientSession, Want};
+use crate::shared::{Attached, Outbox};
 use crate::stats::SessionLabel;
-use std::io::{self, Read, Write};
+use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::task::Waker;
 use std::time::Instant;
 
 pub(crate) struct ClientEndpoint {
     session: ClientSession<Receipt>,
-    local: Local,
+    /// The sender's, as of the last time that this endpoint had its lock.
+    sender_deadline: Option<Instant>,
+    /// Last, so that the session has let go of the caller's buffers by the time `close` returns.
+    client: Client,
 }
 
 /// What the session's events act on.
-struct Local {
-    egress: Egress,
-    link_config: LinkConfig,
+struct Client {
+    on_event: Option<EventHook>,
     peer: Option<SocketAddr>,
+    outbox: Attached,
 }
 
 impl ClientEndpoint {
-    /// `waker` makes the carrier run the endpoint, and `seed` drives the jitter of its redials.
-    pub fn new(config: ClientConfig, pool: BufferPool, waker: Waker, seed: u64, now: Instant) -> (Self, Arc<Outbox>) {
-        let outbox = Arc::new(Outbox::new(config.clone(), pool.clone(), waker));
-        let link_config = config.link.clone();
-        let session = ClientSession::new(config, pool, seed, now);
-        (Self { session, local: Local { egress: Egress::new(outbox.clone()), link_config, peer: None } }, outbox)
-    }
-
-    /// Ends the session from outside.
-    pub fn give_up(&mut self, reason: &LostReason, turn: &mut Turn<'_>) {
-        self.local.egress.outbox().fail(reason, turn.wakes);
-        self.advance(turn);
+    /// `seed` drives the jitter of its redials.
+    pub fn new(config: ClientConfig, outbox: Arc<Outbox>, pool: BufferPool, seed: u64) -> Self {
+        let (on_event, now) = (config.link.on_event.clone(), outbox.clock.now());
+        let client = Client { on_event, peer: None, outbox: Attached(outbox) };
+        Self { session: ClientSession::new(config, pool, seed, now), sender_deadline: None, client }
     }
 
     fn handle_events(&mut self, turn: &mut Turn<'_>) {
         while let Some(event) = self.session.next_event() {
-            self.local.handle(event, turn.now, turn.wakes);
+            self.client.handle(event, turn);
         }
+    }
+
+    /// Gives the session its next frame, if anything is due. Says whether more is.
+    fn fill(&mut self, turn: &mut Turn<'_>) -> bool {
+        let (frame, filled) = self.client.outbox.in_turn(turn.now, turn.wakes, |sender, call| {
+            let mut frame = sender.is_due().then(|| self.session.next_frame());
+            let filled = frame.as_mut().map(|frame| sender.fill(frame, call)).unwrap_or_default();
+            self.sender_deadline = sender.deadline();
+            (frame, filled)
+        });
+        // The checksum is computed here, with the client's lock free for its other senders.
+        if let Some(frame) = frame.filter(|frame| !frame.is_empty()) {
+            self.session.send(frame, filled.receipts, turn.now);
+        }
+        if filled.wants_ack {
+            self.session.request_ack();
+        }
+        filled.has_more
     }
 }
 
-impl Local {
-    fn report(&self, change: LinkChange, wakes: &mut Wakes) {
-        report(&self.link_config, self.peer, change, wakes);
-    }
-
-    fn handle(&mut self, event: ClientEvent<Receipt>, now: Instant, wakes: &mut Wakes) {
-        match event {
-            ClientEvent::Notice(notice) => self.egress.on_notice(notice, wakes),
-            ClientEvent::Confirmed(receipts) => receipts.iter().for_each(|r| self.egress.confirm(r, wakes)),
-            ClientEvent::RoundTrip(time) => self.egress.update_health(|health| health.round_trip = Some(time)),
-            ClientEvent::ChecksumFailed => self.egress.update_health(|health| health.checksum_failures += 1),
-            ClientEvent::Up(key, limits) => {
-                self.egress.update_health(|health| health.session = SessionLabel::new(key.id, self.peer));
-                self.egress.learn_limits(Some(limits));
-                self.egress.update_health(|health| (health.connected, health.has_session) = (true, true));
-                self.report(LinkChange::Up, wakes);
+impl Client {
+    fn handle(&self, event: ClientEvent<Receipt>, turn: &mut Turn<'_>) {
+        let change = self.outbox.in_turn(turn.now, turn.wakes, |sender, call| {
+            let health = &mut sender.health;
+            match event {
+                ClientEvent::Notice(notice) => sender.on_notice(notice, call),
+                ClientEvent::Confirmed(receipts) => sender.confirm(&receipts, call),
+                ClientEvent::RoundTrip(time) => health.round_trip = Some(time),
+                ClientEvent::ChecksumFailed => health.checksum_failures += 1,
+                ClientEvent::Up(key, limits) => {
+                    (health.connected, health.has_session) = (true, true);
+                    health.session = SessionLabel::new(key.id, self.peer);
+                    sender.learn_limits(Some(limits), call);
+                    return Some(LinkChange::Up);
+                }
+                ClientEvent::Resumed(key) => {
+                    (health.connected, health.resumes) = (true, health.resumes + 1);
+                    health.session = SessionLabel::new(key.id, self.peer);
+                    sender.resume(call.now);
+                    return Some(LinkChange::Resumed);
+                }
+                ClientEvent::Down(cause) => {
+                    health.connected = false;
+                    return Some(LinkChange::Down(cause));
+                }
+                ClientEvent::Lost(reason) => {
+                    sender.fail(&reason, call);
+                    return Some(LinkChange::Lost(reason));
+                }
             }
-            ClientEvent::Resumed(key) => {
-                self.egress.update_health(|health| health.session = SessionLabel::new(key.id, self.peer));
-                self.egress.resumed(now);
-                self.egress.update_health(|health| (health.connected, health.resumes) = (true, health.resumes + 1));
-                self.report(LinkChange::Resumed, wakes);
-            }
-            ClientEvent::Down(cause) => {
-                self.egress.update_health(|health| health.connected = false);
-                self.report(LinkChange::Down(cause), wakes);
-            }
-            ClientEvent::Lost(reason) => {
-                self.egress.outbox().fail(&reason, wakes);
-                self.report(LinkChange::Lost(reason), wakes);
-            }
-        }
+            None
+        });
+        change.into_iter().for_each(|change| turn.report(self.on_event.as_ref(), self.peer, change));
     }
 }
 
 impl Endpoint for ClientEndpoint {
-    fn read(&mut self, input: &mut dyn Read, turn: &mut Turn<'_>) -> io::Result<usize> {
-        let read =
-            self.session.read(input, turn.scratch, turn.now, |event| self.local.handle(event, turn.now, turn.wakes));
-        self.handle_events(turn);
-        read
+    fn read(&mut self, stream: &mut dyn Stream, turn: &mut Turn<'_>) -> io::Result<bool> {
+        let scratch = std::mem::take(&mut turn.scratch);
+        let has_more = repeat(|| {
+            let read = self.session.read(stream, scratch, turn.now, |event| self.client.handle(event, turn));
+            self.handle_events(turn);
+            read
+        });
+        turn.scratch = scratch;
+        has_more
     }
 
     fn advance(&mut self, turn: &mut Turn<'_>) {
         self.session.on_timeout(turn.now);
         self.handle_events(turn);
-        if self.session.is_open() {
-            self.local.egress.expire_queues(turn.now, turn.wakes);
-        } else if self.session.want() == Want::NoConnection {
-            self.local.egress.learn_limits(None);
-        }
-        self.local.egress.relieve_starved(turn.wakes);
-        match self.local.egress.outbox().phase() {
-            _ if self.session.is_over() => {}
-            Phase::Draining if self.local.egress.finish_draining() => {
-                self.session.leave(None, turn.now);
-                self.local.report(LinkChange::Closed, turn.wakes);
+        let ending = self.client.outbox.in_turn(turn.now, turn.wakes, |sender, call| {
+            if self.session.want() == Want::NoConnection {
+                sender.learn_limits(None, call);
             }
-            Phase::Lost(reason) => {
-                self.session.leave(Some(reason.clone()), turn.now);
-                self.local.report(LinkChange::Lost(reason), turn.wakes);
-            }
-            _ => {}
+            sender.on_timeout(call);
+            self.sender_deadline = sender.deadline();
+            sender.ending()
+        });
+        if let Some(reason) = ending.filter(|_| !self.session.is_over()) {
+            self.session.leave(reason.clone(), turn.now);
+            turn.report(
+                self.client.on_event.as_ref(),
+                self.client.peer,
+                reason.map_or(LinkChange::Closed, LinkChange::Lost),
+            );
         }
     }
 
-    fn write(&mut self, output: &mut dyn Write, turn: &mut Turn<'_>) -> io::Result<usize> {
-        if self.session.can_send() && self.local.egress.has_work() {
-            let mut frame = self.session.next_frame();
-            let filled = self.local.egress.fill(&mut frame, turn.now, turn.wakes);
-            if !frame.is_empty() {
-                self.session.send(frame, filled.receipts, turn.now);
+    fn write(&mut self, stream: &mut dyn Stream, turn: &mut Turn<'_>) -> io::Result<bool> {
+        let (mut may_be_due, mut began) = (true, None);
+        let stopped_for_budget = repeat(|| {
+            // A frame is built only when the socket has taken the last one, so it has all that gathered meanwhile.
+            while may_be_due && self.session.can_send() {
+                may_be_due = self.fill(turn);
             }
-            if filled.wants_ack {
-                self.session.request_ack();
+            if began.is_none() && !self.session.is_flushed() {
+                began = Some(self.client.outbox.begin_write());
             }
-        }
-        let wrote = self.session.write(output)?;
+            self.session.write(stream)
+        });
+        began.into_iter().for_each(|began| self.client.outbox.end_write(began));
         if self.session.want() == Want::HalfClose {
-            self.local.egress.hang_up(turn.wakes);
+            self.client.outbox.in_turn(turn.now, turn.wakes, |sender, call| sender.hang_up(call));
         }
-        Ok(wrote)
+        Ok(stopped_for_budget? && (may_be_due || !self.session.is_flushed()))
     }
 
     fn connected(&mut self, peer: Option<SocketAddr>, turn: &mut Turn<'_>) {
-        self.local.peer = peer;
+        self.client.peer = peer;
         self.session.connected(turn.now);
     }
 
@@ -148,8 +164,11 @@ impl Endpoint for ClientEndpoint {
     #[cfg(feature = "tls")]
     fn on_tls(&mut self, event: TlsEvent, turn: &mut Turn<'_>) {
         match event {
-            TlsEvent::Damaged(_) => self.local.handle(ClientEvent::ChecksumFailed, turn.now, turn.wakes),
-            TlsEvent::Refused(reason) => self.give_up(&reason, turn),
+            TlsEvent::Damaged(_) => self.client.handle(ClientEvent::ChecksumFailed, turn),
+            TlsEvent::Refused(reason) => {
+                self.client.outbox.in_turn(turn.now, turn.wakes, |sender, call| sender.fail(&reason, call));
+                self.advance(turn);
+            }
             TlsEvent::Identified(_) | TlsEvent::Failed(_) => {}
         }
     }
@@ -163,7 +182,6 @@ impl Endpoint for ClientEndpoint {
     }
 
     fn deadline(&self) -> Option<Instant> {
-        let queue = self.local.egress.queue_deadline().filter(|_| self.session.is_open());
-        self.session.deadline().into_iter().chain(queue).min()
+        self.session.deadline().into_iter().chain(self.sender_deadline).min()
     }
 }

@@ -1,85 +1,188 @@
-//! A client and its server in one process, joined by memory. Both are the usual endpoints, so local channels have the
-//! same order, bounds and fair share as any others.
+//! A client and its server in one process.
+//!
+//! The client's records go straight to the server's routes, and the server's notices straight back. So a local channel
+//! has the same order, bounds and fair share as any other, and no frame, checksum or replay. Whoever sends, or returns
+//! credit, moves the data; the event loop sees only the beginning, the end and what a stream leaves behind.
 
-use super::{ClientEndpoint, Endpoint, Host, ServerEndpoint, Turn, pump};
-use crate::proto::Want;
+use super::{Next, Turn, Wakers};
+use crate::config::EventHook;
+use crate::event::LinkChange;
+use crate::proto::recv::Routes;
+use crate::proto::send::{Run, Sink};
+use crate::proto::session::limits;
 use crate::reason::LostReason;
-use std::collections::VecDeque;
-use std::io::{self, IoSlice, Read, Write};
+use crate::shared::{Attached, ConnectionPermit, Inbox, InboxTasks, Membership, Outbox, Session, SharedTask};
+use crate::stats::SessionLabel;
+use crate::sync::Mutex;
+use crate::wake::Wakes;
+use crate::wire::{ChannelNumber, FRAME_TARGET, Payment, Piece, Record, WireError, messages};
+use bytes::Bytes;
 use std::sync::Arc;
-use std::task::Waker;
-use std::time::Instant;
 
-/// A pipe takes no more once it has this much, and at most one write's worth above.
-const PIPE_LEN: usize = 64 * 1024;
+/// The exchanges of records and notices in one turn.
+const MOST_EXCHANGES: usize = 16;
 
 pub(crate) struct LocalLink {
-    client: ClientEndpoint,
-    server: Option<ServerEndpoint>,
-    host: Arc<Host>,
-    waker: Waker,
-    to_server: VecDeque<u8>,
-    to_client: VecDeque<u8>,
+    wakers: Wakers,
+    on_event: Option<EventHook>,
+    session: Option<(Arc<Mutex<Session>>, ConnectionPermit)>,
+    membership: Membership,
+    outbox: Attached,
 }
 
-struct Duplex<'a> {
-    input: &'a mut VecDeque<u8>,
-    output: &'a mut VecDeque<u8>,
+/// Takes a client's records to its server.
+struct Direct<'a, 'b> {
+    routes: &'a mut Routes<SharedTask>,
+    tasks: InboxTasks<'b>,
+    len: usize,
+    /// The server may refuse them, and their destructors must not run under a lock.
+    messages: Vec<Bytes>,
+    outcome: Result<(), WireError>,
+}
+
+impl Direct<'_, '_> {
+    fn note(&mut self, len: usize, outcome: Result<(), WireError>) {
+        self.len += len;
+        self.outcome = self.outcome.and(outcome);
+    }
+}
+
+impl Sink for Direct<'_, '_> {
+    fn room(&self) -> usize {
+        FRAME_TARGET.saturating_sub(self.len)
+    }
+
+    fn record(&mut self, record: &Record<'_>) {
+        let outcome = self.routes.on_record(record, |_| None, &mut self.tasks);
+        // Roughly the work of a record, so that a turn stays short.
+        self.note(64, outcome);
+    }
+
+    fn run(&mut self, channel: ChannelNumber, run: &Run<'_>) {
+        let (bytes, share) = (run.bytes(), |_: &[u8]| run.is_most_of_its_chunk().then(|| run.share().bytes));
+        let outcome = self.routes.on_run(channel, bytes, (run.count, messages::uniform(bytes)), share, &mut self.tasks);
+        self.note(bytes.len(), outcome);
+    }
+
+    fn message(&mut self, channel: ChannelNumber, message: Piece, payment: Payment) -> Option<Bytes> {
+        let outcome = self.routes.on_message(channel, &message.bytes, payment, &mut self.tasks);
+        self.note(message.bytes.len(), outcome);
+        self.messages.push(message.bytes);
+        None
+    }
 }
 
 impl LocalLink {
-    /// `waker` makes the owner call [`run`](Self::run).
-    pub fn new(client: ClientEndpoint, host: Arc<Host>, waker: Waker) -> Self {
-        Self { client, server: None, host, waker, to_server: VecDeque::new(), to_client: VecDeque::new() }
+    pub fn new(outbox: Arc<Outbox>, inbox: &Arc<Inbox>, on_event: Option<EventHook>, wakers: Wakers) -> Self {
+        let membership = inbox.join(wakers.turn.clone());
+        Self { wakers, on_event, session: None, membership, outbox: Attached(outbox) }
     }
 
-    /// Returns when to run again, or `None` once the session is over.
-    pub fn run(&mut self, turn: &mut Turn<'_>) -> Option<Instant> {
-        if self.server.is_none() && self.client.want() == Want::Dial {
-            self.server = ServerEndpoint::accept_local(&self.host, self.waker.clone(), turn);
-            self.client.connected(None, turn);
+    pub fn run(&mut self, turn: &mut Turn<'_>) -> Next {
+        if turn.is_write_only {
+            return self.exchange(turn);
         }
-        let Some(server) = &mut self.server else {
-            self.client.give_up(&LostReason::SessionLimit, turn);
-            return None;
+        if self.session.is_none() {
+            return self.start(turn);
+        }
+        self.outbox.in_turn(turn.now, turn.wakes, |sender, call| sender.on_timeout(call));
+        let next = self.exchange(turn);
+        if self.end(turn) { Next::Done } else { next }
+    }
+
+    fn start(&mut self, turn: &mut Turn<'_>) -> Next {
+        let inbox = &self.membership.inbox;
+        let started = inbox
+            .admit_connection(None, turn.wakes)
+            .ok_or(LostReason::SessionLimit)
+            .and_then(|permit| Ok((inbox.start_session(None, turn.wakes)?.ok_or(LostReason::ServerClosed)?, permit)));
+        let (shared, _) = match started {
+            Ok(started) => self.session.insert(started),
+            Err(reason) => {
+                self.outbox.in_turn(turn.now, turn.wakes, |sender, call| sender.fail(&reason, call));
+                turn.report(self.on_event.as_ref(), None, LinkChange::Lost(reason));
+                return Next::Done;
+            }
         };
-        let client_side =
-            pump(&mut self.client, &mut Duplex { input: &mut self.to_client, output: &mut self.to_server }, turn);
-        let had_input = !self.to_server.is_empty();
-        let server_side = pump(server, &mut Duplex { input: &mut self.to_server, output: &mut self.to_client }, turn);
-        let (Ok(client_has_more), Ok(server_has_more)) = (client_side, server_side) else { return None };
-        let client_is_done = !matches!(self.client.want(), Want::Traffic | Want::HalfClose);
-        if client_is_done || server.want() == Want::Exit {
-            self.client.give_up(&LostReason::ServerClosed, turn);
-            return None;
+        let session = shared.lock();
+        let label = SessionLabel::new(session.secret, None);
+        inbox.attach(session.id, self.wakers.write_now.clone(), label, turn.wakes);
+        self.outbox.in_turn(turn.now, turn.wakes, |sender, call| {
+            (sender.health.connected, sender.health.has_session, sender.health.session) = (true, true, label);
+            sender.health.round_trip = Some(std::time::Duration::ZERO);
+            sender.learn_limits(Some(limits(&inbox.config)), call);
+        });
+        turn.report(self.membership.on_event.as_ref(), None, LinkChange::Up);
+        turn.report(self.on_event.as_ref(), None, LinkChange::Up);
+        Next::Again
+    }
+
+    /// Moves records one way and notices the other, until neither side has any.
+    fn exchange(&mut self, turn: &mut Turn<'_>) -> Next {
+        let Some((session, _)) = &self.session else { return Next::Again };
+        let (session, inbox, mut server_wakes) = (&mut *session.lock(), &self.membership.inbox, Wakes::default());
+        let mut next = Next::Again;
+        for _ in 0..MOST_EXCHANGES {
+            let tasks = inbox.tasks(turn.now, &mut server_wakes);
+            let mut sink = Direct { routes: &mut session.routes, tasks, len: 0, messages: Vec::new(), outcome: Ok(()) };
+            let (is_due, deadline, is_open) = self.outbox.in_turn(turn.now, turn.wakes, |sender, call| {
+                let receipts = if session.ended.is_none() { sender.fill(&mut sink, call).receipts } else { Vec::new() };
+                // As on the wire, a refusal comes before the confirmation that it takes back.
+                inbox.collect_notices(session.id).into_iter().for_each(|notice| sender.on_notice(notice, call));
+                sender.confirm(&receipts, call);
+                (sender.is_due(), sender.deadline(), sender.is_open())
+            });
+            let Direct { len, messages, outcome, .. } = sink;
+            if !messages.is_empty() {
+                turn.wakes.call(move || drop(messages));
+            }
+            if len > 0 {
+                self.outbox.end_write(turn.now);
+            }
+            if let Err(violation) = outcome {
+                inbox.end_session(session, LostReason::Violation(violation.to_string().into()), turn.wakes);
+            }
+            if !is_due || session.ended.is_some() {
+                // Only a whole turn can end the link, which this exchange may have made possible.
+                let may_end = turn.is_write_only && (!is_open || session.ended.is_some());
+                next = if may_end { Next::Again } else { Next::Wait(deadline) };
+                break;
+            }
         }
-        if client_has_more || server_has_more || had_input || !self.to_client.is_empty() {
-            return Some(turn.now);
-        }
-        self.client.deadline().into_iter().chain(server.deadline()).min()
+        // The notices that asked for this link have just been collected.
+        server_wakes.cancel(&self.wakers.write_now);
+        turn.wakes.append(server_wakes);
+        next
+    }
+
+    /// Ends both sides if either is over. Says whether it did.
+    fn end(&mut self, turn: &mut Turn<'_>) -> bool {
+        let Some((session, _)) = &self.session else { return false };
+        let (session, inbox) = (&mut *session.lock(), &self.membership.inbox);
+        let ending = self.outbox.in_turn(turn.now, turn.wakes, |sender, call| {
+            let own = sender.ending();
+            if let (None, Some(reason)) = (&own, &session.ended) {
+                inbox.collect_notices(session.id).into_iter().for_each(|notice| sender.on_notice(notice, call));
+                sender.fail(reason, call);
+            }
+            own.or_else(|| session.ended.clone().map(Some))
+        });
+        let Some(reason) = ending else { return false };
+        inbox.end_session(session, reason.clone().unwrap_or(LostReason::ClientClosed), turn.wakes);
+        let change = reason.map_or(LinkChange::Closed, LinkChange::Lost);
+        turn.report(self.on_event.as_ref(), None, change.clone());
+        turn.report(self.membership.on_event.as_ref(), None, change);
+        true
     }
 }
 
-impl Read for Duplex<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.input.is_empty() { Err(io::ErrorKind::WouldBlock.into()) } else { self.input.read(buffer) }
-    }
-}
-
-impl Write for Duplex<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.write_vectored(&[IoSlice::new(bytes)])
-    }
-
-    fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        if self.output.len() >= PIPE_LEN {
-            Err(io::ErrorKind::WouldBlock.into())
-        } else {
-            self.output.write_vectored(slices)
+impl Drop for LocalLink {
+    fn drop(&mut self) {
+        let (mut wakes, inbox) = (Wakes::default(), &self.membership.inbox);
+        if let Some((session, _)) = &self.session {
+            let session = &mut *session.lock();
+            inbox.end_session(session, LostReason::ReactorStopped, &mut wakes);
+            inbox.detach(session.id);
         }
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }

@@ -2,19 +2,18 @@
 
 #[cfg(feature = "tls")]
 use super::TlsEvent;
-use super::host::{ConnectionPermit, Membership, Session};
-use super::{Endpoint, Host, Identity, Incident, Turn, report};
+use super::{Endpoint, Stream, Turn, Wakers, repeat};
 use crate::event::LinkChange;
-use crate::proto::{Link, Verdict, Want, invalid_data, judge_hello};
-use crate::queue::Wakes;
+use crate::proto::session::{Link, Verdict, Want, invalid_data, judge_hello};
 use crate::reason::LostReason;
+use crate::shared::{ConnectionPermit, Identity, Inbox, Incident, Membership, Session};
 use crate::stats::SessionLabel;
 use crate::sync::Mutex;
+use crate::wake::Wakes;
 use crate::wire::{Hello, WireError, require};
-use std::io::{self, Read, Write};
+use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::task::Waker;
 use std::time::Instant;
 
 pub(crate) struct ServerEndpoint {
@@ -22,7 +21,7 @@ pub(crate) struct ServerEndpoint {
     attachment: Option<Attachment>,
     peer: Option<SocketAddr>,
     identity: Option<Identity>,
-    waker: Waker,
+    wakers: Wakers,
     membership: Membership,
 }
 
@@ -35,48 +34,41 @@ struct Attachment {
 }
 
 impl ServerEndpoint {
-    /// Takes on a new connection, unless the server has too many. `waker` makes the carrier run the endpoint.
-    pub fn accept(host: &Arc<Host>, peer: Option<SocketAddr>, waker: Waker, turn: &mut Turn<'_>) -> Option<Self> {
-        let permit = host.admit_connection(peer, turn)?;
-        let link = Link::new(&host.config().link, host.inbox.pool().clone(), turn.now);
-        let membership = host.join(waker.clone());
-        Some(Self { connection: Some((link, permit)), attachment: None, peer, identity: None, waker, membership })
+    /// Takes on a new connection, unless the server has too many.
+    pub fn accept(inbox: &Arc<Inbox>, peer: Option<SocketAddr>, wakers: Wakers, turn: &mut Turn<'_>) -> Option<Self> {
+        let permit = inbox.admit_connection(peer, turn.wakes)?;
+        let link = Link::new(&inbox.config.link, inbox.pool.clone(), turn.now);
+        let membership = inbox.join(wakers.turn.clone());
+        Some(Self { connection: Some((link, permit)), attachment: None, peer, identity: None, wakers, membership })
     }
 
-    /// Like [`accept`](Self::accept), for a client on the same thread.
-    pub fn accept_local(host: &Arc<Host>, waker: Waker, turn: &mut Turn<'_>) -> Option<Self> {
-        let mut endpoint = Self::accept(host, None, waker, turn)?;
-        endpoint.link()?.never_time_out(turn.now);
-        Some(endpoint)
-    }
-
-    fn host(&self) -> &Host {
-        &self.membership.host
+    fn inbox(&self) -> &Inbox {
+        &self.membership.inbox
     }
 
     fn link(&mut self) -> Option<&mut Link> {
         self.connection.as_mut().map(|(link, _)| link)
     }
 
-    fn report(&self, change: LinkChange, wakes: &mut Wakes) {
-        report(&self.host().config().link, self.peer, change, wakes);
+    fn report(&self, change: LinkChange, turn: &mut Turn<'_>) {
+        turn.report(self.membership.on_event.as_ref(), self.peer, change);
     }
 
     /// Reads before the handshake, and after the goodbye.
-    fn read_unattached(&mut self, input: &mut dyn Read, turn: &mut Turn<'_>) -> io::Result<Result<usize, WireError>> {
+    fn read_unattached(&mut self, input: &mut dyn Stream, turn: &mut Turn<'_>) -> io::Result<Result<usize, WireError>> {
         let Some((link, _)) = &mut self.connection else { return Ok(Ok(0)) };
         let mut verdict = None;
         let read = link.read(input, turn.scratch, turn.now, |frame| {
             require(verdict.is_none(), "the client did not wait for its welcome")?;
-            verdict = Some(judge_hello(frame, &self.membership.host.config().link)?);
+            verdict = Some(judge_hello(frame, &self.membership.inbox.config.link)?);
             Ok(())
         })?;
         if let Err(error @ WireError::Tls) = read {
             // A TLS client would take a bare hang-up for a cut. No goodbye follows, since this may be damaged magic.
             link.send_magic();
             link.hang_up(turn.now);
-            self.host().note(Incident::Rejection, self.peer, &error, turn);
-            turn.wakes.wake(&self.waker);
+            self.inbox().note(Incident::Rejection, self.peer, &error, turn.wakes);
+            turn.wakes.wake(&self.wakers.turn);
             return Ok(Ok(0));
         }
         let refusal = match verdict.filter(|_| read.is_ok()) {
@@ -85,8 +77,8 @@ impl ServerEndpoint {
             Some(Verdict::Admit(hello)) => self.attach(&hello, turn).err(),
         };
         if let Some(reason) = refusal {
-            self.host().note(Incident::Rejection, self.peer, &reason, turn);
-            self.report(LinkChange::Lost(reason.clone()), turn.wakes);
+            self.inbox().note(Incident::Rejection, self.peer, &reason, turn.wakes);
+            self.report(LinkChange::Lost(reason.clone()), turn);
             if let Some(link) = self.link() {
                 link.send_magic();
                 link.leave(Some(reason), turn.now);
@@ -96,52 +88,72 @@ impl ServerEndpoint {
     }
 
     fn attach(&mut self, hello: &Hello, turn: &mut Turn<'_>) -> Result<(), LostReason> {
-        let Some(shared) = self.host().session_for(hello, self.identity.as_ref(), turn)? else {
+        let found = match hello.resume {
+            Some(key) => Some(self.inbox().find_session(key, self.identity.as_ref())?),
+            None => self.inbox().start_session(self.identity.as_ref(), turn.wakes)?,
+        };
+        let Some(shared) = found else {
             self.connection = None;
             return Ok(());
         };
         let mut session = shared.lock();
         if session.ended.is_some() && hello.resume.is_some() {
-            return Err(if self.host().is_closing() { LostReason::ServerClosed } else { LostReason::SessionExpired });
+            return Err(if self.inbox().is_closing() { LostReason::ServerClosed } else { LostReason::SessionExpired });
         }
         // A connection that was overtaken by a later one gets no answer: nobody is listening on it.
-        let welcome = session.protocol.attach(hello, self.host().config(), turn.now);
+        let welcome = session.protocol.attach(hello, &self.inbox().config, turn.now);
         let (Some(welcome), Some((link, _))) = (welcome, &mut self.connection) else {
             self.connection = None;
             return Ok(());
         };
-        session.ingress.set_label(SessionLabel::new(session.id, self.peer));
-        session.ingress.attach(self.waker.clone(), turn.wakes);
+        let label = SessionLabel::new(session.secret, self.peer);
+        self.membership.inbox.attach(session.id, self.wakers.turn_unhurried.clone(), label, turn.wakes);
         drop(session);
         link.send_magic();
         link.send(welcome.encode());
         link.open();
         self.attachment = Some(Attachment { session: shared, connection_number: hello.connection, due: turn.now });
         if hello.resume.is_some() {
-            self.host().count_resume();
+            self.inbox().count(|counters| counters.resumes += 1);
         }
-        self.report(if hello.resume.is_some() { LinkChange::Resumed } else { LinkChange::Up }, turn.wakes);
+        self.report(if hello.resume.is_some() { LinkChange::Resumed } else { LinkChange::Up }, turn);
         Ok(())
     }
 
     /// Reads into the session. A violation ends the session, since the client would only replay it.
-    fn read_attached(&mut self, input: &mut dyn Read, turn: &mut Turn<'_>) -> io::Result<Result<usize, WireError>> {
-        let (Some((link, _)), Some(attachment)) = (&mut self.connection, &self.attachment) else { return Ok(Ok(0)) };
-        let session = &mut *attachment.session.lock();
+    fn read_attached(&mut self, input: &mut dyn Stream, turn: &mut Turn<'_>) -> io::Result<Result<bool, WireError>> {
+        let (Some((link, _)), Some(attachment)) = (&mut self.connection, &self.attachment) else {
+            return Ok(Ok(false));
+        };
+        let (session, inbox) = (&mut *attachment.session.lock(), &self.membership.inbox);
         if session.ended.is_some() || !session.protocol.belongs_to(attachment.connection_number) {
-            return Ok(Ok(0));
+            return Ok(Ok(false));
         }
-        let read = link.read(input, turn.scratch, turn.now, |frame| {
-            session.protocol.on_frame(frame, turn.now, |record| session.ingress.on_record(record, &frame, turn.wakes))
+        let (mut tasks, mut outcome) = (inbox.tasks(turn.now, turn.wakes), Ok(()));
+        let has_more = repeat(|| {
+            let read = link.read(input, turn.scratch, turn.now, |frame| {
+                let share = |part: &[u8]| frame.share(part);
+                session
+                    .protocol
+                    .on_frame(frame, turn.now, |record| session.routes.on_record(&record, share, &mut tasks))
+            })?;
+            outcome = read.map(drop);
+            Ok(read.ok().filter(|_| session.protocol.goodbye().is_none()).unwrap_or(0))
         })?;
-        let host = &self.membership.host;
         if let Some(reason) = session.protocol.goodbye().cloned() {
-            host.end_session(session, reason.unwrap_or(LostReason::ClientClosed), turn.wakes);
-        } else if let Err(WireError::Violation(rule)) = read {
-            host.note(Incident::Rejection, self.peer, &rule, turn);
-            host.end_session(session, LostReason::Violation(rule.into()), turn.wakes);
+            inbox.end_session(session, reason.unwrap_or(LostReason::ClientClosed), turn.wakes);
+        } else if let Err(WireError::Violation(rule)) = outcome {
+            inbox.note(Incident::Rejection, self.peer, &rule, turn.wakes);
+            inbox.end_session(session, LostReason::Violation(rule.into()), turn.wakes);
         }
-        Ok(if session.ended.is_some() { Ok(0) } else { read })
+        Ok(if session.ended.is_some() { Ok(false) } else { outcome.map(|()| has_more) })
+    }
+
+    /// Counts bad bytes, and makes them a reason to drop the connection.
+    fn reject(&self, error: WireError, turn: &mut Turn<'_>) -> io::Error {
+        let incident = if error.is_damage() { Incident::Checksum } else { Incident::Rejection };
+        self.inbox().note(incident, self.peer, &error, turn.wakes);
+        invalid_data(error)
     }
 
     /// Lets go of a session that has ended, expired or moved to another connection.
@@ -154,39 +166,38 @@ impl ServerEndpoint {
             return;
         }
         if self.connection.is_none() && turn.now >= attachment.due {
-            self.host().end_session(&mut session, LostReason::SessionExpired, turn.wakes);
+            self.inbox().end_session(&mut session, LostReason::SessionExpired, turn.wakes);
         }
         let Some(reason) = session.ended.clone() else { return };
         let goodbye = session.protocol.goodbye().cloned();
         match &mut self.connection {
             Some((link, _)) if goodbye.is_none() => {
-                link.send_messages(
-                    session.ingress.collect_notices().into_iter().chain(session.protocol.reply(turn.now)),
-                );
+                let notices = self.membership.inbox.collect_notices(session.id);
+                link.send_messages(notices.into_iter().chain(session.protocol.reply(turn.now)));
                 link.leave(Some(reason.clone()), turn.now);
             }
             _ => self.connection = None,
         }
+        self.membership.inbox.detach(session.id);
         drop(session);
         self.attachment = None;
         // Reading stopped when the session ended, and has to go on until the client hangs up.
-        turn.wakes.wake(&self.waker);
-        self.report(if goodbye == Some(None) { LinkChange::Closed } else { LinkChange::Lost(reason) }, turn.wakes);
+        turn.wakes.wake(&self.wakers.turn);
+        self.report(if goodbye == Some(None) { LinkChange::Closed } else { LinkChange::Lost(reason) }, turn);
     }
 }
 
 impl Endpoint for ServerEndpoint {
-    fn read(&mut self, input: &mut dyn Read, turn: &mut Turn<'_>) -> io::Result<usize> {
-        let read = if self.attachment.is_some() {
-            self.read_attached(input, turn)?
-        } else {
-            self.read_unattached(input, turn)?
-        };
-        read.map_err(|error| {
-            let incident = if error.is_damage() { Incident::Checksum } else { Incident::Rejection };
-            self.host().note(incident, self.peer, &error, turn);
-            invalid_data(error)
-        })
+    fn read(&mut self, input: &mut dyn Stream, turn: &mut Turn<'_>) -> io::Result<bool> {
+        if self.attachment.is_some() {
+            return self.read_attached(input, turn)?.map_err(|error| self.reject(error, turn));
+        }
+        let has_more = repeat(|| match self.attachment {
+            None => self.read_unattached(input, turn)?.map_err(|error| self.reject(error, turn)),
+            Some(_) => Ok(0),
+        })?;
+        // What follows a hello is read in the next turn.
+        Ok(has_more || self.attachment.is_some())
     }
 
     fn advance(&mut self, turn: &mut Turn<'_>) {
@@ -194,31 +205,33 @@ impl Endpoint for ServerEndpoint {
         let Some((link, _)) = &self.connection else { return };
         if let Err(cause) = link.check_deadline(turn.now) {
             if link.is_greeting() {
-                self.host().note(Incident::Rejection, self.peer, &cause, turn);
+                self.inbox().note(Incident::Rejection, self.peer, &cause, turn.wakes);
             }
             self.disconnected(&cause, turn);
-        } else if link.is_greeting() && self.host().is_closing() {
+        } else if link.is_greeting() && self.inbox().is_closing() {
             self.connection = None;
         }
     }
 
-    fn write(&mut self, output: &mut dyn Write, turn: &mut Turn<'_>) -> io::Result<usize> {
-        let Some((link, _)) = &mut self.connection else { return Ok(0) };
-        if let Some(attachment) = self.attachment.as_mut().filter(|_| link.is_flushed()) {
-            let mut session = attachment.session.lock();
-            if session.protocol.belongs_to(attachment.connection_number) {
-                let notices = session.ingress.collect_notices();
-                if !notices.is_empty() || turn.now >= session.protocol.reply_due() {
-                    link.send_messages(notices.into_iter().chain(session.protocol.reply(turn.now)));
+    fn write(&mut self, output: &mut dyn Stream, turn: &mut Turn<'_>) -> io::Result<bool> {
+        let Some((link, _)) = &mut self.connection else { return Ok(false) };
+        let mut has_replied = false;
+        repeat(|| {
+            // A client that does not read then costs one reply, and one notice for each topic.
+            if let Some(attachment) = self.attachment.as_mut().filter(|_| link.is_flushed() && !has_replied) {
+                has_replied = true;
+                let mut session = attachment.session.lock();
+                if session.protocol.belongs_to(attachment.connection_number) {
+                    let notices = self.membership.inbox.collect_notices(session.id);
+                    turn.wakes.cancel(&self.wakers.turn_unhurried);
+                    if !notices.is_empty() || turn.now >= session.protocol.reply_due() {
+                        link.send_messages(notices.into_iter().chain(session.protocol.reply(turn.now)));
+                    }
+                    attachment.due = session.protocol.reply_due();
                 }
-                attachment.due = session.protocol.reply_due();
             }
-        }
-        link.write(output)
-    }
-
-    fn connected(&mut self, _: Option<SocketAddr>, _: &mut Turn<'_>) {
-        debug_assert!(false, "a server never dials");
+            link.write(output)
+        })
     }
 
     fn disconnected(&mut self, cause: &io::Error, turn: &mut Turn<'_>) {
@@ -226,11 +239,11 @@ impl Endpoint for ServerEndpoint {
             return;
         }
         if let Some(attachment) = &mut self.attachment {
-            attachment.due = turn.now + self.membership.host.config().link.session_timeout;
+            attachment.due = turn.now + self.membership.inbox.config.link.session_timeout;
         }
         self.review_attachment(turn);
         if self.attachment.is_some() {
-            self.report(LinkChange::Down(cause.to_string().into()), turn.wakes);
+            self.report(LinkChange::Down(cause.to_string().into()), turn);
         }
     }
 
@@ -243,7 +256,7 @@ impl Endpoint for ServerEndpoint {
             _ if self.has_session() => return,
             TlsEvent::Failed(cause) | TlsEvent::Refused(cause) => (Incident::Rejection, cause),
         };
-        self.host().note(incident, self.peer, &cause, turn);
+        self.inbox().note(incident, self.peer, &cause, turn.wakes);
         if let Some(link) = self.link().filter(|link| link.is_greeting()) {
             link.hang_up(turn.now);
         }
@@ -276,7 +289,8 @@ impl Drop for ServerEndpoint {
         let Some(attachment) = &self.attachment else { return };
         let mut session = attachment.session.lock();
         if session.protocol.belongs_to(attachment.connection_number) {
-            self.host().end_session(&mut session, LostReason::ReactorStopped, &mut wakes);
+            self.inbox().end_session(&mut session, LostReason::ReactorStopped, &mut wakes);
+            self.inbox().detach(session.id);
         }
     }
 }

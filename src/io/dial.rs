@@ -1,9 +1,8 @@
 //! Makes a client's connections without blocking: resolves the name, then tries its addresses in turn.
 
-use super::Resolver;
-use super::reactor::Io;
-use super::resolver::Answer;
-use super::socket::Socket;
+use super::resolver::{Answer, Resolver};
+use super::service::Readiness;
+use super::socket::{Registrar, Socket};
 use crate::address::{Address, Form};
 use crate::config::LinkConfig;
 use std::collections::VecDeque;
@@ -16,6 +15,7 @@ pub(crate) struct Dialler {
     address: Address,
     config: LinkConfig,
     resolver: Resolver,
+    registrar: Registrar,
     waker: Waker,
     step: Step,
     untried: VecDeque<SocketAddr>,
@@ -35,18 +35,29 @@ enum Step {
 
 impl Dialler {
     /// `waker` has the owner poll again.
-    pub fn new(address: Address, config: LinkConfig, resolver: Resolver, waker: Waker) -> Self {
+    pub fn new(address: Address, config: LinkConfig, resolver: Resolver, registrar: Registrar, waker: Waker) -> Self {
         let (untried, disappointed) = Default::default();
-        Self { address, config, resolver, waker, step: Step::Idle, untried, disappointed, current: None, proven: None }
+        Self {
+            address,
+            config,
+            resolver,
+            registrar,
+            waker,
+            step: Step::Idle,
+            untried,
+            disappointed,
+            current: None,
+            proven: None,
+        }
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {
         if let Step::Connecting { until, .. } = self.step { Some(until) } else { None }
     }
 
-    pub(super) fn on_event(&mut self, event: &mio::event::Event) {
+    pub(super) fn note(&mut self, ready: Readiness) {
         if let Step::Connecting { socket, .. } = &mut self.step {
-            socket.on_event(event);
+            socket.note(ready);
         }
     }
 
@@ -56,14 +67,8 @@ impl Dialler {
         self.disappointed.clear();
     }
 
-    pub(super) fn cancel(&mut self, io: &Io<'_>) {
-        if let Step::Connecting { socket, .. } = std::mem::replace(&mut self.step, Step::Idle) {
-            socket.close(io);
-        }
-    }
-
     /// Starts or continues one dial. It fails once every address has.
-    pub(super) fn poll(&mut self, io: &Io<'_>, now: Instant) -> Poll<io::Result<(Socket, SocketAddr)>> {
+    pub(super) fn poll(&mut self, now: Instant) -> Poll<io::Result<(Socket, SocketAddr)>> {
         let mut failure = io::Error::from(io::ErrorKind::AddrNotAvailable);
         loop {
             match (std::mem::replace(&mut self.step, Step::Idle), &self.address.0) {
@@ -93,13 +98,13 @@ impl Dialler {
                         Ok(false) => io::ErrorKind::TimedOut.into(),
                         Err(error) => error,
                     };
-                    socket.close(io);
                     failure = at(address, &error);
                 }
             }
             self.step = loop {
                 let Some(address) = self.untried.pop_front() else { return Poll::Ready(Err(failure)) };
-                match Socket::connect(address, &self.config).and_then(|mut socket| socket.register(io).map(|()| socket))
+                match Socket::connect(address, &self.config, self.registrar.clone())
+                    .and_then(|mut socket| socket.register().map(|()| socket))
                 {
                     Ok(socket) => {
                         break Step::Connecting { socket, address, until: now + self.config.handshake_timeout };

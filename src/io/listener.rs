@@ -1,12 +1,14 @@
 //! Accepts a server's connections and deals them to the loops.
 
-use super::layer::server_layer;
-use super::reactor::{Io, Next, Service};
-use super::socket::Socket;
-use super::{Carrier, Spawner};
-use crate::endpoint::{Incident, Janitor, ServerEndpoint, Turn};
+use super::connection::Connection;
+use super::service::{Readiness, Service};
+use super::socket::{Registrar, Socket};
+use super::spawner::Spawner;
+use super::tcp::Tcp;
+use crate::config::ServerConfig;
+use crate::endpoint::{Endpoint, Next, Turn, Wakers};
+use crate::shared::{Inbox, Incident, Sweeper};
 use mio::Interest;
-use mio::event::Event;
 use mio::net::{TcpListener, TcpStream};
 use std::io;
 use std::net::SocketAddr;
@@ -17,25 +19,47 @@ const ACCEPTS_PER_TURN: usize = 64;
 /// Out of descriptors, the waiting connection brings no second event, and trying again at once would spin.
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 
+/// Makes the endpoint for a new connection, unless the server has too many.
+pub(crate) type Accept = fn(&Arc<Inbox>, Option<SocketAddr>, Wakers, &mut Turn<'_>) -> Option<Box<dyn Endpoint>>;
+
 pub(crate) struct Listener {
     socket: TcpListener,
+    registrar: Registrar,
     is_registered: bool,
     is_readable: bool,
     retry_at: Option<Instant>,
+    config: ServerConfig,
+    accept: Accept,
     spawner: Arc<Spawner>,
     /// Last, so that the port is free by the time `close` returns.
-    janitor: Janitor,
+    sweeper: Sweeper,
 }
 
 impl Listener {
-    pub fn new(socket: TcpListener, janitor: Janitor, spawner: Arc<Spawner>) -> Self {
-        Self { socket, is_registered: false, is_readable: true, retry_at: None, spawner, janitor }
+    pub fn new(
+        (socket, registrar): (TcpListener, Registrar),
+        config: ServerConfig,
+        accept: Accept,
+        spawner: Arc<Spawner>,
+        sweeper: Sweeper,
+    ) -> Self {
+        Self {
+            socket,
+            registrar,
+            is_registered: false,
+            is_readable: true,
+            retry_at: None,
+            config,
+            accept,
+            spawner,
+            sweeper,
+        }
     }
 
     /// Says whether more connections may be waiting.
-    fn accept_some(&mut self, io: &Io<'_>, turn: &mut Turn<'_>) -> io::Result<bool> {
+    fn accept_some(&mut self, turn: &mut Turn<'_>) -> io::Result<bool> {
         if !self.is_registered {
-            io.registry.register(&mut self.socket, io.token, Interest::READABLE)?;
+            self.registrar.register(&mut self.socket, Interest::READABLE)?;
             self.is_registered = true;
         }
         for _ in 0..ACCEPTS_PER_TURN {
@@ -51,44 +75,39 @@ impl Listener {
     }
 
     fn hand_over(&self, stream: TcpStream, peer: SocketAddr, turn: &mut Turn<'_>) {
-        let host = self.janitor.host();
+        let place = self.spawner.reserve();
         // Setting options fails if the peer has already gone, and then there is nothing to serve.
-        let Ok(socket) = Socket::accepted(stream, &host.config().link) else { return };
-        let seat = self.spawner.seat();
-        #[cfg(feature = "jstorm")]
-        if host.config().protocol == crate::config::Protocol::JStorm {
-            if let Some(endpoint) = crate::endpoint::JStormServer::accept(host, Some(peer), seat.waker(), turn) {
-                seat.spawn(Carrier::accepted(endpoint, socket));
+        let Ok(socket) = Socket::accepted(stream, &self.config.link, place.registrar()) else { return };
+        if let Some(endpoint) = (self.accept)(self.sweeper.inbox(), Some(peer), place.wakers(), turn) {
+            let connection = Connection { transport: Tcp::accepted(socket, &self.config), endpoint };
+            if turn.hooks.is_empty() {
+                place.spawn(connection);
+            } else {
+                // The hook hears of the connection before anything that it brings.
+                turn.hooks.push(Box::new(move || place.spawn(connection)));
             }
-            return;
-        }
-        if let Some(endpoint) = ServerEndpoint::accept(host, Some(peer), seat.waker(), turn) {
-            seat.spawn(Carrier::accepted(endpoint, socket).through(server_layer(host.config())));
         }
     }
 }
 
 impl Service for Listener {
-    fn on_event(&mut self, _: &Event) {
-        self.is_readable = true;
-    }
-
-    fn run(&mut self, io: &Io<'_>, turn: &mut Turn<'_>) -> Next {
-        if self.janitor.host().is_closing() {
-            _ = io.registry.deregister(&mut self.socket);
+    fn run(&mut self, ready: Readiness, turn: &mut Turn<'_>) -> Next {
+        if self.sweeper.inbox().is_closing() {
+            self.registrar.deregister(&mut self.socket);
             return Next::Done;
         }
+        self.is_readable |= ready.readable || ready.hung_up;
         self.retry_at.take_if(|due| *due <= turn.now);
         if self.is_readable && self.retry_at.is_none() {
-            match self.accept_some(io, turn) {
+            match self.accept_some(turn) {
                 Ok(more) => self.is_readable = more,
                 Err(error) => {
-                    self.janitor.host().note(Incident::AcceptFailure, None, &error, turn);
+                    self.sweeper.inbox().note(Incident::AcceptFailure, None, &error, turn.wakes);
                     self.retry_at = Some(turn.now + ACCEPT_RETRY);
                 }
             }
         }
-        let next_sweep = self.janitor.run(turn);
+        let next_sweep = self.sweeper.run(turn.now, turn.wakes);
         if self.is_readable && self.retry_at.is_none() {
             return Next::Again;
         }

@@ -1,21 +1,30 @@
-//! The reactor and everything that it runs. No other code touches a socket.
+//! The event loop and everything that it runs. No other code touches a socket.
 
-mod carrier;
+mod borrow;
+pub(crate) mod connection;
 mod dial;
+mod event_loop;
 mod layer;
 mod listener;
+mod mailbox;
 #[cfg(all(test, loom))]
 mod model;
+mod owner;
 mod reactor;
 mod resolver;
+pub(crate) mod service;
 mod socket;
+mod spawner;
+mod tcp;
 #[cfg(feature = "tls")]
 mod tls;
 
-pub(crate) use carrier::Carrier;
-pub(crate) use dial::Dialler;
-pub(crate) use layer::client_layer;
-pub(crate) use listener::Listener;
-pub(crate) use reactor::{EventLoop, Spawner};
+pub(crate) use borrow::sleep;
+pub(crate) use connection::Connection;
+pub(crate) use event_loop::EventLoop;
+pub(crate) use listener::{Accept, Listener};
+pub(crate) use owner::Owner;
 pub(crate) use resolver::Resolver;
 pub(crate) use socket::listen;
+pub(crate) use spawner::Spawner;
+pub(crate) use tcp::Tcp;

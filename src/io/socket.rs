@@ -1,16 +1,36 @@
 //! Making sockets, and remembering what each is ready for.
 
-use super::reactor::Io;
+use super::service::Readiness;
 use crate::config::{LinkConfig, ServerConfig};
-use mio::Interest;
-use mio::event::Event;
+use crate::endpoint::Stream;
+use mio::event::Source;
 use mio::net::{TcpListener, TcpStream};
+use mio::{Interest, Registry, Token};
 use socket2::{Domain, SockRef, Type};
 use std::io::{self, IoSlice, Read, Write};
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 /// With epoll a short read proves that the socket is drained. Elsewhere only `WouldBlock` does.
 const SHORT_READ_DRAINS: bool = cfg!(all(target_os = "linux", not(mio_unsupported_force_poll_poll)));
+
+/// Registers sockets with one service's event loop.
+#[derive(Clone)]
+pub(crate) struct Registrar {
+    pub(super) registry: Arc<Registry>,
+    pub(super) token: Token,
+}
+
+impl Registrar {
+    pub(super) fn register(&self, source: &mut impl Source, interest: Interest) -> io::Result<()> {
+        self.registry.register(source, self.token, interest)
+    }
+
+    pub(super) fn deregister(&self, source: &mut impl Source) {
+        // It fails only for a socket that was never registered.
+        _ = self.registry.deregister(source);
+    }
+}
 
 /// Buffer sizes go in before `listen` or `connect`, where they still shape the TCP window.
 fn new_socket(address: SocketAddr, config: &LinkConfig) -> io::Result<socket2::Socket> {
@@ -26,7 +46,7 @@ fn configure_stream(socket: &socket2::Socket, config: &LinkConfig) -> io::Result
     // A control message cannot overtake what the kernel has taken, which would otherwise be megabytes on a slow link.
     // Some sandboxes lack the option, and nothing depends on it.
     #[cfg(target_os = "linux")]
-    let _ = socket.set_tcp_notsent_lowat(crate::proto::FRAME_TARGET as u32);
+    let _ = socket.set_tcp_notsent_lowat(crate::wire::FRAME_TARGET as u32);
     socket.set_keepalive(config.keep_alive)
 }
 
@@ -42,6 +62,8 @@ pub(crate) fn listen(address: SocketAddr, config: &ServerConfig) -> io::Result<T
 /// next one it answers `WouldBlock` without a system call.
 pub(crate) struct Socket {
     stream: TcpStream,
+    registrar: Registrar,
+    is_registered: bool,
     readable: bool,
     writable: bool,
     /// An end or an error may wait behind the data, with no further event.
@@ -50,23 +72,39 @@ pub(crate) struct Socket {
 }
 
 impl Socket {
-    pub fn accepted(stream: TcpStream, config: &LinkConfig) -> io::Result<Self> {
+    pub fn accepted(stream: TcpStream, config: &LinkConfig, registrar: Registrar) -> io::Result<Self> {
         configure_stream(&SockRef::from(&stream), config)?;
-        Ok(Self::new(stream))
+        Ok(Self::new(stream, registrar))
     }
 
     /// Starts to connect. [`is_connected`](Self::is_connected) tells how it went.
-    pub fn connect(address: SocketAddr, config: &LinkConfig) -> io::Result<Self> {
+    pub fn connect(address: SocketAddr, config: &LinkConfig, registrar: Registrar) -> io::Result<Self> {
         let socket = new_socket(address, config)?;
         configure_stream(&socket, config)?;
         match socket.connect(&address.into()) {
             Err(error) if !is_in_progress(&error) => Err(error),
-            _ => Ok(Self::new(TcpStream::from_std(socket.into()))),
+            _ => Ok(Self::new(TcpStream::from_std(socket.into()), registrar)),
         }
     }
 
-    fn new(stream: TcpStream) -> Self {
-        Self { stream, readable: true, writable: true, hung_up: false, write_half_closed: false }
+    fn new(stream: TcpStream, registrar: Registrar) -> Self {
+        Self {
+            stream,
+            registrar,
+            is_registered: false,
+            readable: true,
+            writable: true,
+            hung_up: false,
+            write_half_closed: false,
+        }
+    }
+
+    /// Call it from the service's own turn, since the loop drops an event for a service that it does not have yet.
+    pub fn register(&mut self) -> io::Result<()> {
+        if std::mem::replace(&mut self.is_registered, true) {
+            return Ok(());
+        }
+        self.registrar.register(&mut self.stream, Interest::READABLE | Interest::WRITABLE)
     }
 
     pub fn is_connected(&self) -> io::Result<bool> {
@@ -85,15 +123,6 @@ impl Socket {
         }
     }
 
-    pub fn register(&mut self, io: &Io<'_>) -> io::Result<()> {
-        io.registry.register(&mut self.stream, io.token, Interest::READABLE | Interest::WRITABLE)
-    }
-
-    pub fn close(mut self, io: &Io<'_>) {
-        // It fails only for a socket that was never registered.
-        _ = io.registry.deregister(&mut self.stream);
-    }
-
     pub fn half_close(&mut self) -> io::Result<()> {
         if std::mem::replace(&mut self.write_half_closed, true) {
             return Ok(());
@@ -101,10 +130,27 @@ impl Socket {
         self.stream.shutdown(std::net::Shutdown::Write)
     }
 
-    pub fn on_event(&mut self, event: &Event) {
-        self.hung_up |= event.is_read_closed() || event.is_error();
-        self.readable |= event.is_readable() || self.hung_up;
-        self.writable |= event.is_writable() || event.is_write_closed() || event.is_error();
+    pub fn note(&mut self, ready: Readiness) {
+        self.hung_up |= ready.hung_up;
+        self.readable |= ready.readable || self.hung_up;
+        self.writable |= ready.writable;
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        self.registrar.deregister(&mut self.stream);
+    }
+}
+
+impl Stream for Socket {
+    #[cfg(any(target_os = "linux", target_os = "android"))]
+    #[expect(unsafe_code, reason = "no safe wrapper has this call")]
+    fn undelivered(&self) -> Option<usize> {
+        let mut bytes: libc::c_int = 0;
+        // SAFETY: the descriptor is open, and this request writes one `c_int`.
+        let status = unsafe { libc::ioctl(std::os::fd::AsRawFd::as_raw_fd(&self.stream), libc::TIOCOUTQ, &mut bytes) };
+        bytes.try_into().ok().filter(|_| status == 0)
     }
 }
 

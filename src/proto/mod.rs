@@ -1,27 +1,11 @@
-//! The protocol's state machines and arithmetic. They are told the time and handed bytes; none has a socket, a lock
-//! or a clock.
+//! Every rule of the protocol, as state machines that are told the time and handed records. None has a socket, a lock
+//! or a clock, and what they want woken they add to a [`Wakes`](crate::wake::Wakes).
+//!
+//! [`session`] carries numbered frames across connections. [`send`] and [`recv`] are the two ends of its channels.
 
-mod allowance;
-mod backoff;
-mod budget;
-mod client;
-mod credit;
-#[cfg(feature = "jstorm")]
-pub(crate) mod jstorm;
-mod link;
-mod notices;
-mod replay;
-mod server;
-mod watermark;
-mod window;
-
-pub(crate) use allowance::{Allowance, CONTROL_WINDOW, MARKER_WINDOW};
-pub(crate) use budget::Budget;
-pub(crate) use client::{ClientEvent, ClientSession};
-pub(crate) use credit::SendCredit;
-pub use link::Want;
-pub(crate) use link::{FRAME_TARGET, Link, invalid_data};
-pub(crate) use notices::Notices;
-pub(crate) use server::{ServerSession, Verdict, judge_hello};
-pub(crate) use watermark::{Crossing, Watermark};
-pub(crate) use window::{Lending, Terms, Window};
+mod log;
+#[cfg(all(test, not(loom)))]
+mod properties;
+pub(crate) mod recv;
+pub(crate) mod send;
+pub(crate) mod session;

@@ -1,19 +1,28 @@
-//! The endpoints and queues that ship, on one thread, with memory for sockets and a clock that moves when told.
+//! The real handles, endpoints and connections on one thread, with memory for sockets and a clock that moves when told.
 //!
-//! An endpoint runs only when its waker was woken, its socket became ready or its deadline passed, so a lost wake-up
-//! stalls here as it would on a reactor. The same seed and the same calls give the same run.
+//! A connection runs only when it was woken, its socket became ready or its deadline passed, so a lost wake-up stalls
+//! here as it would on an event loop. The same seed and the same calls give the same run. Nothing may block, since
+//! nobody would run the network meanwhile: use the `try_`, `poll_` and `async` calls, and timeouts of zero.
 
-mod client;
-mod connection;
 mod node;
 mod path;
+mod pipes;
 mod scheduler;
-mod server;
 mod signal;
 
-pub use client::{Channel, Client, Confirmation};
-pub use connection::{Direction, Fault, Shape, Socket, Trap};
 pub use path::Path;
+pub use pipes::{Direction, Fault, Shape, Socket, Trap};
 pub use scheduler::Network;
-pub use server::{Server, TaskQueue};
 pub use signal::Signal;
+
+use crate::{AsyncClient, Client};
+
+/// The same session, through the handle whose sends wait for the server.
+pub fn confirming(client: &AsyncClient) -> Client {
+    client.confirming()
+}
+
+/// Rises whenever the client accepts something, which tells the two waits of a confirmed send apart.
+pub fn accepted(client: &AsyncClient) -> u64 {
+    client.outbox().look(|sender| sender.accepted(client.outbox().clock.now()))
+}

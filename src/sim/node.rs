@@ -1,88 +1,105 @@
-//! What the scheduler runs: a listener, or an endpoint with its socket.
+//! What the scheduler runs: a listener, or a connection over simulated sockets.
 
 use super::{Path, Signal, Socket};
-use crate::endpoint::{Endpoint, Janitor, Turn, pump};
-use crate::proto::Want;
+use crate::clock::Clock;
+use crate::endpoint::{Endpoint, Next, Turn, pump};
+use crate::io::connection::Transport;
+use crate::io::service::{Driver, Readiness, Service, Slot};
+use crate::proto::session::Want;
+use crate::shared::Sweeper;
+use parking_lot::Mutex;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::task::Poll;
 use std::time::Instant;
 
 pub(super) struct Node {
+    pub slot: Arc<Slot>,
     pub signal: Signal,
     pub deadline: Option<Instant>,
-    pub role: Role,
-}
-
-pub(super) enum Role {
-    Listener(Janitor),
-    Carrier(Carrier),
-}
-
-pub(super) struct Carrier {
-    pub socket: Option<Socket>,
+    /// `None` for a listener.
+    pub port: Option<Arc<Mutex<Port>>>,
     /// Only a client has one.
     pub path: Option<Path>,
-    pub endpoint: Box<dyn Endpoint>,
 }
 
-/// What a node needs after its turn.
-pub(super) enum Next {
-    Again,
-    Wait(Option<Instant>),
-    Dial,
-    Done,
+/// Where a connection has its socket, and where the scheduler answers its dials.
+#[derive(Default)]
+pub(super) struct Port {
+    pub socket: Option<Socket>,
+    pub wants_dial: bool,
+    pub dialled: Option<Socket>,
+    pub was_refused: bool,
 }
 
 impl Node {
+    pub fn new(clock: &Clock) -> Self {
+        let signal = Signal::default();
+        let slot = Slot::new(Scheduled { signal: signal.clone(), clock: clock.clone() });
+        Self { slot, signal, deadline: None, port: None, path: None }
+    }
+
     pub fn is_ready(&self, now: Instant) -> bool {
         self.signal.is_raised() || self.deadline.is_some_and(|deadline| deadline <= now)
     }
 
-    pub fn carrier(&self) -> Option<&Carrier> {
-        match &self.role {
-            Role::Listener(_) => None,
-            Role::Carrier(carrier) => Some(carrier),
-        }
-    }
-
-    pub fn path(&self) -> Option<&Path> {
-        self.carrier()?.path.as_ref()
-    }
-
-    pub fn socket(&self) -> Option<&Socket> {
-        self.carrier()?.socket.as_ref()
-    }
-
-    pub fn run(&mut self, turn: &mut Turn<'_>) -> Next {
-        self.signal.take();
-        match &mut self.role {
-            Role::Listener(janitor) if janitor.host().is_closing() => Next::Done,
-            Role::Listener(janitor) => Next::Wait(janitor.run(turn)),
-            Role::Carrier(carrier) => carrier.run(turn),
-        }
+    pub fn with_socket<T>(&self, look: impl FnOnce(&Socket) -> T) -> Option<T> {
+        self.port.as_ref()?.lock().socket.as_ref().map(look)
     }
 }
 
-impl Carrier {
-    fn run(&mut self, turn: &mut Turn<'_>) -> Next {
-        let mut has_more = false;
-        match self.socket.as_mut().map(|socket| pump(&mut *self.endpoint, socket, turn)) {
-            None => self.endpoint.advance(turn),
-            Some(Ok(more)) => has_more = more,
-            Some(Err(cause)) => {
-                self.socket = None;
-                self.endpoint.disconnected(&cause, turn);
+impl Drop for Node {
+    fn drop(&mut self) {
+        drop(self.slot.take());
+    }
+}
+
+struct Scheduled {
+    signal: Signal,
+    clock: Clock,
+}
+
+impl Driver for Scheduled {
+    fn schedule(&self, _: bool) {
+        self.signal.raise();
+    }
+
+    fn admit_writer(&self) -> Option<Instant> {
+        Some(self.clock.now())
+    }
+}
+
+pub(super) struct Listener(pub Sweeper);
+
+impl Service for Listener {
+    fn run(&mut self, _: Readiness, turn: &mut Turn<'_>) -> Next {
+        if self.0.inbox().is_closing() { Next::Done } else { Next::Wait(self.0.run(turn.now, turn.wakes)) }
+    }
+}
+
+impl Transport for Arc<Mutex<Port>> {
+    fn dial(&mut self, _: Instant) -> Poll<io::Result<Option<SocketAddr>>> {
+        let mut port = self.lock();
+        if std::mem::take(&mut port.was_refused) {
+            return Poll::Ready(Err(io::ErrorKind::ConnectionRefused.into()));
+        }
+        port.socket = port.dialled.take();
+        port.wants_dial = port.socket.is_none();
+        if port.wants_dial { Poll::Pending } else { Poll::Ready(Ok(None)) }
+    }
+
+    fn transfer(&mut self, endpoint: &mut dyn Endpoint, turn: &mut Turn<'_>) -> Option<io::Result<bool>> {
+        let mut port = self.lock();
+        let socket = port.socket.as_mut()?;
+        Some(pump(endpoint, socket, turn).inspect(|_| {
+            if endpoint.want() == Want::HalfClose {
+                socket.half_close();
             }
-        }
-        let want = self.endpoint.want();
-        match want {
-            Want::Traffic => {}
-            Want::HalfClose => self.socket.iter().for_each(Socket::half_close),
-            Want::Dial | Want::NoConnection | Want::Exit => self.socket = None,
-        }
-        match want {
-            Want::Dial => Next::Dial,
-            Want::Exit => Next::Done,
-            _ if has_more => Next::Again,
-            _ => Next::Wait(self.endpoint.deadline()),
-        }
+        }))
+    }
+
+    fn close(&mut self) {
+        self.lock().socket = None;
     }
 }

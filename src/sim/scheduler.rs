@@ -1,17 +1,20 @@
 //! The clock, the one address, and who runs next.
 
-use super::connection::{Clock, Connection};
-use super::node::{Carrier, Next, Node, Role};
-use super::{Client, Direction, Path, Server, Signal, Socket};
-use crate::config::{ClientConfig, ServerConfig};
-use crate::endpoint::{ClientEndpoint, Host, Janitor, SCRATCH_LEN, ServerEndpoint, Turn};
+use super::node::{Listener, Node, Port};
+use super::pipes::Pipes;
+use super::{Direction, Path, Signal, Socket};
+use crate::api::{AsyncClient, Runtime, Server, protocols};
+use crate::clock::{AtomicInstant, Clock};
+use crate::config::{ClientConfig, ContextConfig, ServerConfig};
+use crate::endpoint::{Next, SCRATCH_LEN, Turn};
 use crate::error::Error;
-use crate::pool::BufferPool;
-use crate::queue::Wakes;
-use std::cell::{Cell, RefCell};
+use crate::io::Connection;
+use crate::io::service::Readiness;
+use crate::shared::{Inbox, Sweeper, forget_sends};
+use crate::wake::Wakes;
+use parking_lot::Mutex;
 use std::collections::VecDeque;
-use std::io;
-use std::rc::Rc;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -21,20 +24,20 @@ const MOST_TURNS_AT_ONCE: u32 = 1_000_000;
 /// Any number of clients, and one address for a server.
 pub struct Network {
     nodes: Vec<Node>,
-    connections: Vec<Rc<RefCell<Connection>>>,
+    connections: Vec<Arc<Mutex<Pipes>>>,
     address: Address,
-    clock: Clock,
+    time: Arc<AtomicInstant>,
     started: Instant,
     turns_at_once: u32,
     random: fastrand::Rng,
-    pool: BufferPool,
+    runtime: Arc<Runtime>,
     scratch: Vec<u8>,
 }
 
 /// Who answers a dial.
 enum Address {
     Vacant,
-    Server(Arc<Host>),
+    Server(Arc<Inbox>),
     /// The caller, who has yet to accept these.
     Bare(VecDeque<Socket>),
 }
@@ -42,23 +45,25 @@ enum Address {
 impl Network {
     /// `seed` decides the order of turns, the lengths of partial transfers and the jitter of redials.
     pub fn new(seed: u64) -> Self {
+        forget_sends();
         let started = Instant::now();
+        let time = Arc::new(AtomicInstant::new(started));
         Self {
             nodes: Vec::new(),
             connections: Vec::new(),
             address: Address::Vacant,
-            clock: Rc::new(Cell::new(started)),
+            runtime: Arc::new(Runtime::new(ContextConfig::new(), &[], Clock::following(time.clone()))),
+            time,
             started,
             turns_at_once: 0,
             random: fastrand::Rng::with_seed(seed),
-            pool: BufferPool::default(),
             scratch: vec![0; SCRATCH_LEN],
         }
     }
 
     /// The time on its clock.
     pub fn now(&self) -> Instant {
-        self.clock.get()
+        self.time.get()
     }
 
     /// How far its clock has moved.
@@ -68,28 +73,31 @@ impl Network {
 
     /// How many endpoints have not exited, on either side.
     pub fn endpoints(&self) -> usize {
-        self.nodes.iter().filter_map(Node::carrier).count()
+        self.nodes.iter().filter(|node| node.port.is_some()).count()
     }
 
     /// Starts a server, which takes over the address.
     pub fn bind(&mut self, config: ServerConfig) -> Result<Server, Error> {
         config.check()?;
-        let signal = Signal::default();
-        let janitor = Janitor::new(config, self.pool.clone(), signal.waker(), self.random.u64(..));
-        let host = janitor.host().clone();
-        self.address = Address::Server(host.clone());
-        self.nodes.push(Node { signal, deadline: None, role: Role::Listener(janitor) });
-        Ok(Server::new(host))
+        let (node, Runtime { pool, clock, .. }) = (Node::new(&self.runtime.clock), &*self.runtime);
+        let sweeper =
+            Sweeper::start(&config, pool.clone(), clock.clone(), node.slot.wakers().turn, self.random.u64(..));
+        let inbox = sweeper.inbox().clone();
+        self.address = Address::Server(inbox.clone());
+        node.slot.fill(Box::new(Listener(sweeper)));
+        self.nodes.push(node);
+        Ok(Server::new(&self.runtime, inbox, SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0))))
     }
 
     /// Starts a client, which dials over `path`.
-    pub fn connect(&mut self, config: ClientConfig, path: &Path) -> Result<Client, Error> {
+    pub fn connect(&mut self, config: ClientConfig, path: &Path) -> Result<AsyncClient, Error> {
         config.check()?;
-        let (signal, seed) = (Signal::default(), self.random.u64(..));
-        let (endpoint, outbox) = ClientEndpoint::new(config, self.pool.clone(), signal.waker(), seed, self.now());
-        let carrier = Carrier { socket: None, path: Some(path.clone()), endpoint: Box::new(endpoint) };
-        self.nodes.push(Node { signal, deadline: None, role: Role::Carrier(carrier) });
-        Ok(Client::new(outbox))
+        let (mut node, transport) = (Node::new(&self.runtime.clock), Arc::<Mutex<Port>>::default());
+        let (outbox, endpoint) = protocols::client(&self.runtime, config, node.slot.wakers(), self.random.u64(..));
+        (node.port, node.path) = (Some(transport.clone()), Some(path.clone()));
+        node.slot.fill(Box::new(Connection { transport, endpoint }));
+        self.nodes.push(node);
+        Ok(AsyncClient::simulated(&self.runtime, outbox))
     }
 
     /// Takes over the address, for a caller that plays the server through [`accept_bare`](Self::accept_bare).
@@ -109,16 +117,19 @@ impl Network {
 
     /// Stops every server without a goodbye. Their sockets are closed, unless their machine has `lost_power`.
     pub fn crash_servers(&mut self, lost_power: bool) {
-        self.crash(lost_power, |node| node.path().is_none());
+        self.crash(lost_power, |node| node.path.is_none());
     }
 
     /// Stops the client on `path` in the same way.
     pub fn crash_client(&mut self, path: &Path, lost_power: bool) {
-        self.crash(lost_power, |node| node.path().is_some_and(|own| own.is(path)));
+        self.crash(lost_power, |node| node.path.as_ref().is_some_and(|own| own.is(path)));
     }
 
     fn crash(&mut self, lost_power: bool, is_hit: impl Fn(&Node) -> bool) {
-        self.nodes.iter().filter(|node| lost_power && is_hit(node)).filter_map(Node::socket).for_each(Socket::unplug);
+        self.nodes
+            .iter()
+            .filter(|node| lost_power && is_hit(node))
+            .for_each(|node| _ = node.with_socket(Socket::unplug));
         self.nodes.retain(|node| !is_hit(node));
     }
 
@@ -143,7 +154,7 @@ impl Network {
         if self.turn() {
             return true;
         }
-        let arrivals = self.connections.iter().filter_map(|connection| connection.borrow().next_arrival());
+        let arrivals = self.connections.iter().filter_map(|connection| connection.lock().next_arrival());
         let next = arrivals.chain(self.nodes.iter().filter_map(|node| node.deadline)).min();
         self.skip(next.map_or(limit, |next| next.min(limit)).saturating_duration_since(self.now()));
         next.is_some_and(|next| next <= limit)
@@ -170,11 +181,11 @@ impl Network {
     /// Moves the clock while nobody runs, as on machines that are overloaded.
     pub fn skip(&mut self, time: Duration) {
         if !time.is_zero() {
-            self.clock.set(self.now() + time);
+            self.time.set(self.now() + time);
             self.turns_at_once = 0;
         }
-        self.connections.retain(|connection| !connection.borrow().is_abandoned());
-        self.connections.iter().for_each(|connection| connection.borrow_mut().deliver());
+        self.connections.retain(|connection| !connection.lock().is_abandoned());
+        self.connections.iter().for_each(|connection| connection.lock().deliver());
     }
 
     /// Runs those that are not ready, and says whether any of them had something to write.
@@ -184,61 +195,63 @@ impl Network {
     pub fn has_overlooked_work(&mut self) -> bool {
         (0..self.nodes.len()).rev().any(|index| {
             let node = &self.nodes[index];
-            let Some(before) = node.socket().map(Socket::written).filter(|_| !node.is_ready(self.now())) else {
+            let Some(before) = node.with_socket(Socket::written).filter(|_| !node.is_ready(self.now())) else {
                 return false;
             };
-            self.run(index) && self.nodes[index].socket().is_some_and(|socket| socket.written() > before)
+            self.run(index) && self.nodes[index].with_socket(Socket::written) > Some(before)
         })
     }
 
     fn with_turn<T>(scratch: &mut [u8], now: Instant, act: impl FnOnce(&mut Turn<'_>) -> T) -> T {
-        act(&mut Turn { now, scratch, wakes: &mut Wakes::default() })
+        let (wakes, hooks) = (&mut Wakes::default(), &mut Vec::new());
+        let outcome = act(&mut Turn { now, is_write_only: false, scratch, wakes, hooks });
+        hooks.drain(..).for_each(|hook| hook());
+        outcome
     }
 
     /// Says whether the node lives on.
     fn run(&mut self, index: usize) -> bool {
         let (now, node) = (self.now(), &mut self.nodes[index]);
-        match Self::with_turn(&mut self.scratch, now, |turn| node.run(turn)) {
+        node.signal.take();
+        match Self::with_turn(&mut self.scratch, now, |turn| node.slot.run(Readiness::default(), turn)) {
             Next::Again => node.signal.raise(),
             Next::Wait(deadline) => node.deadline = deadline,
-            Next::Dial => self.redial(index),
             Next::Done => {
                 self.nodes.remove(index);
                 return false;
             }
         }
+        if let (Some(port), Some(path)) = (node.port.clone(), node.path.clone())
+            && std::mem::take(&mut port.lock().wants_dial)
+        {
+            let signal = node.signal.clone();
+            signal.raise();
+            let (dialled, mut port) = (self.dial(&path, signal), port.lock());
+            (port.was_refused, port.dialled) = (dialled.is_none(), dialled);
+        }
         true
     }
 
-    fn redial(&mut self, index: usize) {
-        let (now, signal) = (self.now(), self.nodes[index].signal.clone());
-        signal.raise();
-        let socket = self.nodes[index].path().cloned().and_then(|path| self.dial(&path, signal));
-        let Role::Carrier(carrier) = &mut self.nodes[index].role else { return };
-        carrier.socket = socket;
-        Self::with_turn(&mut self.scratch, now, |turn| match carrier.socket {
-            Some(_) => carrier.endpoint.connected(None, turn),
-            None => carrier.endpoint.disconnected(&io::ErrorKind::ConnectionRefused.into(), turn),
-        });
-    }
-
     fn dial(&mut self, path: &Path, dialler: Signal) -> Option<Socket> {
-        if matches!(&self.address, Address::Server(host) if host.is_closing()) {
+        if matches!(&self.address, Address::Server(inbox) if inbox.is_closing()) {
             self.address = Address::Vacant;
         }
-        let connection = path.dial(!matches!(self.address, Address::Vacant), &self.clock, self.random.u64(..))?;
-        let (now, signal) = (self.now(), Signal::default());
-        let dialled = Socket::new(&connection, Direction::ToServer, dialler);
-        let accepted = Socket::new(&connection, Direction::ToClient, signal.clone());
-        self.connections.push(connection);
+        let pipes = path.dial(!matches!(self.address, Address::Vacant), &self.runtime.clock, self.random.u64(..))?;
+        let (now, mut node) = (self.now(), Node::new(&self.runtime.clock));
+        let dialled = Socket::new(&pipes, Direction::ToServer, dialler);
+        let accepted = Socket::new(&pipes, Direction::ToClient, node.signal.clone());
+        self.connections.push(pipes);
         match &mut self.address {
             Address::Vacant => {}
             Address::Bare(waiting) => waiting.push_back(accepted),
-            Address::Server(host) => {
-                let accept = |turn: &mut Turn<'_>| ServerEndpoint::accept(host, None, signal.waker(), turn);
+            Address::Server(inbox) => {
+                let accept = protocols::server(inbox.config.protocol);
+                let accept = |turn: &mut Turn<'_>| accept(inbox, None, node.slot.wakers(), turn);
                 if let Some(endpoint) = Self::with_turn(&mut self.scratch, now, accept) {
-                    let carrier = Carrier { socket: Some(accepted), path: None, endpoint: Box::new(endpoint) };
-                    self.nodes.push(Node { signal, deadline: None, role: Role::Carrier(carrier) });
+                    let transport = Arc::new(Mutex::new(Port { socket: Some(accepted), ..Port::default() }));
+                    node.port = Some(transport.clone());
+                    node.slot.fill(Box::new(Connection { transport, endpoint }));
+                    self.nodes.push(node);
                 }
             }
         }

@@ -1,6 +1,5 @@
 //! A waker that only takes note.
 
-use crate::queue::Waiter;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Wake, Waker};
@@ -44,12 +43,8 @@ impl Signal {
         self.flag.0.store(true, Relaxed);
     }
 
-    pub(super) fn waker(&self) -> Waker {
-        self.waker.clone()
+    /// Raises it when woken.
+    pub fn waker(&self) -> &Waker {
+        &self.waker
     }
-}
-
-/// A call without a signal does not wait.
-pub(super) fn waiter(signal: Option<&Signal>) -> Waiter<'_> {
-    signal.map_or(Waiter::Nobody, |signal| Waiter::Task(&signal.waker))
 }

@@ -1,8 +1,8 @@
-//! What the queues count and time with.
+//! What channels count and time with.
 
 use std::time::{Duration, Instant};
 
-/// Times a state that comes and goes. It reads the clock only when the state changes.
+/// Times a state that comes and goes.
 #[derive(Default)]
 pub(crate) struct Stopwatch {
     since: Option<Instant>,
@@ -10,26 +10,28 @@ pub(crate) struct Stopwatch {
 }
 
 impl Stopwatch {
-    pub fn start(&mut self) {
-        self.since.get_or_insert_with(Instant::now);
+    pub fn run_if(&mut self, condition: bool, now: Instant) {
+        if condition {
+            self.since.get_or_insert(now);
+        } else if let Some(since) = self.since.take() {
+            self.earlier += now.saturating_duration_since(since);
+        }
     }
 
-    pub fn stop(&mut self) {
-        self.earlier += self.current();
-        self.since = None;
+    /// Starts a new lap, if it is running.
+    pub fn restart(&mut self, now: Instant) {
+        let was_running = self.since.is_some();
+        self.run_if(false, now);
+        self.run_if(was_running, now);
     }
 
-    pub fn run_if(&mut self, condition: bool) {
-        if condition { self.start() } else { self.stop() }
+    /// The length of this lap, or zero if it is stopped.
+    pub fn current(&self, now: Instant) -> Duration {
+        self.since.map_or(Duration::ZERO, |since| now.saturating_duration_since(since))
     }
 
-    /// The time since it was started, or zero if it is stopped.
-    pub fn current(&self) -> Duration {
-        self.since.map_or(Duration::ZERO, |since| since.elapsed())
-    }
-
-    pub fn total(&self) -> Duration {
-        self.earlier + self.current()
+    pub fn total(&self, now: Instant) -> Duration {
+        self.earlier + self.current(now)
     }
 }
 

@@ -28,7 +28,8 @@ impl fmt::Debug for ChannelTag {
 /// What statistics and logs call a session.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct SessionLabel {
-    digest: Option<u32>,
+    /// `None` without a session, and so without a name that both ends know.
+    pub digest: Option<u32>,
     pub peer: Option<SocketAddr>,
 }
 
@@ -36,12 +37,6 @@ impl SessionLabel {
     /// The id is what lets a client resume, so a label shows only a quarter of it.
     pub fn new(session_id: u128, peer: Option<SocketAddr>) -> Self {
         Self { digest: Some(session_id as u32), peer }
-    }
-
-    /// For a connection that has no session, and so no name that both ends know.
-    #[cfg(feature = "jstorm")]
-    pub fn nameless(peer: Option<SocketAddr>) -> Self {
-        Self { digest: None, peer }
     }
 
     pub fn tag(&self, number: u64) -> Option<ChannelTag> {

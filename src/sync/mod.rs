@@ -8,6 +8,7 @@ pub(crate) use modelled::*;
 #[cfg(not(all(test, loom)))]
 pub(crate) use {
     mio::{Poll as Poller, Waker as PollerWaker},
-    parking_lot::{Condvar, Mutex},
-    std::sync::atomic::{AtomicBool, AtomicU64, Ordering},
+    parking_lot::{Condvar, Mutex, MutexGuard},
+    std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering},
+    std::{hint::spin_loop, thread::yield_now, thread_local},
 };

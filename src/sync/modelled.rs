@@ -8,10 +8,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{io, mem};
 
-pub(crate) use loom::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+pub(crate) use loom::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering};
+pub(crate) use loom::{hint::spin_loop, thread::yield_now, thread_local};
 
 /// Runs `scenario` under every schedule with up to `preemptions` forced switches. `LOOM_MAX_PREEMPTIONS` overrides it.
-pub(crate) fn explore(preemptions: usize, scenario: fn()) {
+pub(crate) fn explore(preemptions: usize, scenario: impl Fn() + Copy + Send + Sync + 'static) {
     let mut model = loom::model::Builder::new();
     model.preemption_bound.get_or_insert(preemptions);
     model.max_branches = 20_000;
@@ -27,7 +28,7 @@ pub(crate) fn spawn<T: Send + 'static>(run: impl FnOnce() -> T + Send + 'static)
 pub(crate) struct Mutex<T>(loom::sync::Mutex<T>);
 
 /// Empty only during a wait.
-pub(crate) struct Guard<'a, T>(Option<loom::sync::MutexGuard<'a, T>>);
+pub(crate) struct MutexGuard<'a, T>(Option<loom::sync::MutexGuard<'a, T>>);
 
 impl<T> Mutex<T> {
     pub fn new(value: T) -> Self {
@@ -35,12 +36,17 @@ impl<T> Mutex<T> {
     }
 
     #[track_caller]
-    pub fn lock(&self) -> Guard<'_, T> {
-        Guard(Some(self.0.lock().unwrap()))
+    pub fn lock(&self) -> MutexGuard<'_, T> {
+        MutexGuard(Some(self.0.lock().unwrap()))
+    }
+
+    #[track_caller]
+    pub fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
+        self.0.try_lock().ok().map(|guard| MutexGuard(Some(guard)))
     }
 }
 
-impl<T> Deref for Guard<'_, T> {
+impl<T> Deref for MutexGuard<'_, T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -48,7 +54,7 @@ impl<T> Deref for Guard<'_, T> {
     }
 }
 
-impl<T> DerefMut for Guard<'_, T> {
+impl<T> DerefMut for MutexGuard<'_, T> {
     fn deref_mut(&mut self) -> &mut T {
         self.0.as_mut().unwrap()
     }
@@ -66,11 +72,11 @@ impl InTime {
 }
 
 impl Condvar {
-    pub fn wait<T>(&self, guard: &mut Guard<'_, T>) {
+    pub fn wait<T>(&self, guard: &mut MutexGuard<'_, T>) {
         guard.0 = guard.0.take().map(|guard| self.0.wait(guard).unwrap());
     }
 
-    pub fn wait_until<T>(&self, guard: &mut Guard<'_, T>, _: Instant) -> InTime {
+    pub fn wait_until<T>(&self, guard: &mut MutexGuard<'_, T>, _: Instant) -> InTime {
         self.wait(guard);
         InTime
     }
@@ -103,7 +109,7 @@ impl Signal {
     }
 }
 
-thread_local! {
+std::thread_local! {
     /// A registry cannot lead a waker to its poller's signal, so the waker joins the poller that was made last.
     static LATEST_SIGNAL: RefCell<Option<Arc<Signal>>> = const { RefCell::new(None) };
 }

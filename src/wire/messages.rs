@@ -69,16 +69,22 @@ pub fn scan(run: &[u8]) -> Extent {
     survey(run).0
 }
 
-/// Like [`scan`], and also tells what a later walk can skip. `run` is no longer than a frame.
-pub fn survey(run: &[u8]) -> (Extent, Uniform) {
-    let Some((first, _)) = split_first(run) else { return Default::default() };
+/// What a walk of `run` can skip. `run` is no longer than a frame.
+pub fn uniform(run: &[u8]) -> Uniform {
+    let Some((first, _)) = split_first(run) else { return Uniform::default() };
     let messages = run.chunks_exact(encoded_len(first.len()));
-    let mut count = if first.len() < LONG as usize {
+    let count = if first.len() < LONG as usize {
         messages.take_while(|message| message[0] == run[0]).count()
     } else {
         messages.take_while(|message| message[..MAX_PREFIX_LEN] == run[..MAX_PREFIX_LEN]).count()
     };
-    let uniform = Uniform { count: count as u32, payload_len: first.len() as u32 };
+    Uniform { count: count as u32, payload_len: first.len() as u32 }
+}
+
+/// Both [`scan`] and [`uniform`], for the price of one.
+pub fn survey(run: &[u8]) -> (Extent, Uniform) {
+    let uniform = uniform(run);
+    let mut count = uniform.count as usize;
     let mut rest = &run[count * uniform.stride()..];
     while let Some((_, after)) = split_first(rest) {
         count += 1;

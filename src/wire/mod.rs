@@ -4,11 +4,9 @@ mod builder;
 mod field;
 mod frame;
 mod handshake;
-#[cfg(feature = "jstorm")]
-pub mod jstorm;
 mod link;
 pub mod messages;
-mod reader;
+pub(crate) mod reader;
 mod record;
 mod split;
 
@@ -16,12 +14,17 @@ pub use builder::{EncodedFrame, FrameBuilder, Piece};
 pub use frame::{FrameKind, HEADER_LEN, Header, MAGIC, MAX_BODY_LEN};
 pub use handshake::{Hello, Limits, SessionKey, VERSION, Welcome};
 pub use link::LinkMessage;
-#[cfg(feature = "jstorm")]
-pub(crate) use reader::read_some;
 pub use reader::{Frame, FrameReader};
 pub use record::{Ending, Payment, Record, data_frame};
 pub use split::split;
 
+/// A frame is closed once it has this many bytes: enough to spread a system call thin, and little enough to stay in
+/// a core's cache between its checksum and its write.
+pub const FRAME_TARGET: usize = 256 * 1024;
+/// A channel's credit for markers. Three quarters of it cover the largest one.
+pub const MARKER_WINDOW: u64 = 16 * 1024;
+/// A session's credit for control messages. Three quarters of it cover the largest one.
+pub const CONTROL_WINDOW: u64 = 256 * 1024;
 /// The largest marker payload.
 pub const MAX_MARKER_LEN: usize = 8 * 1024;
 /// The credit that a marker costs besides its payload.

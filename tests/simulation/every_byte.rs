@@ -1,9 +1,8 @@
 //! One short exchange, broken at each of its bytes in turn.
 
 use crate::pair::{Pair, SESSION_TIMEOUT, SOURCE, Seen, TARGET, WINDOW, send};
-use std::task::Poll;
 use taskwire::internals::network::{Direction, Fault, Trap};
-use taskwire::{Stats, TaskMessage};
+use taskwire::{IConnection, Outbound, RecvError, Stats, TaskMessage};
 
 /// Sends one of everything, and checks that exactly that arrives. Returns the pair when all is over.
 fn exchange(traps: &[Trap]) -> Pair {
@@ -13,18 +12,18 @@ fn exchange(traps: &[Trap]) -> Pair {
     // No window covers it, so it needs a reservation and travels in fragments.
     let large: Vec<u8> = (0..WINDOW).map(|index| (index % 251) as u8).collect();
     let mut sent = vec![send(&mut channel, b"first"), send(&mut channel, b""), send(&mut channel, &large)];
-    assert!(matches!(channel.send_marker(b"barrier", None), Poll::Ready(Ok(()))));
+    channel.try_send_marker(b"barrier").unwrap();
     sent.extend([Seen::Marker(b"barrier".to_vec()), send(&mut channel, b"last"), Seen::End]);
     let control = TaskMessage::control(SOURCE, TARGET, "pause");
-    assert!(matches!(pair.client.send(&control, None), Poll::Ready(Ok(()))));
+    pair.client.try_send(control.clone()).unwrap();
     channel.finish().unwrap();
 
     let (closed, mut seen) = pair.close();
     assert!(closed.is_ok(), "{traps:?}: {closed:?}");
     seen.extend(pair.consume_for(2 * SESSION_TIMEOUT));
     assert!(seen == sent, "{traps:?}: {seen:?}");
-    assert_eq!(pair.server.recv_control(None), Poll::Ready(Ok(control)), "{traps:?}");
-    assert_eq!(pair.server.recv_control(None), Poll::Pending, "{traps:?}");
+    assert_eq!(pair.server.control_queue().try_recv(), Ok(control), "{traps:?}");
+    assert_eq!(pair.server.control_queue().try_recv(), Err(RecvError::Empty), "{traps:?}");
     let Stats { sessions, borrowed_bytes, .. } = pair.server.stats();
     assert_eq!((sessions, borrowed_bytes, pair.network.endpoints()), (0, 0, 0), "{traps:?}");
     pair

@@ -1,5 +1,6 @@
 //! The protocol core on an in-memory network with a fake clock. Every test here is deterministic.
 
+mod calls;
 mod corpus;
 mod dice;
 mod every_byte;

@@ -1,11 +1,13 @@
 //! One client and one server with one task.
 
+use crate::calls::once;
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
 use std::time::Duration;
-use taskwire::internals::network::{Channel, Client, Direction, Fault, Network, Path, Server, Shape, TaskQueue, Trap};
+use taskwire::internals::network::{Direction, Fault, Network, Path, Shape, Trap};
 use taskwire::{
-    ClientConfig, Delivery, FlushError, LinkChange, LinkConfig, LostReason, QueueConfig, ServerConfig, TaskId,
+    AsyncClient, Channel, ClientConfig, Delivery, FlushError, LinkChange, LinkConfig, LostReason, QueueConfig, Server,
+    ServerConfig, TaskId, TaskQueue,
 };
 
 pub const SOURCE: TaskId = TaskId(1);
@@ -50,7 +52,7 @@ impl Changes {
 pub struct Pair {
     pub network: Network,
     pub path: Path,
-    pub client: Client,
+    pub client: AsyncClient,
     pub server: Server,
     pub queue: TaskQueue,
     pub client_changes: Changes,
@@ -72,7 +74,7 @@ impl Pair {
         let (client_changes, server_changes) = (Changes::default(), Changes::default());
         let config = ServerConfig::new().link(server_changes.link()).guaranteed_window(WINDOW).max_window(WINDOW);
         let server = network.bind(server(config, server_changes.link())).unwrap();
-        let queue = server.register_queue(TARGET, &QueueConfig::new().capacity(WINDOW)).unwrap();
+        let queue = server.register_queue_with(TARGET, QueueConfig::new().capacity(WINDOW)).unwrap();
         let config = ClientConfig::new().link(client_changes.link());
         let client = network.connect(client(config, client_changes.link()), &path).unwrap();
         Self { network, path, client, server, queue, client_changes, server_changes }
@@ -103,18 +105,19 @@ impl Pair {
     /// Closes the client while the consumer takes all that comes.
     pub fn close(&mut self) -> (Result<(), FlushError>, Vec<Seen>) {
         let mut seen = Vec::new();
-        self.client.begin_close();
-        let has_hung_up = self.network.run_until(10 * SESSION_TIMEOUT, || {
+        let mut closed = Poll::Pending;
+        _ = self.network.run_until(10 * SESSION_TIMEOUT, || {
             take_all(&self.queue, &mut seen);
-            self.client.poll_hung_up(None).is_ready()
+            closed = once(self.client.close_async());
+            closed.is_ready()
         });
-        assert!(has_hung_up, "the close never ended");
-        (self.client.conclude_close(Ok(())), seen)
+        let Poll::Ready(closed) = closed else { panic!("the close never ended") };
+        (closed, seen)
     }
 }
 
 fn take_all(queue: &TaskQueue, seen: &mut Vec<Seen>) {
-    while let Poll::Ready(Ok(delivery)) = queue.recv(None) {
+    while let Ok(delivery) = queue.try_recv() {
         match delivery {
             Delivery::Batch(batch) => seen.extend(batch.iter().map(|payload| Seen::Message(payload.to_vec()))),
             Delivery::Marker(marker) => seen.push(Seen::Marker(marker.payload().to_vec())),
@@ -127,6 +130,6 @@ fn take_all(queue: &TaskQueue, seen: &mut Vec<Seen>) {
 
 #[track_caller]
 pub fn send(channel: &mut Channel, payload: &[u8]) -> Seen {
-    assert!(matches!(channel.send(payload, None), Poll::Ready(Ok(()))), "the message was refused");
+    channel.try_send(payload).expect("the message was refused");
     Seen::Message(payload.to_vec())
 }

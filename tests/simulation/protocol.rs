@@ -1,5 +1,6 @@
 //! What a session does about time: expiry, fencing, heartbeats and backoff.
 
+use crate::calls::tried;
 use crate::pair::{
     HANDSHAKE_TIMEOUT, HEARTBEAT, MOMENT, Pair, SESSION_TIMEOUT, SILENCE_TIMEOUT, SOURCE, Seen, TARGET, WINDOW, send,
 };
@@ -7,7 +8,7 @@ use std::task::Poll;
 use std::time::Duration;
 use taskwire::internals::network::Direction::{ToClient, ToServer};
 use taskwire::internals::network::{Fault, Path, Shape, Trap};
-use taskwire::{ClientConfig, Error, LinkChange, LostReason, Marker, QueueConfig, ServerConfig, TaskId};
+use taskwire::{ClientConfig, Error, IConnection, LinkChange, LostReason, Marker, ServerConfig, TaskId};
 
 fn pauses_between_dials(path: &Path) -> Vec<Duration> {
     path.dials().windows(2).map(|pair| pair[1] - pair[0]).collect()
@@ -29,7 +30,7 @@ fn an_expired_sessions_id_is_final() {
     assert_eq!(pair.consume_for(SESSION_TIMEOUT), [], "the client came back as a new one");
     assert_eq!(pair.client_changes.all().last(), Some(&LinkChange::Lost(LostReason::SessionExpired)));
     assert_eq!((pair.server.stats().sessions, pair.network.endpoints()), (0, 0));
-    assert!(matches!(channel.send(b"late", None), Poll::Ready(Err(Error::Lost(LostReason::SessionExpired)))));
+    assert!(matches!(tried(channel.try_send(b"late")), Poll::Ready(Err(Error::Lost(LostReason::SessionExpired)))));
     let error = pair.close().0.unwrap_err();
     assert_eq!(error.not_sent() + error.unconfirmed(), 1);
 }
@@ -157,7 +158,7 @@ fn a_consumer_that_stops_for_ten_times_every_timeout_causes_no_disconnect() {
     let mut sent = Vec::new();
     for payload in (0..=u8::MAX).map(|index| [index; 200]) {
         pair.network.run_for(MOMENT);
-        if channel.send(&payload, None).is_pending() {
+        if tried(channel.try_send(&payload)).is_pending() {
             break;
         }
         sent.push(Seen::Message(payload.to_vec()));
@@ -232,9 +233,9 @@ fn a_refused_message_above_the_servers_limit_does_not_end_the_session() {
     );
     let mut channel = pair.client.channel(SOURCE, TARGET).unwrap();
     let oversized = vec![0; limit + 1];
-    assert!(channel.send(&oversized, None).is_pending());
+    assert!(tried(channel.try_send(&oversized)).is_pending());
     pair.network.run_for(MOMENT);
-    assert!(matches!(channel.send(&oversized, None), Poll::Ready(Err(Error::TooLarge { .. }))));
+    assert!(matches!(tried(channel.try_send(&oversized)), Poll::Ready(Err(Error::TooLarge { .. }))));
     let sent = send(&mut channel, b"small");
     assert_eq!(pair.consume_for(MOMENT), [sent]);
 }
@@ -246,16 +247,16 @@ fn data_behind_a_marker_without_credit_does_not_starve_other_channels() {
         |client, _| client.guaranteed_buffer(WINDOW).budget(WINDOW),
         |server, _| server.guaranteed_window(window).max_window(window),
     );
-    let _unread = pair.server.register_queue(stalled_task, &QueueConfig::new()).unwrap();
+    let _unread = pair.server.register_queue(stalled_task).unwrap();
     let mut stalled = pair.client.channel(SOURCE, stalled_task).unwrap();
     let mut live = pair.open();
     let is_stuck = (0..100).any(|_| {
         pair.network.run_for(MOMENT);
-        stalled.send_marker(&[0; Marker::MAX_SIZE], None).is_pending()
+        tried(stalled.try_send_marker(&[0; Marker::MAX_SIZE])).is_pending()
     });
     assert!(is_stuck, "the markers never ran out of credit");
     // The channel has credit for it, and yet it could not leave.
-    _ = stalled.send(&vec![0; window / 2], None);
+    _ = tried(stalled.try_send(&vec![0; window / 2]));
 
     let sent = send(&mut live, &vec![1; window / 2]);
     assert_eq!(pair.consume_for(MOMENT), [sent]);

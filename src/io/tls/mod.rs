@@ -10,7 +10,7 @@ use crate::address::Address;
 use crate::config::{ClientTls, ServerTls};
 use crate::endpoint::{Endpoint, TlsEvent, Turn, pump};
 use crate::error::Error;
-use crate::proto::Want;
+use crate::proto::session::Want;
 use crate::wire::{FrameBuilder, FrameKind, LinkMessage, MAGIC};
 use failure::{Failure, Refusals, guarded};
 use rustls::pki_types::ServerName;
@@ -122,7 +122,7 @@ impl Layer for Tls {
             Err(error) => error,
             has_more => return has_more,
         };
-        let Some(failure) = records.take_failure() else { return Err(error) };
+        let Some(failure) = (!turn.is_write_only).then(|| records.take_failure()).flatten() else { return Err(error) };
         let cause = self.side.fail(&failure, endpoint, socket, turn);
         // A server stays until the client hangs up: closing with unread input could lose the alert that says why.
         if endpoint.want() == Want::HalfClose { Ok(true) } else { Err(cause) }

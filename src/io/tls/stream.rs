@@ -2,8 +2,8 @@
 //! only when the socket has, so an event will follow.
 
 use super::failure::{Failure, guarded};
-use crate::endpoint::Identity;
 use crate::io::socket::Socket;
+use crate::shared::Identity;
 use crate::wire::MAGIC;
 use rustls::server::ParsedCertificate;
 use rustls::{Connection, InvalidMessage};
@@ -151,6 +151,8 @@ impl Stream<'_> {
         if filled > 0 { Ok(Some(filled)) } else { records.check().map(|()| None) }
     }
 }
+
+impl crate::endpoint::Stream for Stream<'_> {}
 
 /// It reads the socket at most once a call, and answers `Interrupted` if that gave no plaintext. A peer thus cannot
 /// get around the turn's budget with records that hold none.

@@ -2,13 +2,14 @@
 
 use super::codec::{frames, link};
 use super::invent::{self, MAX_MESSAGE_SIZE, WINDOW};
+use crate::calls::once;
 use crate::dice::Dice;
 use std::io::{Read, Write};
 use std::task::Poll;
 use std::time::Duration;
-use taskwire::internals::network::{Channel, Client, Network, Path, Shape, Socket};
+use taskwire::internals::network::{Network, Path, Shape, Socket};
 use taskwire::internals::wire::{FrameKind, LinkMessage, MAGIC, Seq, data_frame};
-use taskwire::{ClientConfig, LinkConfig, TaskId, TaskMessage};
+use taskwire::{AsyncClient, Channel, ClientConfig, IConnection, LinkConfig, Outbound, TaskId, TaskMessage};
 
 const BUDGET: usize = 4 * WINDOW;
 const TIMEOUT: Duration = Duration::from_secs(2);
@@ -68,7 +69,7 @@ impl Stranger {
 
 /// The client's user.
 struct User {
-    client: Client,
+    client: AsyncClient,
     channels: [Option<Channel>; 3],
     accepted: u64,
 }
@@ -82,16 +83,18 @@ impl User {
         }
         let Some(channel) = slot else { return };
         let sent = match dice.index(16) {
-            0..=6 => channel.send(invent::payload(dice), None),
-            7 | 8 => channel.send_marker(invent::payload(dice), None),
-            9 | 10 => self.client.send(&TaskMessage::control(source, source, invent::payload(dice).to_vec()), None),
-            11 => self.client.send(&TaskMessage::new(source, TaskId(1), invent::payload(dice).to_vec()), None),
+            0..=6 => channel.try_send(invent::payload(dice)).is_ok(),
+            7 | 8 => channel.try_send_marker(invent::payload(dice)).is_ok(),
+            9 | 10 => {
+                self.client.try_send(TaskMessage::control(source, source, invent::payload(dice).to_vec())).is_ok()
+            }
+            11 => self.client.try_send(TaskMessage::new(source, TaskId(1), invent::payload(dice).to_vec())).is_ok(),
             12 => return drop(slot.take().map(Channel::finish)),
             13 => return *slot = None,
-            14 => return drop(self.client.begin_flush().poll(None)),
-            _ => return self.client.begin_close(),
+            14 => return drop(once(self.client.flush_async())),
+            _ => return drop(once(self.client.close_async())),
         };
-        self.accepted += u64::from(matches!(sent, Poll::Ready(Ok(()))));
+        self.accepted += u64::from(sent);
     }
 }
 
@@ -128,10 +131,12 @@ pub fn client_session(input: &[u8]) {
     }
 
     stranger.read();
-    user.client.begin_close();
+    _ = once(user.client.close_async());
     network.run_for(5 * TIMEOUT);
-    assert!(user.client.poll_hung_up(None).is_ready() && network.endpoints() == 0, "the client hangs");
-    if let Err(error) = user.client.conclude_close(Ok(())) {
+    let (Poll::Ready(closed), 0) = (once(user.client.close_async()), network.endpoints()) else {
+        panic!("the client hangs")
+    };
+    if let Err(error) = closed {
         assert!(error.not_sent() + error.unconfirmed() <= user.accepted, "\"{error}\" of {}", user.accepted);
     }
     assert_eq!(user.client.stats().borrowed_bytes, 0, "a loan was never repaid");

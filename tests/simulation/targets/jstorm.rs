@@ -1,8 +1,8 @@
 //! The decoder of JStorm's format.
 
 use crate::dice::Dice;
+use taskwire::internals::jstorm::{Decoder, Item};
 use taskwire::internals::wire::WireError;
-use taskwire::internals::wire::jstorm::{Decoder, Item};
 
 /// What the decoder made of a stream.
 #[derive(Debug, Default, PartialEq)]

@@ -2,13 +2,17 @@
 
 use super::codec::{data, frames, link};
 use super::invent::{self, MAX_MESSAGE_SIZE, WINDOW};
+use crate::calls::once;
 use crate::dice::Dice;
 use std::io::{Read, Write};
 use std::task::Poll;
 use std::time::Duration;
-use taskwire::internals::network::{Network, Path, Server, Shape, Socket, TaskQueue};
+use taskwire::internals::network::{Network, Path, Shape, Socket};
 use taskwire::internals::wire::{FrameKind, Hello, MAGIC, Payment, Record, Seq, SessionKey, Ticket, Welcome};
-use taskwire::{ClientConfig, Delivery, LinkConfig, Marker, QueueConfig, ServerConfig, TaskId, TaskMessage};
+use taskwire::{
+    ClientConfig, Delivery, IConnection, LinkConfig, Marker, Outbound, QueueConfig, Server, ServerConfig, TaskId,
+    TaskMessage, TaskQueue,
+};
 
 const BUDGET: usize = 128 * 1024;
 const MAX_CHANNELS: usize = 5;
@@ -107,11 +111,11 @@ struct Consumers {
 impl Consumers {
     fn register(&mut self, task: usize, server: &Server) {
         let config = QueueConfig::new().capacity(4 * WINDOW);
-        self.queues[task].get_or_insert_with(|| server.register_queue(TaskId(task as u32), &config).unwrap());
+        self.queues[task].get_or_insert_with(|| server.register_queue_with(TaskId(task as u32), config).unwrap());
     }
 
     fn take(&mut self, task: usize) -> bool {
-        let Some(Poll::Ready(Ok(delivery))) = self.queues[task].as_ref().map(|queue| queue.recv(None)) else {
+        let Some(Ok(delivery)) = self.queues[task].as_ref().map(TaskQueue::try_recv) else {
             return false;
         };
         match delivery {
@@ -146,12 +150,12 @@ pub fn server_session(input: &[u8]) {
     (0..2).for_each(|task| consumers.register(task, &server));
 
     let shape = Shape { latency: Duration::ZERO, capacity: 1 << 20, longest_transfer: None };
-    let queue = server.register_queue(BYSTANDER, &QueueConfig::new()).unwrap();
+    let queue = server.register_queue(BYSTANDER).unwrap();
     let bystander = network.connect(ClientConfig::new(), &Path::new(shape)).unwrap();
     let exchange = |network: &mut Network, payload: &'static [u8]| {
-        assert!(matches!(bystander.send(&TaskMessage::new(BYSTANDER, BYSTANDER, payload), None), Poll::Ready(Ok(()))));
+        bystander.try_send(TaskMessage::new(BYSTANDER, BYSTANDER, payload)).unwrap();
         network.run_for(Duration::ZERO);
-        let Poll::Ready(Ok(Delivery::Batch(batch))) = queue.recv(None) else { panic!("another client was held up") };
+        let Ok(Delivery::Batch(batch)) = queue.try_recv() else { panic!("another client was held up") };
         assert!(batch.iter().eq([payload]));
     };
     exchange(&mut network, b"before");
@@ -164,7 +168,7 @@ pub fn server_session(input: &[u8]) {
             0..=8 => stranger.act(dice, &mut network),
             9 | 10 => _ = consumers.take(dice.index(TASKS)),
             11 => consumers.markers.clear(),
-            12 => _ = server.recv_control(None),
+            12 => _ = server.control_queue().try_recv(),
             13 if dice.one_in(2) => consumers.queues[dice.index(TASKS)] = None,
             13 => consumers.register(dice.index(TASKS), &server),
             14 => network.run_for(dice.millis(&[30, 110, 250, 2100])),
@@ -176,10 +180,13 @@ pub fn server_session(input: &[u8]) {
     exchange(&mut network, b"after");
 
     stranger.socket = None;
-    bystander.begin_close();
+    _ = once(bystander.close_async());
     network.run_for(3 * TIMEOUT);
-    assert!(bystander.conclude_close(Ok(())).is_ok() && bystander.stats().resumes == 0, "another client suffered");
-    assert!(matches!(queue.recv(None), Poll::Ready(Ok(Delivery::End(_)))));
+    assert!(
+        matches!(once(bystander.close_async()), Poll::Ready(Ok(()))) && bystander.stats().resumes == 0,
+        "another client suffered"
+    );
+    assert!(matches!(queue.try_recv(), Ok(Delivery::End(_))));
     for task in 0..TASKS {
         consumers.register(task, &server);
         consumers.markers.clear();

@@ -3,11 +3,11 @@
 use super::World;
 use super::sender::Sender;
 use taskwire::internals::wire::messages::MAX_PREFIX_LEN;
-use taskwire::{ChannelStats, Stats};
+use taskwire::{ChannelStats, IConnection, Stats};
 
 impl World {
     pub(super) fn audit(&self) {
-        let servers: Vec<_> = self.sites.iter().map(|site| site.stats()).collect();
+        let servers: Vec<_> = self.receivers.iter().map(|receiver| receiver.stats()).collect();
         servers.iter().for_each(|stats| self.audit_server(stats));
         for sender in &self.senders {
             let Some(stats) = sender.client.as_ref().map(|client| client.stats()) else { continue };

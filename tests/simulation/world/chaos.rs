@@ -103,21 +103,21 @@ impl World {
     fn disturb_consumer(&mut self, dice: &mut Dice<'_>) {
         // Mostly the latest server, since the others get nothing new.
         let age = usize::from(dice.one_in(8));
-        let Some(site) = self.sites.iter_mut().nth_back(age) else { return };
+        let Some(receiver) = self.receivers.iter_mut().nth_back(age) else { return };
         let (task, choice) = (self.settings.any_task(dice), dice.index(16));
         trace!("task {task} of age {age}: action {choice}");
         match choice {
-            0..=2 => site.consumer(task).reader.is_stalled = true,
-            3 | 4 => site.consumer(task).reader.is_stalled = false,
-            5..=7 => (0..dice.size(1..=4)).for_each(|_| site.receive(task, &mut self.ledger)),
-            8 | 9 => site.consumer(task).keeps_markers = !dice.one_in(4),
-            10 | 11 => site.consumer(task).release_markers(&mut self.ledger),
-            12 => site.control.is_stalled ^= true,
+            0..=2 => receiver.consumer(task).reader.is_stalled = true,
+            3 | 4 => receiver.consumer(task).reader.is_stalled = false,
+            5..=7 => (0..dice.size(1..=4)).for_each(|_| receiver.receive(task, &mut self.ledger)),
+            8 | 9 => receiver.consumer(task).keeps_markers = !dice.one_in(4),
+            10 | 11 => receiver.consumer(task).release_markers(&mut self.ledger),
+            12 => receiver.control.is_stalled ^= true,
             13 if self.settings.is_harsh => {
                 self.ledger.excuse(&LostReason::QueueDropped);
-                site.drop_queue(task, &mut self.ledger);
+                receiver.drop_queue(task, &mut self.ledger);
             }
-            _ => site.register(task, &self.settings),
+            _ => receiver.register(task, &self.settings),
         }
     }
 
@@ -145,7 +145,7 @@ impl World {
     }
 
     fn disturb_server(&mut self, dice: &mut Dice<'_>) {
-        let Some(site) = self.sites.last_mut().filter(|site| site.is_live()) else {
+        let Some(receiver) = self.receivers.last_mut().filter(|receiver| receiver.is_live()) else {
             trace!("a server starts");
             return self.start_server(dice);
         };
@@ -160,7 +160,7 @@ impl World {
         } else {
             self.ledger.excuse(&LostReason::ServerClosed);
         }
-        site.close(&mut self.ledger);
+        receiver.close(&mut self.ledger);
         self.ledger.excuse(&LostReason::ServerRestarted);
         if dice.one_in(2) {
             self.start_server(dice);

@@ -6,16 +6,16 @@ mod audit;
 mod chaos;
 mod ledger;
 mod producer;
+mod receiver;
 mod recovery;
 mod sender;
 mod settings;
-mod site;
 
 use crate::dice::Dice;
 use ledger::Ledger;
+use receiver::Receiver;
 use sender::Sender;
 use settings::Settings;
-use site::Site;
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
@@ -59,7 +59,7 @@ struct World {
     settings: Settings,
     senders: Vec<Sender>,
     /// Every server that there has been, oldest first. Consumers go on draining the dead ones.
-    sites: Vec<Site>,
+    receivers: Vec<Receiver>,
     ledger: Ledger,
     /// Decides who runs next.
     random: fastrand::Rng,
@@ -72,7 +72,7 @@ impl World {
         let settings = Settings::choose(dice, &mut ledger);
         trace!("{settings:#?}");
         let (network, random) = (Network::new(seed), fastrand::Rng::with_seed(seed));
-        let mut world = Self { network, settings, senders: Vec::new(), sites: Vec::new(), ledger, random };
+        let mut world = Self { network, settings, senders: Vec::new(), receivers: Vec::new(), ledger, random };
         if !dice.one_in(8) {
             world.start_server(dice);
         }
@@ -80,16 +80,16 @@ impl World {
         world
     }
 
-    fn live_site(&mut self) -> Option<&mut Site> {
-        self.sites.last_mut().filter(|site| site.is_live())
+    fn live_receiver(&mut self) -> Option<&mut Receiver> {
+        self.receivers.last_mut().filter(|receiver| receiver.is_live())
     }
 
     fn start_server(&mut self, dice: &mut Dice<'_>) {
-        let mut site = Site::start(&mut self.network, &self.settings);
+        let mut receiver = Receiver::start(&mut self.network, &self.settings);
         for task in self.settings.tasks().filter(|_| !dice.one_in(6)) {
-            site.register(task, &self.settings);
+            receiver.register(task, &self.settings);
         }
-        self.sites.push(site);
+        self.receivers.push(receiver);
     }
 
     fn start_client(&mut self, dice: &mut Dice<'_>) {
@@ -100,13 +100,13 @@ impl World {
 
     /// Lets one party act, if any can without the clock moving.
     fn act(&mut self) -> bool {
-        let parties = self.senders.len() + self.sites.len();
+        let parties = self.senders.len() + self.receivers.len();
         // Half of the turns go to the endpoints first.
         let first = self.random.usize(..2 * parties);
         first >= parties && self.network.turn()
             || (0..parties).map(|offset| (first + offset) % parties).any(|party| match self.senders.get_mut(party) {
                 Some(sender) => sender.act(&mut self.ledger),
-                None => self.sites[party - self.senders.len()].act(&mut self.ledger),
+                None => self.receivers[party - self.senders.len()].act(&mut self.ledger),
             })
             || self.network.turn()
     }
@@ -139,16 +139,16 @@ impl World {
 
     fn describe(&self) -> String {
         let senders = self.senders.iter().map(Sender::describe);
-        senders.chain(self.sites.iter().map(Site::describe)).collect::<Vec<_>>().join("\n")
+        senders.chain(self.receivers.iter().map(Receiver::describe)).collect::<Vec<_>>().join("\n")
     }
 
     fn summary(&self) -> Summary {
         let mut summary = Summary::default();
         summary.add("simulated microseconds", self.network.elapsed().as_micros() as u64);
         summary.add("runs in which nothing may be lost", self.ledger.excuses_nothing().into());
-        summary.add("servers", self.sites.len() as u64);
+        summary.add("servers", self.receivers.len() as u64);
         summary.add("clients", self.senders.len() as u64);
-        for stats in self.sites.iter().map(Site::stats) {
+        for stats in self.receivers.iter().map(Receiver::stats) {
             summary.add("messages", stats.messages);
             summary.add("bytes", stats.bytes);
             summary.add("resumes", stats.resumes);

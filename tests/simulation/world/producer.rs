@@ -2,10 +2,12 @@
 
 use super::ledger::{Item, Ledger};
 use super::trace;
+use crate::calls::{self, Pending, cause, context, tried};
 use std::collections::VecDeque;
 use std::task::{Poll, ready};
-use taskwire::internals::network::{Channel, Client, Confirmation, Signal};
-use taskwire::{Error, LostReason, TaskId, TaskMessage};
+use std::time::Duration;
+use taskwire::internals::network::{Signal, accepted, confirming};
+use taskwire::{AsyncClient, Channel, Error, FlushError, LostReason, Outbound, TaskId, TaskMessage};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Job {
@@ -22,11 +24,21 @@ enum Handle {
     Gone,
 }
 
+/// A call on the client that has not returned.
+struct Call {
+    future: Pending<Result<(), Error>>,
+    /// Its message, until the client has accepted that.
+    item: Option<Item>,
+    confirms: bool,
+}
+
 pub struct Producer {
     pub source: TaskId,
     handle: Handle,
     jobs: VecDeque<Job>,
-    confirmation: Option<Confirmation>,
+    call: Option<Call>,
+    /// Whether its `Channel` is in a flush.
+    is_flushing: bool,
     signal: Signal,
     /// No message up to this size may be refused as too large.
     surest_limit: usize,
@@ -35,11 +47,11 @@ pub struct Producer {
 impl Producer {
     pub fn new(source: TaskId, surest_limit: usize) -> Self {
         let (jobs, signal) = (VecDeque::new(), Signal::default());
-        Self { source, handle: Handle::Shared, jobs, confirmation: None, signal, surest_limit }
+        Self { source, handle: Handle::Shared, jobs, call: None, is_flushing: false, signal, surest_limit }
     }
 
     pub fn is_idle(&self) -> bool {
-        self.jobs.is_empty() && self.confirmation.is_none()
+        self.jobs.is_empty() && self.call.is_none() && !self.is_flushing
     }
 
     pub fn is_leased(&self) -> bool {
@@ -51,7 +63,7 @@ impl Producer {
     }
 
     /// Goes on through a `Channel`. The flow has to be sound, or the lease would start another.
-    pub fn lease(&mut self, client: &Client, ledger: &Ledger) {
+    pub fn lease(&mut self, client: &AsyncClient, ledger: &Ledger) {
         let (Handle::Shared, true, Some(target)) = (&self.handle, self.is_idle(), ledger[self.source].target) else {
             return;
         };
@@ -71,7 +83,7 @@ impl Producer {
     }
 
     /// Does a few jobs, unless it waits and has not been woken. Says whether it tried.
-    pub fn act(&mut self, client: &Client, ledger: &mut Ledger) -> bool {
+    pub fn act(&mut self, client: &AsyncClient, ledger: &mut Ledger) -> bool {
         if self.is_idle() || !self.signal.take() {
             return false;
         }
@@ -83,7 +95,7 @@ impl Producer {
     }
 
     /// Sends `item` if there is room now, and otherwise never comes back to it.
-    pub fn try_send(&mut self, item: Item, client: &Client, ledger: &mut Ledger) {
+    pub fn try_send(&mut self, item: Item, client: &AsyncClient, ledger: &mut Ledger) {
         if self.is_idle() {
             self.assign(Job::Send(item));
             self.give_up(client, ledger);
@@ -91,11 +103,15 @@ impl Producer {
     }
 
     /// Does what a call does whose timeout has passed, and forgets the other jobs.
-    pub fn give_up(&mut self, client: &Client, ledger: &mut Ledger) {
-        if self.work(client, None, ledger).is_pending() && self.confirmation.is_some() {
-            self.conclude(Err(Error::TimedOut), ledger);
+    pub fn give_up(&mut self, client: &AsyncClient, ledger: &mut Ledger) {
+        if self.work(client, None, ledger).is_pending()
+            && self.is_flushing
+            && let Handle::Leased(channel) = &mut self.handle
+        {
+            let flushed = channel.flush(Duration::ZERO);
+            self.conclude_flush(flushed, ledger);
         }
-        (self.jobs, self.confirmation) = (VecDeque::new(), None);
+        (self.jobs, self.call, self.is_flushing) = (VecDeque::new(), None, false);
     }
 
     /// Drops its handle.
@@ -103,69 +119,94 @@ impl Producer {
         if self.is_leased() {
             ledger[self.source].intent.get_or_insert(Err(LostReason::Abandoned));
         }
-        (self.handle, self.jobs, self.confirmation) = (Handle::Gone, VecDeque::new(), None);
+        (self.handle, self.jobs, self.call, self.is_flushing) = (Handle::Gone, VecDeque::new(), None, false);
     }
 
-    fn work(&mut self, client: &Client, signal: Option<&Signal>, ledger: &mut Ledger) -> Poll<()> {
-        if let Some(confirmation) = &mut self.confirmation {
-            let waited = ready!(confirmation.poll(signal));
-            self.conclude(waited, ledger);
+    fn work(&mut self, client: &AsyncClient, signal: Option<&Signal>, ledger: &mut Ledger) -> Poll<()> {
+        if self.call.is_some() {
+            return self.poll_call(client, ledger);
+        }
+        if let (Handle::Leased(channel), true) = (&mut self.handle, self.is_flushing) {
+            let flushed = ready!(channel.poll_confirmed(&mut context(&self.signal)));
+            self.conclude_flush(flushed, ledger);
             return Poll::Ready(());
         }
-        match self.jobs.front().copied() {
-            None => {}
-            Some(Job::Finish) => self.finish(ledger),
-            Some(job @ (Job::Send(item) | Job::Confirm(item))) => {
-                let sent = ready!(self.send(item, matches!(job, Job::Confirm(_)), client, signal, ledger));
-                self.jobs.pop_front();
-                match sent {
-                    Ok(()) => ledger[self.source].sent.push(item),
-                    Err(Error::TooLarge { size, .. }) => assert!(size == item.len() && size > self.surest_limit),
-                    Err(error) => self.fail(&error, ledger),
-                }
+        let (item, confirms) = match self.jobs.front().copied() {
+            None => return Poll::Ready(()),
+            Some(Job::Finish) => {
+                self.finish(ledger);
+                return Poll::Ready(());
             }
+            Some(Job::Send(item)) => (item, false),
+            Some(Job::Confirm(item)) => (item, true),
+        };
+        let flow = &ledger[self.source];
+        let payload = flow.payload(flow.sent.len(), item);
+        let sent = if let Handle::Leased(channel) = &mut self.handle {
+            let sent = ready!(match item {
+                Item::Marker(_) => calls::send_marker(channel, &payload, signal),
+                Item::Message(len) if len % 2 == 0 => calls::send(channel, &payload, signal),
+                Item::Message(_) => calls::send_bytes(channel, &payload, signal),
+            });
+            self.is_flushing = confirms && sent.is_ok();
+            sent
+        } else {
+            let message = match flow.target {
+                Some(target) => TaskMessage::new(self.source, target, payload),
+                None => TaskMessage::control(self.source, TaskId(0), payload),
+            };
+            if signal.is_some() {
+                let client = client.clone();
+                let future = Box::pin(async move {
+                    if confirms {
+                        confirming(&client).send_async(message).await
+                    } else {
+                        client.send_async(message).await
+                    }
+                    .map_err(cause)
+                });
+                self.call = Some(Call { future, item: Some(item), confirms });
+                self.jobs.pop_front();
+                return Poll::Ready(());
+            }
+            ready!(tried(client.try_send(message)))
+        };
+        self.jobs.pop_front();
+        self.conclude_send(item, sent, ledger);
+        Poll::Ready(())
+    }
+
+    fn poll_call(&mut self, client: &AsyncClient, ledger: &mut Ledger) -> Poll<()> {
+        let Some(call) = &mut self.call else { return Poll::Ready(()) };
+        let before = accepted(client);
+        let outcome = call.future.as_mut().poll(&mut context(&self.signal));
+        ledger[self.source].sent.extend(call.item.take_if(|_| accepted(client) > before));
+        let (outcome, Call { item, confirms, .. }) = (ready!(outcome), self.call.take().unwrap());
+        let flow = &mut ledger[self.source];
+        match (outcome, item) {
+            (Ok(()), Some(_)) => panic!("a send succeeded and queued nothing"),
+            (Ok(()), None) => flow.confirm(if confirms { flow.sent.len() } else { 0 }),
+            (Err(error), Some(item)) => self.conclude_send(item, Err(error), ledger),
+            (Err(error), None) => self.fail(&error, ledger),
         }
         Poll::Ready(())
     }
 
-    fn send(
-        &mut self,
-        item: Item,
-        confirm: bool,
-        client: &Client,
-        signal: Option<&Signal>,
-        ledger: &Ledger,
-    ) -> Poll<Result<(), Error>> {
-        let flow = &ledger[self.source];
-        let payload = flow.payload(flow.sent.len(), item);
-        if let Handle::Leased(channel) = &mut self.handle {
-            ready!(match item {
-                Item::Marker(_) => channel.send_marker(&payload, signal),
-                Item::Message(len) if len % 2 == 0 => channel.send(&payload, signal),
-                Item::Message(_) => channel.send_bytes(&payload, signal),
-            })?;
-            self.confirmation = confirm.then(|| channel.begin_flush());
-            return Poll::Ready(Ok(()));
-        }
-        let message = match flow.target {
-            Some(target) => TaskMessage::new(self.source, target, payload),
-            None => TaskMessage::control(self.source, TaskId(0), payload),
-        };
-        if confirm {
-            client.send_confirmed(&message, signal).map_ok(|confirmation| self.confirmation = Some(confirmation))
-        } else {
-            client.send(&message, signal)
+    fn conclude_send(&mut self, item: Item, sent: Result<(), Error>, ledger: &mut Ledger) {
+        match sent {
+            Ok(()) => ledger[self.source].sent.push(item),
+            Err(Error::TooLarge { size, .. }) => assert!(size == item.len() && size > self.surest_limit),
+            Err(error) => self.fail(&error, ledger),
         }
     }
 
-    fn conclude(&mut self, waited: Result<(), Error>, ledger: &mut Ledger) {
-        self.confirmation = None;
+    fn conclude_flush(&mut self, flushed: Result<(), FlushError>, ledger: &mut Ledger) {
+        self.is_flushing = false;
         let count = ledger[self.source].sent.len();
-        let Err(error) = waited else { return ledger[self.source].confirm(count) };
+        let Err(failure) = flushed else { return ledger[self.source].confirm(count) };
+        let error = failure.error().clone();
         let is_final = matches!(error, Error::Lost(_));
-        if let Handle::Leased(channel) = &self.handle {
-            ledger.claim(vec![(self.source, count)], channel.flush_error(error.clone()), is_final);
-        }
+        ledger.claim(vec![(self.source, count)], failure, is_final);
         if is_final {
             self.fail(&error, ledger);
         }
@@ -189,7 +230,7 @@ impl Producer {
     }
 
     pub fn describe(&self) -> String {
-        let (source, job, is_confirming) = (self.source, self.jobs.front(), self.confirmation.is_some());
-        format!("flow {source} (leased: {}, next: {job:?}, confirming: {is_confirming})", self.is_leased())
+        let (source, job, is_in_a_call) = (self.source, self.jobs.front(), self.call.is_some() || self.is_flushing);
+        format!("flow {source} (leased: {}, next: {job:?}, in a call: {is_in_a_call})", self.is_leased())
     }
 }

@@ -6,15 +6,14 @@ use super::ledger::Item;
 use super::producer::{Job, Producer};
 use super::sender::Sender;
 use crate::dice::Dice;
-use taskwire::internals::network::Client;
-use taskwire::{Stats, TaskId};
+use taskwire::{AsyncClient, IConnection, Stats, TaskId};
 
 const ANY_LENS: &[usize] = &[0, 100, 2000, 9000];
 
 impl World {
     pub(super) fn recover(&mut self) {
         self.senders.iter().for_each(|sender| sender.path.heal());
-        if self.live_site().is_none() {
+        if self.live_receiver().is_none() {
             self.start_server(&mut Dice::Scripted(&[]));
         }
         self.pass_the_stalled();
@@ -43,23 +42,23 @@ impl World {
 
     /// Stalled tasks and held channels stay so, and must hold up nobody else.
     fn pass_the_stalled(&mut self) {
-        let site = self.sites.last_mut().unwrap();
-        site.consumers.iter_mut().for_each(|consumer| consumer.keeps_markers = false);
-        let site = self.sites.last().unwrap();
+        let receiver = self.receivers.last_mut().unwrap();
+        receiver.consumers.iter_mut().for_each(|consumer| consumer.keeps_markers = false);
+        let receiver = self.receivers.last().unwrap();
         let is_free = |source: &TaskId| match self.ledger[*source].target {
-            Some(task) => site.consumers[task.0 as usize].is_consuming() && !self.ledger[*source].is_held,
-            None => !site.control.is_stalled,
+            Some(task) => receiver.consumers[task.0 as usize].is_consuming() && !self.ledger[*source].is_held,
+            None => !receiver.control.is_stalled,
         };
         let free: Vec<_> = self.producers().map(|producer| producer.source).filter(is_free).collect();
         self.confirm("the channels that nothing holds have delivered", &free, ANY_LENS);
     }
 
     fn drain(&mut self) {
-        for site in &mut self.sites {
-            site.control.is_stalled = false;
+        for receiver in &mut self.receivers {
+            receiver.control.is_stalled = false;
             for task in self.settings.tasks() {
-                site.register(task, &self.settings);
-                let consumer = site.consumer(task);
+                receiver.register(task, &self.settings);
+                let consumer = receiver.consumer(task);
                 (consumer.reader.is_stalled, consumer.keeps_markers) = (false, false);
                 consumer.release_markers(&mut self.ledger);
             }
@@ -86,13 +85,13 @@ impl World {
         assert!(short.is_empty(), "flows {short:?} have lost credit\n{}", self.describe());
     }
 
-    fn live_clients(&self) -> impl Iterator<Item = (&Client, Stats)> {
+    fn live_clients(&self) -> impl Iterator<Item = (&AsyncClient, Stats)> {
         let clients = self.senders.iter().filter(|sender| sender.is_open()).filter_map(|sender| sender.client.as_ref());
         clients.map(|client| (client, client.stats())).filter(|(_, stats)| stats.sessions > 0)
     }
 
     fn is_at_rest(&self) -> bool {
-        let server = self.sites.last().unwrap().stats();
+        let server = self.receivers.last().unwrap().stats();
         self.live_clients().all(|(client, stats)| {
             stats.borrowed_bytes == 0
                 && stats.channels.iter().all(|own| self.ledger[own.source].intent.is_none())
@@ -114,14 +113,16 @@ impl World {
             world.network.endpoints() == 0 && !world.senders.iter().any(Sender::is_in_a_call)
         });
         self.audit();
-        for stats in self.sites.iter().filter(|site| site.is_live()).map(|site| site.stats()) {
+        for stats in self.receivers.iter().filter(|receiver| receiver.is_live()).map(|receiver| receiver.stats()) {
             let left = [stats.borrowed_bytes, stats.queued_bytes, stats.sessions, stats.connections];
             assert!(left == [0; 4] && stats.channels.is_empty(), "something was never given back: {stats:?}");
         }
     }
 
     fn close_server(&mut self) {
-        self.sites.last_mut().unwrap().close(&mut self.ledger);
-        self.reach("every queue has reported its end", |world| world.sites.iter().all(|site| site.has_ended()));
+        self.receivers.last_mut().unwrap().close(&mut self.ledger);
+        self.reach("every queue has reported its end", |world| {
+            world.receivers.iter().all(|receiver| receiver.has_ended())
+        });
     }
 }

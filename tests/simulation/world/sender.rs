@@ -4,16 +4,19 @@ use super::ledger::{Counts, Ending, Ledger};
 use super::producer::Producer;
 use super::settings::{ClientSettings, Settings};
 use super::trace;
+use crate::calls::{Pending, context};
 use crate::dice::Dice;
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
-use taskwire::internals::network::{Client, Confirmation, Network, Path, Signal};
-use taskwire::{Error, LinkChange, LostReason, TaskId, TaskMessage};
+use std::time::Duration;
+use taskwire::internals::network::{Network, Path, Signal};
+use taskwire::{AsyncClient, Error, FlushError, IConnection, LinkChange, LostReason, Outbound, TaskId, TaskMessage};
 
 /// A call on the whole client that has not returned.
-enum Call {
-    Flush(Confirmation, Counts),
-    Close,
+struct Call {
+    future: Pending<Result<(), FlushError>>,
+    /// What a flush covers. `None` for a close.
+    covered: Option<Counts>,
 }
 
 pub struct Sender {
@@ -22,14 +25,12 @@ pub struct Sender {
     /// The first is the control lane.
     pub producers: Vec<Producer>,
     /// `None` once it is dropped.
-    pub client: Option<Client>,
+    pub client: Option<AsyncClient>,
     call: Option<Call>,
     signal: Signal,
     changes: Arc<Mutex<Vec<LinkChange>>>,
     surest_limit: usize,
     is_open: bool,
-    /// A loss fails only one flush, so later ones say nothing about it.
-    has_failed_a_flush: bool,
     has_closed_cleanly: bool,
 }
 
@@ -52,7 +53,6 @@ impl Sender {
             changes,
             surest_limit: settings.max_message_size,
             is_open: true,
-            has_failed_a_flush: false,
             has_closed_cleanly: false,
         }
     }
@@ -87,27 +87,25 @@ impl Sender {
         if self.call.is_none() || !self.signal.take() {
             return acted;
         }
-        if let Poll::Ready(waited) = self.poll_call(Some(&self.signal.clone())) {
-            self.conclude(waited, ledger);
-        }
+        self.poll_call(ledger);
         true
     }
 
-    pub fn flush(&mut self, ledger: &Ledger) {
-        if let (Some(client), None) = (&self.client, &self.call) {
-            self.call = Some(Call::Flush(client.begin_flush(), ledger.accepted(self.sources())));
-            self.signal.raise();
+    pub fn flush(&mut self, ledger: &mut Ledger) {
+        if let (Some(client), None) = (self.client.clone(), &self.call) {
+            let future = Box::pin(async move { client.flush_async().await });
+            self.call = Some(Call { future, covered: Some(ledger.accepted(self.sources())) });
+            self.poll_call(ledger);
         }
     }
 
     pub fn close(&mut self, ledger: &mut Ledger) {
-        let (Some(client), None, true) = (&self.client, &self.call, self.is_open) else { return };
-        client.begin_close();
+        let (Some(client), None, true) = (self.client.clone(), &self.call, self.is_open) else { return };
         let cut_short = Err(LostReason::ClientClosed);
         let is_lost = matches!(self.changes.lock().unwrap().last(), Some(LinkChange::Lost(_)));
         self.end_flows(&cut_short, if is_lost { &cut_short } else { &Ok(()) }, ledger);
-        self.call = Some(Call::Close);
-        self.signal.raise();
+        self.call = Some(Call { future: Box::pin(async move { client.close_async().await }), covered: None });
+        self.poll_call(ledger);
     }
 
     /// Drops the client and its channels.
@@ -126,50 +124,41 @@ impl Sender {
 
     /// Lets the timeout of the current call pass. A close loses messages by that.
     pub fn time_out(&mut self, may_lose: bool, ledger: &mut Ledger) {
-        if self.call.is_none() || matches!(self.call, Some(Call::Close)) && !may_lose {
+        let Some(is_close) = self.call.as_ref().map(|call| call.covered.is_none()).filter(|it| !it || may_lose) else {
             return;
-        }
-        let waited = match self.poll_call(None) {
-            Poll::Ready(waited) => {
-                assert!(self.signal.is_raised(), "a flush or close could have returned and was not woken");
-                waited
-            }
-            Poll::Pending => Err(Error::TimedOut),
         };
-        if waited.is_err() && matches!(self.call, Some(Call::Close)) {
+        let was_woken = self.signal.is_raised();
+        self.poll_call(ledger);
+        let (Some(_), Some(client)) = (self.call.take(), &self.client) else {
+            return assert!(was_woken, "a flush or close could have returned and was not woken");
+        };
+        if is_close {
             [LostReason::ClientClosed, LostReason::SessionExpired].iter().for_each(|reason| ledger.excuse(reason));
         }
-        self.conclude(waited, ledger);
+        let outcome = if is_close { client.close(Duration::ZERO) } else { client.flush(Duration::ZERO) };
+        self.conclude(outcome, ledger.accepted(self.sources()), is_close, ledger);
     }
 
-    fn poll_call(&mut self, signal: Option<&Signal>) -> Poll<Result<(), Error>> {
-        match (&mut self.call, &self.client) {
-            (Some(Call::Flush(confirmation, _)), _) => confirmation.poll(signal),
-            (Some(Call::Close), Some(client)) => client.poll_hung_up(signal).map(Ok),
-            _ => Poll::Pending,
-        }
+    fn poll_call(&mut self, ledger: &mut Ledger) {
+        let Some(call) = &mut self.call else { return };
+        let Poll::Ready(outcome) = call.future.as_mut().poll(&mut context(&self.signal)) else { return };
+        let covered = self.call.take().and_then(|call| call.covered);
+        let is_close = covered.is_none();
+        // A flush that succeeded says nothing of what was accepted meanwhile.
+        let covered = covered.filter(|_| outcome.is_ok()).unwrap_or_else(|| ledger.accepted(self.sources()));
+        self.conclude(outcome, covered, is_close, ledger);
     }
 
-    fn conclude(&mut self, waited: Result<(), Error>, ledger: &mut Ledger) {
-        let (Some(call), Some(client)) = (self.call.take(), &self.client) else { return };
-        let is_close = matches!(call, Call::Close);
-        let (outcome, covered) = match call {
-            // A wait that succeeded says nothing of what was accepted meanwhile.
-            Call::Flush(_, covered) if waited.is_ok() => (client.conclude_flush(waited), covered),
-            Call::Flush(..) => (client.conclude_flush(waited), ledger.accepted(self.sources())),
-            Call::Close => (client.conclude_close(waited), ledger.accepted(self.sources())),
-        };
+    fn conclude(&mut self, outcome: Result<(), FlushError>, covered: Counts, is_close: bool, ledger: &mut Ledger) {
         match outcome {
-            Ok(()) if self.has_failed_a_flush && !is_close => {}
             Ok(()) => {
                 covered.into_iter().for_each(|(source, count)| ledger[source].confirm(count));
                 self.has_closed_cleanly |= is_close;
             }
             Err(error) => {
-                self.has_failed_a_flush = true;
-                // Flows that were opened during the call are in its counts too.
-                let later = self.sources().skip(covered.len()).map(|source| (source, 0));
-                ledger.claim(covered.into_iter().chain(later).collect(), error, is_close);
+                // Only after a timeout may what was not sent still go.
+                let is_final = is_close || matches!(error.error(), Error::Lost(_));
+                ledger.claim(covered, error, is_final);
             }
         }
     }
@@ -202,7 +191,7 @@ impl Sender {
 
     pub fn describe(&self) -> String {
         let producers: Vec<_> = self.producers.iter().map(Producer::describe).collect();
-        let (stats, changes) = (self.client.as_ref().map(Client::stats), self.changes.lock().unwrap());
+        let (stats, changes) = (self.client.as_ref().map(AsyncClient::stats), self.changes.lock().unwrap());
         format!(
             "client (in a call: {}, last event: {:?}): {producers:#?}\n{stats:?}",
             self.is_in_a_call(),

@@ -1,0 +1,42 @@
+//! Picks the endpoints for a protocol. This is the one place that leads to JStorm's format.
+
+use super::runtime::Runtime;
+use crate::config::{ClientConfig, Protocol};
+use crate::endpoint::{ClientEndpoint, Endpoint, ServerEndpoint, Wakers};
+use crate::io::Accept;
+use crate::shared::{Connection, Outbox};
+use std::sync::Arc;
+use std::time::Duration;
+
+/// A client's outbox, and the endpoint that empties it. `seed` drives the jitter of its redials.
+pub(crate) fn client(
+    runtime: &Runtime,
+    config: ClientConfig,
+    wakers: Wakers,
+    seed: u64,
+) -> (Arc<Outbox>, Box<dyn Endpoint>) {
+    let is_native = config.protocol.is_native();
+    // A manual loop writes at every turn, and without credit a sender cannot know how much is ready to go.
+    let gather = if is_native && !runtime.is_manual { config.gather } else { Duration::ZERO };
+    let Wakers { turn, write_now, .. } = wakers;
+    let connection = Connection { write_soon: turn.clone(), turn, write_now, gather, has_checksums: is_native };
+    let outbox = Outbox::new(&config, connection, runtime.pool.clone(), runtime.clock.clone());
+    let endpoint: Box<dyn Endpoint> = match config.protocol {
+        Protocol::Native => Box::new(ClientEndpoint::new(config, outbox.clone(), runtime.pool.clone(), seed)),
+        #[cfg(feature = "jstorm")]
+        Protocol::JStorm => Box::new(crate::jstorm::Client::new(config, outbox.clone(), seed)),
+    };
+    (outbox, endpoint)
+}
+
+pub(crate) fn server(protocol: Protocol) -> Accept {
+    match protocol {
+        Protocol::Native => {
+            |inbox, peer, wakers, turn| Some(Box::new(ServerEndpoint::accept(inbox, peer, wakers, turn)?))
+        }
+        #[cfg(feature = "jstorm")]
+        Protocol::JStorm => {
+            |inbox, peer, wakers, turn| Some(Box::new(crate::jstorm::Server::accept(inbox, peer, wakers, turn)?))
+        }
+    }
+}

@@ -1,0 +1,222 @@
+//! An event loop, and who turns it.
+//!
+//! Its *owner* is its I/O thread, or the engine's thread if it is manual. A thread that would block anyway may *borrow*
+//! an I/O thread's loop, so that it finds its own message without being woken by another thread. When the borrower goes
+//! back to its own code it leaves the loop lying, since it will probably be back at once. The owner stands by, and takes
+//! the loop back when nobody has kept up with it for [`LEASE`].
+
+use super::mailbox::{Mail, Stop};
+use super::reactor::Reactor;
+use crate::sync::{AtomicBool, Condvar, Mutex, MutexGuard, Ordering, Poller, PollerWaker, thread_local};
+use crate::wake::{Waiter, contain_panic};
+use mio::{Registry, Token};
+use std::cell::RefCell;
+use std::io;
+use std::sync::{Arc, Weak};
+use std::task::{Wake, Waker};
+use std::time::{Duration, Instant};
+
+pub(super) const WAKER_TOKEN: Token = Token(0);
+// No time passes in a model check, so there these have always run out.
+/// The longest that heartbeats, acknowledgements and other tasks' data wait for a borrower's own code.
+pub(super) const LEASE: Duration = Duration::from_micros(if cfg!(loom) { 0 } else { 1500 });
+/// A thread that has waited for longer than this is idle, and leaves the loop to those who are not.
+pub(super) const IDLE: Duration = Duration::from_millis(if cfg!(loom) { 0 } else { 10 });
+
+thread_local! {
+    /// The addresses of the loops that this thread owns or has borrowed. It must never wait for one of them.
+    static TURNED: RefCell<Vec<usize>> = RefCell::default();
+}
+
+pub(crate) struct EventLoop {
+    pub(super) state: Mutex<State>,
+    /// Where the owner stands by.
+    pub(super) standby: Condvar,
+    pub(super) interrupt: Waker,
+    registry: Arc<Registry>,
+    /// False for a manual loop, and while an event hook runs or is about to.
+    pub(super) admits_writers: AtomicBool,
+    is_manual: bool,
+}
+
+pub(super) struct State {
+    pub mail: Mail,
+    /// `None` while a thread has it.
+    pub reactor: Option<Box<Reactor>>,
+    /// When the loop was last left with nothing to do, or passed on.
+    pub renewed: Instant,
+    /// Whether the owner has to take the loop as soon as it lies free.
+    pub is_recalled: bool,
+    /// Whether the owner stands by without a timeout.
+    pub owner_is_parked: bool,
+    /// Whether a thread has wanted the loop, and found it taken.
+    pub is_wanted: bool,
+    /// Such threads, each with the start of its wait. The latest is last.
+    followers: Vec<(Weak<Waiter>, Instant)>,
+}
+
+struct Interrupt(PollerWaker);
+
+impl Wake for Interrupt {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        if let Err(error) = self.0.wake() {
+            tracing::error!("cannot wake the reactor: {error}");
+        }
+    }
+}
+
+/// Keeps the current or the next turn from sleeping.
+impl Wake for EventLoop {
+    fn wake(self: Arc<Self>) {
+        self.post(true, |mail| mail.is_interrupted = true);
+    }
+}
+
+impl EventLoop {
+    /// Also returns its reactor, which the owner starts out with.
+    pub(super) fn new(is_manual: bool) -> io::Result<(Arc<Self>, Box<Reactor>)> {
+        let poll = Poller::new()?;
+        let interrupt = Arc::new(Interrupt(PollerWaker::new(poll.registry(), WAKER_TOKEN)?)).into();
+        let state = Mutex::new(State {
+            mail: Mail::default(),
+            reactor: None,
+            renewed: Instant::now(),
+            is_recalled: false,
+            owner_is_parked: false,
+            is_wanted: false,
+            followers: Vec::new(),
+        });
+        let (registry, admits_writers) = (poll.registry().try_clone()?.into(), AtomicBool::new(!is_manual));
+        let event_loop = Self { state, standby: Condvar::default(), interrupt, registry, admits_writers, is_manual };
+        Ok((Arc::new(event_loop), Box::new(Reactor::new(poll))))
+    }
+
+    pub fn registry(&self) -> &Arc<Registry> {
+        &self.registry
+    }
+
+    fn address(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
+
+    /// Whether this thread is the one that would have to turn it.
+    pub fn is_turned_by_this_thread(&self) -> bool {
+        TURNED.try_with(|turned| turned.borrow().contains(&self.address())).unwrap_or(false)
+    }
+
+    pub(super) fn set_turned_by_this_thread(&self, is_turned: bool) {
+        _ = TURNED.try_with(|turned| match turned.borrow_mut() {
+            mut turned if is_turned => turned.push(self.address()),
+            mut turned => turned.retain(|other| *other != self.address()),
+        });
+    }
+
+    pub(super) fn post(&self, is_in_a_hurry: bool, add: impl FnOnce(&mut Mail)) {
+        let mut state = self.state.lock();
+        add(&mut state.mail);
+        state.mail.is_urgent |= is_in_a_hurry;
+        let was_asleep = std::mem::take(&mut state.mail.is_asleep);
+        if is_in_a_hurry && state.reactor.is_some() {
+            self.recall(&mut state);
+        }
+        drop(state);
+        if was_asleep {
+            self.interrupt.wake_by_ref();
+        }
+    }
+
+    pub(super) fn recall(&self, state: &mut State) {
+        if !std::mem::replace(&mut state.is_recalled, true) {
+            self.standby.notify_one();
+        }
+    }
+
+    /// Polls, and runs what is ready until it has all had one turn or a hook is owed. Says whether any ran.
+    ///
+    /// `waiter` is the borrower, whose wake-up ends the poll.
+    pub(super) fn turn(
+        &self,
+        mut state: MutexGuard<'_, State>,
+        reactor: &mut Reactor,
+        timeout: Option<Duration>,
+        waiter: Option<&Waiter>,
+    ) -> io::Result<bool> {
+        let (timeout, has_mail) = (reactor.plan(&mut state.mail, timeout), state.mail.has_work());
+        drop(state);
+        let mut poll = |may_sleep| reactor.poll(if may_sleep { timeout } else { Some(Duration::ZERO) }, has_mail);
+        let polled = match waiter {
+            Some(waiter) => waiter.poll_with(poll),
+            None => poll(true),
+        };
+        reactor.collect(&mut self.state.lock().mail);
+        polled?;
+        let now = Instant::now();
+        let count = reactor.list_ready(now);
+        for _ in 0..count {
+            reactor.run_next(now);
+            if !reactor.hooks.is_empty() {
+                if waiter.is_some() {
+                    break;
+                }
+                self.run_hooks(reactor);
+            }
+        }
+        Ok(count > 0)
+    }
+
+    /// The owner has the loop meanwhile, so nobody can borrow it, and nobody writes.
+    pub(super) fn run_hooks(&self, reactor: &mut Reactor) {
+        reactor.hooks.drain(..).for_each(contain_panic);
+        self.admits_writers.store(!self.is_manual, Ordering::SeqCst);
+    }
+
+    /// Leaves the loop lying, and has it picked up if it should not lie for long.
+    pub(super) fn release(&self, mut state: MutexGuard<'_, State>, reactor: Box<Reactor>) {
+        let (now, is_caught_up) = (Instant::now(), reactor.is_caught_up());
+        let needs_owner = !reactor.hooks.is_empty() || state.mail.stop != Stop::Never && !reactor.has_services();
+        let needs_owner = needs_owner || state.mail.stop == Stop::Now || !state.mail.spawned.is_empty();
+        let follower = (!needs_owner).then(|| state.next_follower(is_caught_up, now)).flatten();
+        if is_caught_up || follower.is_some() {
+            state.renewed = now;
+        }
+        state.reactor = Some(reactor);
+        if needs_owner || follower.is_none() && state.mail.is_urgent {
+            self.recall(&mut state);
+        } else if std::mem::take(&mut state.owner_is_parked) {
+            self.standby.notify_one();
+        }
+        drop(state);
+        follower.inspect(|follower| follower.wake());
+    }
+}
+
+impl State {
+    pub(super) fn follow(&mut self, waiter: &Arc<Waiter>, since: Instant) {
+        // Pruning only when the list would grow keeps the cost constant.
+        if self.followers.len() == self.followers.capacity() {
+            self.followers.retain(|(other, _)| other.strong_count() > 0 && other.as_ptr() != Arc::as_ptr(waiter));
+            self.followers.reserve(self.followers.len());
+        }
+        self.followers.push((Arc::downgrade(waiter), since));
+    }
+
+    /// A sleeping thread to pass the loop on to. An idle one gets it only if there is work: it would keep the loop from
+    /// the busy thread that has just left it, which would then have to be woken for each message.
+    fn next_follower(&mut self, is_caught_up: bool, now: Instant) -> Option<Arc<Waiter>> {
+        loop {
+            let (follower, since) = self.followers.last()?;
+            let follower = follower.upgrade().filter(|follower| !follower.is_woken());
+            if follower.is_some() && is_caught_up && now >= *since + IDLE {
+                return None;
+            }
+            self.followers.pop();
+            if follower.is_some() {
+                return follower;
+            }
+        }
+    }
+}

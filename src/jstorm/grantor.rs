@@ -1,0 +1,157 @@
+//! Stands in for the server that a client's channels expect: turns their records into a batch, and pauses into a lack
+//! of credit.
+
+use super::batch::Batch;
+use crate::id::{IdMap, TaskId};
+use crate::proto::send::{Call, Receipt, Run, Sender, Sink};
+use crate::wire::{ChannelNumber, LinkMessage, MARKER_WINDOW, Payment, Piece, Record, messages};
+use bytes::Bytes;
+use std::collections::{BTreeSet, VecDeque};
+
+#[derive(Default)]
+pub(super) struct Grantor {
+    channels: IdMap<ChannelNumber, Channel>,
+    /// The channels that have asked for credit, and whose tasks were not paused at the last look.
+    asking: VecDeque<ChannelNumber>,
+    paused: BTreeSet<TaskId>,
+}
+
+struct Channel {
+    target: TaskId,
+    spent: u64,
+    /// The cost of its next message, and of all that waits.
+    request: Option<(u64, u64)>,
+}
+
+/// One pass of the channels over a batch.
+struct Filling<'a> {
+    grantor: &'a mut Grantor,
+    batch: &'a mut Batch,
+    opened: Vec<ChannelNumber>,
+    /// Callers' buffers, which must not be dropped under the client's lock.
+    messages: Vec<Bytes>,
+}
+
+fn credit(channel: ChannelNumber, data: u64) -> LinkMessage {
+    // No marker gets this far. A grant of nothing at all would mean that the channel has to wait for a place.
+    LinkMessage::Credit { channel, data, markers: MARKER_WINDOW, lead: u64::MAX }
+}
+
+impl Grantor {
+    pub fn has_pauses(&self) -> bool {
+        !self.paused.is_empty()
+    }
+
+    /// Fills `batch`, and returns what to confirm once it is written. Without `may_send`, only ends get through.
+    ///
+    /// Credit is granted just in time and for one batch, so that a pause holds back nearly all that is queued.
+    pub fn fill(
+        &mut self,
+        batch: &mut Batch,
+        may_send: bool,
+        sender: &mut Sender,
+        call: &mut Call<'_>,
+    ) -> Vec<Receipt> {
+        let mut receipts = Vec::new();
+        while batch.room() > 0 {
+            if may_send && !sender.is_due() {
+                self.grant(batch.room() as u64, sender, call);
+            }
+            if !sender.is_due() {
+                break;
+            }
+            let mut filling = Filling { grantor: self, batch, opened: Vec::new(), messages: Vec::new() };
+            receipts.extend(sender.fill(&mut filling, call).receipts);
+            let Filling { opened, messages, .. } = filling;
+            opened.into_iter().for_each(|channel| sender.on_notice(credit(channel, 0), call));
+            if !messages.is_empty() {
+                call.wakes.call(move || drop(messages));
+            }
+        }
+        receipts
+    }
+
+    fn grant(&mut self, mut room: u64, sender: &mut Sender, call: &mut Call<'_>) {
+        while room > 0
+            && let Some(number) = self.asking.pop_front()
+        {
+            let Some(channel) = self.channels.get_mut(&number).filter(|it| !self.paused.contains(&it.target)) else {
+                continue;
+            };
+            let Some((next, backlog)) = channel.request.take() else { continue };
+            let amount = backlog.min(room).max(next);
+            room = room.saturating_sub(amount);
+            sender.on_notice(credit(number, channel.spent + amount), call);
+            if !sender.is_due() {
+                // The channel had stopped asking, so it takes none of the batch.
+                room += amount;
+            }
+        }
+    }
+
+    pub fn set_paused(&mut self, task: TaskId, is_paused: bool, sender: &mut Sender, call: &mut Call<'_>) {
+        if !(if is_paused { self.paused.insert(task) } else { self.paused.remove(&task) }) {
+            return;
+        }
+        sender.on_notice(if is_paused { LinkMessage::Pause(task) } else { LinkMessage::Release(task) }, call);
+        for (&number, channel) in self.channels.iter().filter(|(_, channel)| channel.target == task) {
+            if is_paused {
+                // Data with credit may use the last of the budget, so it goes whatever happens. Unused credit must not.
+                sender.on_notice(LinkMessage::Recall(number), call);
+            } else if channel.request.is_some() {
+                self.asking.push_back(number);
+            }
+        }
+    }
+
+    /// A pause lasts no longer than its connection.
+    pub fn forget_pauses(&mut self, sender: &mut Sender, call: &mut Call<'_>) {
+        self.paused.clone().into_iter().for_each(|task| self.set_paused(task, false, sender, call));
+    }
+}
+
+impl Filling<'_> {
+    /// Returns the channel's target.
+    fn spend(&mut self, channel: ChannelNumber, cost: u64) -> Option<TaskId> {
+        let channel = self.grantor.channels.get_mut(&channel)?;
+        (channel.spent, channel.request) = (channel.spent + cost, None);
+        Some(channel.target)
+    }
+}
+
+impl Sink for Filling<'_> {
+    fn room(&self) -> usize {
+        self.batch.room()
+    }
+
+    fn record(&mut self, record: &Record<'_>) {
+        match *record {
+            Record::Open { channel, target, .. } => {
+                self.grantor.channels.insert(channel, Channel { target, spent: 0, request: None });
+                self.opened.push(channel);
+            }
+            Record::Blocked { channel: number, len, backlog, .. } => {
+                let request = (messages::encoded_len(len) as u64, backlog);
+                if self.grantor.channels.get_mut(&number).is_some_and(|it| it.request.replace(request).is_none()) {
+                    self.grantor.asking.push_back(number);
+                }
+            }
+            Record::Forfeit { channel, credit } => _ = self.spend(channel, credit),
+            Record::End { channel, .. } => _ = self.grantor.channels.remove(&channel),
+            Record::Control { target, payload, .. } => self.batch.add_control(target, payload),
+            _ => debug_assert!(false, "nothing leads to {record:?}"),
+        }
+    }
+
+    fn run(&mut self, channel: ChannelNumber, run: &Run<'_>) {
+        let target = self.spend(channel, run.bytes().len() as u64);
+        target.into_iter().for_each(|target| self.batch.add_run(target, run.bytes(), run.count));
+    }
+
+    fn message(&mut self, channel: ChannelNumber, message: Piece, _: Payment) -> Option<Bytes> {
+        let target = self.spend(channel, messages::encoded_len(message.bytes.len()) as u64);
+        target.into_iter().for_each(|target| self.batch.add_message(target, &message.bytes));
+        self.messages.push(message.bytes);
+        None
+    }
+}

@@ -1,0 +1,271 @@
+//! The receiving end of one channel.
+
+use super::allowance::Allowance;
+use super::items::{Data, Item, Items};
+use super::notices::SessionId;
+use super::reservations::Turn;
+use super::server::Call;
+use super::window::Window;
+use crate::id::{ChannelId, TaskId};
+use crate::stats::{ChannelStats, SessionLabel, Stopwatch, Traffic};
+use crate::wire::{
+    ChannelNumber, LinkMessage, MARKER_OVERHEAD, MARKER_WINDOW, Payment, Ticket, WireError, messages, require,
+};
+use bytes::Bytes;
+use std::time::{Duration, Instant};
+
+/// A waiting sender hears this often that its consumer is at work, even if that has earned it no credit yet.
+const SIGN_OF_PROGRESS: Duration = Duration::from_millis(100);
+
+/// Finds a channel in its task, and finds nothing once the channel is gone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Key {
+    pub(super) index: usize,
+    pub(super) channel: ChannelId,
+}
+
+/// Where a delivery came from.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Origin {
+    pub channel: ChannelId,
+    pub source: TaskId,
+    pub target: TaskId,
+}
+
+/// What a session brings to a channel.
+pub(crate) enum Arrival<'a> {
+    /// A run that is copied, to join the one before it.
+    ShortRun {
+        run: &'a [u8],
+        count: usize,
+    },
+    Run(Data),
+    Begin {
+        len: usize,
+        payment: Payment,
+    },
+    /// The message that was begun.
+    Complete(Bytes),
+    Marker(Bytes),
+    Blocked {
+        ticket: Ticket,
+        len: usize,
+        backlog: u64,
+    },
+    Forfeit(u64),
+}
+
+/// What the channel's sender is doing, as far as the server knows.
+///
+/// | State | Entered on | Left on |
+/// |---|---|---|
+/// | `Flowing` | `Open`, and any record that the rows below do not name | |
+/// | `Asking` | `Blocked` | The task's reservation, or any record |
+/// | `AskingForMarker` | `Blocked` with no backlog | Any record |
+/// | `Reserved` | The task's reservation | Any record. All but `BeginReserved` give the reservation up. |
+/// | `Receiving` | `Begin` or `BeginReserved` | The last `Fragment`, or `End` as lost. Any other record is a violation. |
+/// | `Ended` | `End`, or the end of the session | The channel is gone when its consumer has taken the end. |
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum State {
+    Flowing,
+    Asking { ticket: Ticket, len: usize },
+    AskingForMarker,
+    Reserved { len: usize },
+    Receiving(Payment),
+    Ended,
+}
+
+pub(super) struct RecvChannel {
+    pub origin: Origin,
+    pub session: SessionId,
+    pub number: ChannelNumber,
+    /// As of its opening or its end. While the session lives, that has a later one.
+    pub label: SessionLabel,
+    pub state: State,
+    /// Whether it counts against the server's limit. Until then it is *parked*, and has no credit.
+    pub has_place: bool,
+    pub window: Window,
+    pub markers: Allowance<MARKER_WINDOW>,
+    pub items: Items,
+    /// The cost of the data in `items`.
+    pub queued: u64,
+    /// The part of it that a reservation paid for, not the window.
+    pub queued_on_reservation: u64,
+    /// Messages and markers taken from the wire.
+    pub accepted: u64,
+    pub traffic: Traffic,
+    /// Runs while the sender waits for credit.
+    pub blocked: Stopwatch,
+    last_credit: Option<Instant>,
+    /// Its place in the line for the task's reservation.
+    pub turn: Option<Turn>,
+    /// Whether a marker holds it.
+    pub is_held: bool,
+    /// Whether an earlier channel of the same session and source has yet to deliver its end.
+    pub is_behind: bool,
+    /// Whether it is in the task's round of deliverable channels.
+    pub is_listed: bool,
+    /// Whether it counts among those that share the task's capacity.
+    pub is_borrowing: bool,
+    /// Whether anything has arrived or been granted since the last sweep.
+    pub is_active: bool,
+}
+
+impl RecvChannel {
+    pub fn new(origin: Origin, session: SessionId, number: ChannelNumber, label: SessionLabel, window: u64) -> Self {
+        Self {
+            origin,
+            session,
+            number,
+            label,
+            state: State::Flowing,
+            has_place: false,
+            window: Window::new(window),
+            markers: Allowance::default(),
+            items: Items::default(),
+            queued: 0,
+            queued_on_reservation: 0,
+            accepted: 0,
+            traffic: Traffic::default(),
+            blocked: Stopwatch::default(),
+            last_credit: None,
+            turn: None,
+            is_held: false,
+            is_behind: false,
+            is_listed: false,
+            is_borrowing: false,
+            is_active: false,
+        }
+    }
+
+    pub fn is_deliverable(&self) -> bool {
+        !self.is_held && !self.is_behind && self.has_place
+    }
+
+    /// Its part of the task's level.
+    pub fn level(&self) -> u64 {
+        if self.is_held { 0 } else { self.queued }
+    }
+
+    /// Whether the sender waits for credit that only the consumer's pace withholds.
+    pub fn is_waiting(&self) -> bool {
+        self.is_deliverable() && self.window.is_blocked()
+    }
+
+    /// Whether the sender waits for credit of either kind.
+    pub fn is_blocked(&self) -> bool {
+        self.window.is_blocked() || self.state == State::AskingForMarker
+    }
+
+    /// Checks `arrival` against the state and the credit, and queues what it brings, which it returns the size of.
+    pub fn accept(&mut self, arrival: Arrival<'_>) -> Result<Traffic, WireError> {
+        if self.window.is_blocked() {
+            self.window.withdraw_demand();
+        }
+        let mut data = Traffic::default();
+        self.state = match (self.state, arrival) {
+            (State::Receiving(payment), Arrival::Complete(payload)) => {
+                let message = Data::Message(payload);
+                data = Traffic { messages: 1, bytes: message.cost() };
+                self.queued_on_reservation += if payment == Payment::Reservation { data.bytes } else { 0 };
+                self.items.push(Item::Data(message, payment));
+                State::Flowing
+            }
+            (State::Receiving(_) | State::Ended, _) | (_, Arrival::Complete(_)) => {
+                return Err(WireError::Violation("a message in fragments was interrupted"));
+            }
+            (state, Arrival::Begin { len, payment }) => {
+                match payment {
+                    Payment::Credit => self.window.receive(messages::encoded_len(len) as u64)?,
+                    Payment::Reservation => {
+                        require(state == State::Reserved { len }, "a message was begun without its reservation")?;
+                    }
+                }
+                State::Receiving(payment)
+            }
+            (_, Arrival::ShortRun { run, count }) => {
+                data = Traffic { messages: count as u64, bytes: run.len() as u64 };
+                self.window.receive(data.bytes)?;
+                self.items.join(run, count);
+                State::Flowing
+            }
+            (_, Arrival::Run(run)) => {
+                data = Traffic { messages: run.count() as u64, bytes: run.cost() };
+                self.window.receive(data.bytes)?;
+                self.items.push(Item::Data(run, Payment::Credit));
+                State::Flowing
+            }
+            (_, Arrival::Marker(payload)) => {
+                self.markers.receive(payload.len() as u64 + MARKER_OVERHEAD)?;
+                self.accepted += 1;
+                self.items.push(Item::Marker(payload));
+                State::Flowing
+            }
+            (_, Arrival::Blocked { backlog: 0, len: 0, .. }) => State::AskingForMarker,
+            (_, Arrival::Blocked { ticket, len, backlog }) => {
+                self.window.demand(messages::encoded_len(len) as u64, backlog);
+                State::Asking { ticket, len }
+            }
+            (_, Arrival::Forfeit(credit)) => {
+                self.window.forfeit(credit)?;
+                State::Flowing
+            }
+        };
+        self.is_active = true;
+        self.accepted += data.messages;
+        self.traffic += data;
+        self.queued += data.bytes;
+        Ok(data)
+    }
+
+    /// The next item, whose credit is then owed to the sender. A marker holds the channel.
+    pub fn take(&mut self) -> Option<Item> {
+        let item = self.items.pop()?;
+        match &item {
+            Item::Data(data, payment) => {
+                self.queued -= data.cost();
+                match payment {
+                    Payment::Credit => self.window.consume(data.cost()),
+                    Payment::Reservation => self.queued_on_reservation = 0,
+                }
+            }
+            Item::Marker(payload) => {
+                self.markers.consume(payload.len() as u64 + MARKER_OVERHEAD);
+                self.is_held = true;
+            }
+            Item::End(_) => {}
+        }
+        Some(item)
+    }
+
+    pub fn has_had_credit(&self) -> bool {
+        self.last_credit.is_some()
+    }
+
+    pub fn is_owed_a_sign(&self, now: Instant) -> bool {
+        self.is_blocked() && self.last_credit.is_none_or(|last| now >= last + SIGN_OF_PROGRESS)
+    }
+
+    pub fn post_credit(&mut self, lead: u64, call: &mut Call<'_>) {
+        (self.is_active, self.last_credit) = (true, Some(call.now));
+        let (data, markers) = (self.window.limit(), self.markers.limit());
+        call.post(self.session, LinkMessage::Credit { channel: self.number, data, markers, lead });
+    }
+
+    pub fn stats(&self, session: SessionLabel, now: Instant) -> ChannelStats {
+        ChannelStats {
+            channel: self.origin.channel,
+            tag: session.tag(self.number.0),
+            peer: session.peer,
+            source: self.origin.source,
+            target: self.origin.target,
+            messages: self.traffic.messages,
+            bytes: self.traffic.bytes,
+            queued_bytes: self.queued,
+            credit: self.window.unused(),
+            blocked: self.blocked.total(now),
+            stalled: self.blocked.current(now),
+            held: self.is_held,
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! A server's one queue of control messages.
+
+use super::allowance::Allowance;
+use super::notices::{Remotes, SessionId};
+use crate::error::RecvError;
+use crate::message::TaskMessage;
+use crate::wake::{Wait, WaitList, Wakes};
+use crate::wire::{CONTROL_OVERHEAD, CONTROL_WINDOW, LinkMessage, WireError};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::task::Poll;
+
+/// Messages outlive their session's credit. Above this backlog a new session gets none until the queue drains, or
+/// clients that come and go could fill memory.
+const CROWDED: u64 = 16 * 1024 * 1024;
+
+#[derive(Default)]
+pub(crate) struct ControlInbox {
+    messages: VecDeque<(SessionId, TaskMessage)>,
+    queued: u64,
+    senders: BTreeMap<SessionId, Allowance<CONTROL_WINDOW>>,
+    without_credit: BTreeSet<SessionId>,
+    is_closed: bool,
+    waiters: WaitList,
+}
+
+fn cost(message: &TaskMessage) -> u64 {
+    message.payload().len() as u64 + CONTROL_OVERHEAD
+}
+
+impl ControlInbox {
+    pub(super) fn add(&mut self, session: SessionId, remotes: &mut Remotes, wakes: &mut Wakes) {
+        self.without_credit.insert(session);
+        self.senders.insert(session, Allowance::default());
+        self.admit_waiting(remotes, wakes);
+    }
+
+    pub(super) fn remove(&mut self, session: SessionId) {
+        self.senders.remove(&session);
+        self.without_credit.remove(&session);
+    }
+
+    pub(super) fn arrive(
+        &mut self,
+        session: SessionId,
+        message: TaskMessage,
+        wakes: &mut Wakes,
+    ) -> Result<(), WireError> {
+        let Some(allowance) = self.senders.get_mut(&session) else { return Ok(()) };
+        allowance.receive(cost(&message))?;
+        self.push(session, message, wakes);
+        Ok(())
+    }
+
+    pub fn is_crowded(&self) -> bool {
+        self.queued >= CROWDED
+    }
+
+    /// Queues a message that no credit has paid for.
+    pub fn push(&mut self, session: SessionId, message: TaskMessage, wakes: &mut Wakes) {
+        self.queued += cost(&message);
+        self.messages.push_back((session, message));
+        self.waiters.wake_all(wakes);
+    }
+
+    pub fn close(&mut self, wakes: &mut Wakes) {
+        self.is_closed = true;
+        self.waiters.wake_all(wakes);
+    }
+
+    pub fn take(
+        &mut self,
+        wait: Wait<'_>,
+        remotes: &mut Remotes,
+        wakes: &mut Wakes,
+    ) -> Poll<Result<TaskMessage, RecvError>> {
+        let Some((session, message)) = self.messages.pop_front() else {
+            self.messages.shrink_to(64);
+            return if self.is_closed { Poll::Ready(Err(RecvError::Closed)) } else { self.waiters.add(wait) };
+        };
+        self.queued -= cost(&message);
+        self.grant(session, cost(&message), remotes, wakes);
+        self.admit_waiting(remotes, wakes);
+        Poll::Ready(Ok(message))
+    }
+
+    fn grant(&mut self, session: SessionId, consumed: u64, remotes: &mut Remotes, wakes: &mut Wakes) {
+        let Some(allowance) = self.senders.get_mut(&session) else { return };
+        allowance.consume(consumed);
+        if allowance.grant() {
+            remotes.post(session, LinkMessage::ControlCredit(allowance.limit()), wakes);
+        }
+    }
+
+    fn admit_waiting(&mut self, remotes: &mut Remotes, wakes: &mut Wakes) {
+        while !self.is_crowded()
+            && let Some(session) = self.without_credit.pop_first()
+        {
+            self.grant(session, 0, remotes, wakes);
+        }
+    }
+}

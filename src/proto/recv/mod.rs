@@ -1,0 +1,23 @@
+//! The receiving side of a session: from records to a consumer's deliveries, and back from those to credit.
+
+mod allocator;
+mod allowance;
+mod channel;
+mod control;
+mod items;
+mod notices;
+mod reservations;
+mod routes;
+mod server;
+mod share;
+mod task;
+mod watermark;
+mod window;
+
+pub(crate) use allocator::Resource;
+pub(crate) use channel::{Arrival, Key, Origin};
+pub(crate) use items::{Data, Item, SHORTEST_SEPARATE_RUN};
+pub(crate) use notices::SessionId;
+pub(crate) use routes::{Routes, Tasks};
+pub(crate) use server::{Access, Call, Common};
+pub(crate) use task::{NewChannel, Stage, Task};

@@ -1,0 +1,79 @@
+//! A task's room for one message that no window covers.
+
+use super::allocator::{Allocator, Lender, Resource};
+use std::collections::BTreeMap;
+
+/// A channel's place in the line.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Turn(u64);
+
+/// A message is reserved whole or not at all, so two half-received ones can never block each other.
+///
+/// Channels are named by their index in the task.
+#[derive(Default)]
+pub(super) struct Reservations {
+    /// At most one, besides those that are set aside.
+    holders: Vec<Holder>,
+    line: BTreeMap<Turn, (usize, u64)>,
+    last_turn: Turn,
+}
+
+struct Holder {
+    channel: usize,
+    len: u64,
+    /// It keeps its room, but no longer keeps others waiting.
+    is_set_aside: bool,
+}
+
+impl Reservations {
+    pub fn join(&mut self, channel: usize, len: usize) -> Turn {
+        self.last_turn.0 += 1;
+        self.line.insert(self.last_turn, (channel, len as u64));
+        self.last_turn
+    }
+
+    pub fn leave(&mut self, turn: Option<Turn>) {
+        turn.inspect(|turn| _ = self.line.remove(turn));
+    }
+
+    /// Whether somebody waits, and no holder is in the way.
+    pub fn has_next(&self) -> bool {
+        !self.line.is_empty() && self.holders.iter().all(|holder| holder.is_set_aside)
+    }
+
+    /// Serves the first in line if [`has_next`](Self::has_next), or else says how low the server's reservations have
+    /// to fall for that.
+    ///
+    /// A task whose consumer is asking always gets one. Any other has to fit within the server's total, or each of a
+    /// thousand stalled tasks, or dead senders, could take in the largest message.
+    pub fn serve_next(&mut self, consumer_is_present: bool, allocator: &mut Allocator) -> Option<Result<usize, u64>> {
+        let first = self.line.first_entry()?;
+        let ((channel, len), total) = (*first.get(), allocator.total(Resource::Reservations));
+        let is_guaranteed = consumer_is_present && self.holders.is_empty();
+        if !allocator.take(Resource::Reservations, len, if is_guaranteed { u64::MAX } else { total }) {
+            return Some(Err(total.saturating_sub(len)));
+        }
+        first.remove();
+        self.holders.push(Holder { channel, len, is_set_aside: false });
+        Some(Ok(channel))
+    }
+
+    /// Whether `channel` has the room while others wait for it.
+    pub fn is_contested(&self, channel: usize) -> bool {
+        !self.line.is_empty() && self.holders.iter().any(|holder| holder.channel == channel && !holder.is_set_aside)
+    }
+
+    /// Lets the line pass a holder whose sender has gone quiet.
+    pub fn set_aside(&mut self, channel: usize) {
+        self.holders
+            .iter_mut()
+            .filter(|holder| holder.channel == channel)
+            .for_each(|holder| holder.is_set_aside = true);
+    }
+
+    pub fn release(&mut self, channel: usize, lender: &mut impl Lender) {
+        if let Some(index) = self.holders.iter().position(|holder| holder.channel == channel) {
+            lender.allocator().give_back(Resource::Reservations, self.holders.swap_remove(index).len);
+        }
+    }
+}

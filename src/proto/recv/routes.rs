@@ -1,0 +1,260 @@
+//! One session's channels: checks each record, joins fragments, and takes the result to its task.
+
+use super::channel::{Arrival, Key};
+use super::items::{Data, SHORTEST_SEPARATE_RUN};
+use super::notices::SessionId;
+use super::server::{Call, Common};
+use super::task::{NewChannel, Task};
+use crate::config::ServerConfig;
+use crate::id::TaskId;
+use crate::message::TaskMessage;
+use crate::pool::{Buffer, BufferPool};
+use crate::reason::LostReason;
+use crate::wake::Wakes;
+use crate::wire::{
+    ChannelNumber, Ending, LinkMessage, MAX_MARKER_LEN, MIN_FRAGMENTED_LEN, Payment, Record, WireError, messages,
+    require,
+};
+use bytes::Bytes;
+use std::collections::HashMap;
+
+/// A server's tasks, however they are kept.
+pub(crate) trait Tasks {
+    type Task;
+
+    /// Calls `act` on the task of this id, which is made if there is none.
+    fn with_id<T>(&mut self, id: TaskId, act: impl FnOnce(&mut Task, &mut Call<'_>) -> T) -> (Self::Task, T);
+
+    fn with<T>(&mut self, task: &Self::Task, act: impl FnOnce(&mut Task, &mut Call<'_>) -> T) -> T;
+
+    fn with_common<T>(&mut self, act: impl FnOnce(&mut Common, &mut Wakes) -> T) -> T;
+}
+
+/// `H` is a [`Tasks::Task`].
+pub(crate) struct Routes<H> {
+    session: SessionId,
+    max_message_size: usize,
+    max_channels: usize,
+    pool: BufferPool,
+    /// `None` for a refused channel, whose records are ignored until the client dismisses it.
+    routes: HashMap<ChannelNumber, Option<Route<H>>>,
+}
+
+struct Route<H> {
+    task: H,
+    key: Key,
+    assembly: Option<Assembly>,
+}
+
+/// A message that is arriving in fragments. It is paid for in full, and is copied here, outside its task's lock.
+struct Assembly {
+    buffer: Buffer,
+    filled: usize,
+    len: usize,
+}
+
+const UNKNOWN_CHANNEL: WireError = WireError::Violation("a record names a channel that is not open");
+
+impl<H> Routes<H> {
+    /// Makes the session known to the server, which grants its control credit.
+    pub fn new(
+        session: SessionId,
+        config: &ServerConfig,
+        pool: BufferPool,
+        common: &mut Common,
+        wakes: &mut Wakes,
+    ) -> Self {
+        common.remotes.add(session);
+        common.control.add(session, &mut common.remotes, wakes);
+        let (max_message_size, max_channels) = (config.link.max_message_size, config.max_channels);
+        Self { session, max_message_size, max_channels, pool, routes: HashMap::new() }
+    }
+
+    /// `share` may turn a part of the record into `Bytes` without a copy. After an error the session has to end.
+    pub fn on_record(
+        &mut self,
+        record: &Record<'_>,
+        share: impl FnOnce(&[u8]) -> Option<Bytes>,
+        tasks: &mut impl Tasks<Task = H>,
+    ) -> Result<(), WireError> {
+        match *record {
+            Record::Open { channel, source, target } => self.open(channel, source, target, tasks),
+            Record::Segment { channel, run } => {
+                let (extent, uniform) = messages::survey(run);
+                require(extent.len == run.len() && extent.count > 0, "a segment is not a run of whole messages")?;
+                self.on_run(channel, run, (extent.count, uniform), share, tasks)
+            }
+            Record::Begin { channel, len, payment } => {
+                let is_legal = (MIN_FRAGMENTED_LEN..=self.max_message_size).contains(&len);
+                require(is_legal, "a message's length is out of range")?;
+                self.arrive(channel, Arrival::Begin { len, payment }, tasks)?;
+                if let Some(Some(route)) = self.routes.get_mut(&channel) {
+                    route.assembly = Some(Assembly { buffer: self.pool.take(len), filled: 0, len });
+                }
+                Ok(())
+            }
+            Record::Fragment { channel, bytes } => self.assemble(channel, bytes, tasks),
+            Record::Marker { channel, payload } => {
+                require(payload.len() <= MAX_MARKER_LEN, "a marker is above the size limit")?;
+                self.arrive(channel, Arrival::Marker(Bytes::copy_from_slice(payload)), tasks)
+            }
+            Record::Blocked { channel, ticket, len, backlog } => {
+                require(len <= self.max_message_size, "a message's length is out of range")?;
+                self.arrive(channel, Arrival::Blocked { ticket, len, backlog }, tasks)
+            }
+            Record::Forfeit { channel, credit } => self.arrive(channel, Arrival::Forfeit(credit), tasks),
+            Record::End { channel, ref ending } => self.end(channel, ending.clone(), tasks),
+            Record::Dismiss { channel } => {
+                let route = self.routes.get(&channel).ok_or(UNKNOWN_CHANNEL)?;
+                let is_refused =
+                    route.as_ref().is_none_or(|route| !tasks.with(&route.task, |task, _| task.has(route.key)));
+                require(is_refused, "a channel was dismissed that is not refused")?;
+                self.forget(channel, tasks);
+                Ok(())
+            }
+            Record::Control { source, target, payload } => {
+                require(payload.len() <= TaskMessage::MAX_CONTROL_SIZE, "a control message is above the size limit")?;
+                let message = TaskMessage::control(source, target, Bytes::copy_from_slice(payload));
+                tasks.with_common(|common, wakes| common.control.arrive(self.session, message, wakes))
+            }
+        }
+    }
+
+    /// Takes a run that is known to consist of `count` whole messages.
+    pub fn on_run(
+        &mut self,
+        channel: ChannelNumber,
+        run: &[u8],
+        (count, uniform): (usize, messages::Uniform),
+        share: impl FnOnce(&[u8]) -> Option<Bytes>,
+        tasks: &mut impl Tasks<Task = H>,
+    ) -> Result<(), WireError> {
+        let arrival = if run.len() < SHORTEST_SEPARATE_RUN {
+            Arrival::ShortRun { run, count }
+        } else {
+            Arrival::Run(Data::Run { bytes: share(run).unwrap_or_else(|| self.pool.copy(run)), count, uniform })
+        };
+        self.arrive(channel, arrival, tasks)
+    }
+
+    /// Takes a whole message that is already in this process's memory.
+    pub fn on_message(
+        &mut self,
+        channel: ChannelNumber,
+        payload: &Bytes,
+        payment: Payment,
+        tasks: &mut impl Tasks<Task = H>,
+    ) -> Result<(), WireError> {
+        if payload.len() < MIN_FRAGMENTED_LEN {
+            // An entry of its own would take more memory than it pays for.
+            let mut run = vec![0; messages::encoded_len(payload.len())];
+            messages::put_prefix(&mut run, payload.len()).copy_from_slice(payload);
+            return self.arrive(channel, Arrival::ShortRun { run: &run, count: 1 }, tasks);
+        }
+        self.arrive(channel, Arrival::Begin { len: payload.len(), payment }, tasks)?;
+        self.arrive(channel, Arrival::Complete(payload.clone()), tasks)
+    }
+
+    fn open(
+        &mut self,
+        number: ChannelNumber,
+        source: TaskId,
+        target: TaskId,
+        tasks: &mut impl Tasks<Task = H>,
+    ) -> Result<(), WireError> {
+        require(!self.routes.contains_key(&number), "a channel was opened twice")?;
+        require(self.routes.len() < self.max_channels, "a session opened more channels than allowed")?;
+        let new = NewChannel { session: self.session, number, source, may_park: true };
+        let (task, key) = tasks.with_id(target, |task, call| {
+            let key = task.add(new, call);
+            let is_allowed = call.server.common().allocator.remember(key.is_none());
+            if key.is_none() && is_allowed {
+                call.post(
+                    new.session,
+                    LinkMessage::Refuse { channel: number, accepted: 0, reason: LostReason::ChannelLimit },
+                );
+            }
+            require(is_allowed, "too many refused channels have not been dismissed").map(|()| key)
+        });
+        self.routes.insert(number, key?.map(|key| Route { task, key, assembly: None }));
+        Ok(())
+    }
+
+    fn arrive(
+        &mut self,
+        channel: ChannelNumber,
+        arrival: Arrival<'_>,
+        tasks: &mut impl Tasks<Task = H>,
+    ) -> Result<(), WireError> {
+        let entry = self.routes.get_mut(&channel).ok_or(UNKNOWN_CHANNEL)?;
+        let Some(Route { task, key, .. }) = entry else { return Ok(()) };
+        tasks.with(task, |task, call| task.has(*key).then(|| task.arrive(*key, arrival, call))).unwrap_or_else(|| {
+            *entry = None;
+            Ok(())
+        })
+    }
+
+    fn assemble(
+        &mut self,
+        channel: ChannelNumber,
+        bytes: &[u8],
+        tasks: &mut impl Tasks<Task = H>,
+    ) -> Result<(), WireError> {
+        let entry = self.routes.get_mut(&channel).ok_or(UNKNOWN_CHANNEL)?;
+        let Some(route) = entry else { return Ok(()) };
+        let assembly = route.assembly.as_mut().filter(|assembly| bytes.len() <= assembly.len - assembly.filled);
+        let assembly = assembly.ok_or(WireError::Violation("a fragment belongs to no message"))?;
+        assembly.buffer[assembly.filled..][..bytes.len()].copy_from_slice(bytes);
+        assembly.filled += bytes.len();
+        if let Some(Assembly { buffer, len, .. }) = route.assembly.take_if(|assembly| assembly.filled == assembly.len) {
+            return self.arrive(channel, Arrival::Complete(buffer.freeze(len)), tasks);
+        }
+        // A refused channel has given its room back, so its buffer has to go too.
+        if tasks.with(&route.task, |task, _| task.has(route.key).then(|| task.note_progress(route.key))).is_none() {
+            *entry = None;
+        }
+        Ok(())
+    }
+
+    fn end(
+        &mut self,
+        channel: ChannelNumber,
+        ending: Ending,
+        tasks: &mut impl Tasks<Task = H>,
+    ) -> Result<(), WireError> {
+        let entry = self.routes.get_mut(&channel).ok_or(UNKNOWN_CHANNEL)?;
+        let is_midway = entry.as_ref().is_some_and(|route| route.assembly.is_some());
+        require(!is_midway || ending != Ending::Finished, "a channel finished in the middle of a message")?;
+        let Some(Route { task, key, .. }) = entry.take() else { return Ok(()) };
+        // A refusal has to stand until the client dismisses it, or a resumed client might never hear of it.
+        if tasks.with(&task, |task, call| task.has(key).then(|| task.end(key, ending, call))).is_some() {
+            self.forget(channel, tasks);
+        }
+        Ok(())
+    }
+
+    fn forget(&mut self, channel: ChannelNumber, tasks: &mut impl Tasks<Task = H>) {
+        self.routes.remove(&channel);
+        tasks.with_common(|common, _| {
+            common.remotes.get(self.session).into_iter().for_each(|remote| remote.notices.forget(channel));
+            common.allocator.forget(1);
+        });
+    }
+
+    /// The session is over. Its open channels are lost, after what they have already brought.
+    pub fn close(&mut self, reason: &LostReason, tasks: &mut impl Tasks<Task = H>) {
+        let mut channels: Vec<_> = self.routes.keys().copied().collect();
+        channels.sort_unstable();
+        for channel in channels {
+            let ended = self.end(channel, Ending::Lost(reason.clone()), tasks);
+            debug_assert_eq!(ended, Ok(()));
+        }
+        // Refusals stay among the notices, to go out with the last acknowledgement.
+        let paused: Vec<_> = tasks.with_common(|common, _| {
+            common.allocator.forget(std::mem::take(&mut self.routes).len() as u64);
+            common.control.remove(self.session);
+            common.remotes.get(self.session).into_iter().flat_map(|remote| remote.notices.paused_tasks()).collect()
+        });
+        paused.into_iter().for_each(|id| _ = tasks.with_id(id, |task, _| task.forget_session(self.session)));
+    }
+}

@@ -1,0 +1,64 @@
+//! What all the tasks and sessions of one server have in common.
+
+use super::allocator::{Allocator, Lender};
+use super::control::ControlInbox;
+use super::notices::{Remotes, SessionId};
+use crate::config::ServerConfig;
+use crate::wake::Wakes;
+use crate::wire::LinkMessage;
+use std::task::Waker;
+use std::time::Instant;
+
+pub(crate) struct Common {
+    pub allocator: Allocator,
+    pub remotes: Remotes,
+    pub control: ControlInbox,
+    /// Whether idle loans, stalled consumers or parked channels are worth looking for.
+    pub is_sweep_wanted: bool,
+    sweeper: Waker,
+}
+
+impl Common {
+    /// `sweeper` is woken when `is_sweep_wanted` turns true.
+    pub fn new(config: &ServerConfig, sweeper: Waker) -> Self {
+        let (remotes, control) = Default::default();
+        Self { allocator: Allocator::new(config), remotes, control, is_sweep_wanted: false, sweeper }
+    }
+}
+
+/// Leads to [`Common`]. Most messages never need it, so the lock around it is taken only at the first call.
+pub(crate) trait Access {
+    fn common(&mut self) -> &mut Common;
+}
+
+impl Access for Common {
+    fn common(&mut self) -> &mut Common {
+        self
+    }
+}
+
+/// The circumstances of one call on a task.
+pub(crate) struct Call<'a> {
+    pub now: Instant,
+    pub server: &'a mut dyn Access,
+    pub wakes: &'a mut Wakes,
+}
+
+impl Call<'_> {
+    pub fn post(&mut self, session: SessionId, notice: LinkMessage) {
+        self.server.common().remotes.post(session, notice, self.wakes);
+    }
+
+    pub fn request_sweep(&mut self) {
+        let common = self.server.common();
+        if !std::mem::replace(&mut common.is_sweep_wanted, true) {
+            self.wakes.wake(&common.sweeper);
+        }
+    }
+}
+
+impl Lender for Call<'_> {
+    fn allocator(&mut self) -> &mut Allocator {
+        &mut self.server.common().allocator
+    }
+}

@@ -1,0 +1,197 @@
+//! A task's flow control: credit and reservations for its channels, and pauses for their senders.
+
+use super::{Stage, Task};
+use crate::proto::log;
+use crate::proto::recv::allocator::{Lender, Resource};
+use crate::proto::recv::channel::State;
+use crate::proto::recv::notices::SessionId;
+use crate::proto::recv::server::Call;
+use crate::proto::recv::watermark::Crossing;
+use crate::proto::recv::window::Lending;
+use crate::wire::LinkMessage;
+
+/// A channel that could not borrow enough tries again when this fraction of the budget has come back.
+const RETRY_DIVISOR: u64 = 64;
+
+impl Task {
+    /// Brings a channel's turn, credit and place in line up to date, after any change to it.
+    pub(super) fn settle(&mut self, index: usize, consumer_is_present: bool, call: &mut Call<'_>) {
+        if self.stage != Stage::Registered {
+            return;
+        }
+        let channel = &mut self.channels[index];
+        if !channel.has_place {
+            // A grant of nothing tells the sender that there is a queue, so that it does not time out.
+            if !channel.has_had_credit() && channel.state != State::Ended {
+                channel.post_credit(0, call);
+            }
+            return;
+        }
+        if !channel.is_listed && channel.is_deliverable() && !channel.items.is_empty() {
+            channel.is_listed = true;
+            self.round.push_back(index);
+            self.waiters.wake_all(call.wakes);
+        }
+        self.grant(index, consumer_is_present, call);
+
+        // With nothing queued ahead, a reserved message can always be delivered, which frees the room again.
+        let channel = &mut self.channels[index];
+        match channel.state {
+            State::Asking { len, .. } if channel.is_waiting() && channel.items.is_empty() => {
+                channel.turn.get_or_insert_with(|| self.reservations.join(index, len));
+            }
+            _ => self.reservations.leave(channel.turn.take()),
+        }
+        self.reserve_next(consumer_is_present || self.is_hungry, call);
+    }
+
+    fn grant(&mut self, index: usize, consumer_is_present: bool, call: &mut Call<'_>) {
+        let channel = &mut self.channels[index];
+        self.load.borrowers -= u64::from(channel.is_borrowing);
+        let share = self.load.share_of(channel, consumer_is_present);
+        if channel.state == State::Ended {
+            channel.window.repay(call);
+        } else if channel.window.review(share.terms, call) | channel.markers.grant() {
+            channel.post_credit(share.lead, call);
+        }
+        channel.blocked.run_if(channel.is_blocked(), call.now);
+        // One that only wants a loan counts too, so that the others shrink to make room for it.
+        channel.is_borrowing = (channel.window.is_enlarged() || channel.window.is_pressed()) && !channel.is_held;
+        self.load.borrowers += u64::from(channel.is_borrowing);
+
+        if channel.window.is_pressed() && !channel.is_held {
+            self.was_pressed = true;
+            call.request_sweep();
+        }
+        let may_grow = share.terms.lending != Lending::Frozen && channel.window.size() < share.terms.largest;
+        if channel.window.is_blocked() && may_grow {
+            let allocator = call.allocator();
+            let step = (allocator.total(Resource::Loans) / RETRY_DIVISOR).max(1);
+            // Whole steps, so that the claim seldom changes.
+            if let Some(steps) = (allocator.used(Resource::Loans) / step).checked_sub(1) {
+                allocator.wait(&mut self.claims, self.id, Resource::Loans, steps * step);
+            }
+        }
+    }
+
+    /// Repeats the channel's credit, so that its sender can tell a slow consumer from one that has stopped.
+    pub(super) fn show_progress(&mut self, index: usize, call: &mut Call<'_>) {
+        let channel = &mut self.channels[index];
+        if channel.is_owed_a_sign(call.now) {
+            channel.post_credit(self.load.share_of(channel, true).lead, call);
+        }
+    }
+
+    pub(super) fn reserve_next(&mut self, consumer_is_present: bool, call: &mut Call<'_>) {
+        if !self.reservations.has_next() {
+            return;
+        }
+        let index = match self.reservations.serve_next(consumer_is_present, call.allocator()) {
+            Some(Ok(index)) => index,
+            Some(Err(fits_at)) => {
+                return call.allocator().wait(&mut self.claims, self.id, Resource::Reservations, fits_at);
+            }
+            None => return,
+        };
+        let channel = &mut self.channels[index];
+        (channel.turn, channel.is_active) = (None, true);
+        channel.window.withdraw_demand();
+        channel.blocked.run_if(false, call.now);
+        if let State::Asking { ticket, len } = channel.state {
+            channel.state = State::Reserved { len };
+            call.post(channel.session, LinkMessage::Reserved { channel: channel.number, ticket });
+        }
+        if self.reservations.is_contested(index) {
+            call.request_sweep();
+        }
+    }
+
+    /// The allocator has something that the task was waiting for.
+    pub fn on_room(&mut self, resource: Resource, call: &mut Call<'_>) {
+        match resource {
+            Resource::Places => self.admit_parked(call),
+            Resource::Reservations => self.reserve_next(self.is_hungry, call),
+            Resource::Loans => {
+                let mut blocked = self.indices();
+                blocked.retain(|&index| self.channels[index].window.is_blocked());
+                blocked.into_iter().for_each(|index| self.settle(index, self.is_hungry, call));
+            }
+        }
+    }
+
+    pub(super) fn observe_level(&mut self, call: &mut Call<'_>) {
+        let crossing = self.watermark.observe(self.load.level);
+        self.cross(crossing, call);
+    }
+
+    pub(super) fn cross(&mut self, crossing: Option<Crossing>, call: &mut Call<'_>) {
+        match crossing {
+            None => {}
+            Some(Crossing::Pause) => {
+                self.pauses += 1;
+                log::task_paused(self.id, self.load.level, call.wakes);
+                // A sender that waits for credit is sending to the task too, though nothing more will arrive from it.
+                for index in self.indices() {
+                    if self.channels[index].is_waiting() {
+                        self.pause_sender(index, call);
+                    }
+                }
+            }
+            Some(Crossing::Release) => {
+                log::task_released(self.id, self.load.level, call.wakes);
+                self.release_senders(call);
+            }
+        }
+    }
+
+    /// Tells the channel's session once, if the task is paused.
+    pub(super) fn pause_sender(&mut self, index: usize, call: &mut Call<'_>) {
+        let session = self.channels[index].session;
+        if self.watermark.is_paused() && self.paused_sessions.insert(session) {
+            call.post(session, LinkMessage::Pause(self.id));
+        }
+    }
+
+    pub(super) fn release_senders(&mut self, call: &mut Call<'_>) {
+        for session in std::mem::take(&mut self.paused_sessions) {
+            call.post(session, LinkMessage::Release(self.id));
+        }
+    }
+
+    /// Lets go of a session that is over.
+    pub fn forget_session(&mut self, session: SessionId) {
+        self.paused_sessions.remove(&session);
+    }
+
+    /// Recalls what has been idle since the last sweep, and pauses a task that is stuck below its high mark.
+    pub fn sweep(&mut self, budget_is_scarce: bool, call: &mut Call<'_>) {
+        let is_pressed =
+            std::mem::take(&mut self.was_pressed) || self.channels.iter().any(|(_, channel)| channel.is_waiting());
+        let (mut look_again, mut is_stuck) = (false, false);
+        for (index, channel) in &mut self.channels {
+            let was_active = std::mem::take(&mut channel.is_active);
+            // Once its message is complete, only the consumer can free a reservation.
+            let hogs_reservation = self.reservations.is_contested(index) && channel.queued_on_reservation == 0;
+            let hogs_loan = channel.window.has_spare() && (is_pressed || budget_is_scarce);
+            if was_active {
+                look_again |= hogs_reservation || hogs_loan;
+            } else if hogs_reservation || hogs_loan {
+                call.post(channel.session, LinkMessage::Recall(channel.number));
+                if hogs_reservation {
+                    self.reservations.set_aside(index);
+                }
+            }
+            is_stuck |= channel.is_waiting() && channel.queued > 0;
+        }
+        self.reserve_next(self.is_hungry, call);
+        let was_taken_from = std::mem::take(&mut self.was_taken_from);
+        if is_stuck && !self.watermark.is_paused() {
+            look_again |= was_taken_from;
+            let crossing = (!was_taken_from).then(|| self.watermark.saturate(self.load.level));
+            self.cross(crossing.flatten(), call);
+        }
+        if look_again {
+            call.request_sweep();
+        }
+    }
+}

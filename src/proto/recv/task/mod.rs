@@ -1,0 +1,252 @@
+//! One task's queue: a fair merge of its channels.
+//!
+//! This file has the way of data in and out. `membership` adds and removes channels, and `flow` grants their credit.
+
+mod flow;
+mod membership;
+
+pub(crate) use membership::NewChannel;
+
+use super::allocator::Claims;
+use super::channel::{Arrival, Key, Origin, RecvChannel, State};
+use super::items::Item;
+use super::notices::SessionId;
+use super::reservations::Reservations;
+use super::server::Call;
+use super::share::Load;
+use super::watermark::Watermark;
+use crate::config::{QueueConfig, ServerConfig};
+use crate::error::RecvError;
+use crate::id::{ChannelId, TaskId};
+use crate::stats::{ChannelStats, TaskStats, Traffic};
+use crate::wake::{Wait, WaitList};
+use crate::wire::{Payment, WireError, require};
+use slab::Slab;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::task::Poll;
+
+/// Where a task is in its life.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stage {
+    /// Senders have named the task, and get no credit until it is registered.
+    Awaited,
+    Registered,
+    /// Its queue was dropped, or it never had one and no channel is left. The id can have another task.
+    Gone,
+}
+
+pub(crate) struct Task {
+    id: TaskId,
+    stage: Stage,
+    channels: Slab<RecvChannel>,
+    /// Each session's channels from each source, oldest first. Only the oldest delivers.
+    pairs: BTreeMap<(SessionId, TaskId, ChannelId), usize>,
+    /// The channels that wait for a place, oldest first.
+    parked: BTreeMap<ChannelId, usize>,
+    /// The deliverable channels that have something, in the order of their turns.
+    round: VecDeque<usize>,
+    load: Load,
+    reservations: Reservations,
+    claims: Claims,
+    watermark: Watermark,
+    paused_sessions: BTreeSet<SessionId>,
+    pauses: u64,
+    /// Whether the last receive found nothing.
+    is_hungry: bool,
+    was_taken_from: bool,
+    was_pressed: bool,
+    traffic: Traffic,
+    waiters: WaitList,
+    /// Whether the server has closed, so that no channel will be added.
+    is_closed: bool,
+}
+
+impl Task {
+    pub fn new(id: TaskId, config: &ServerConfig, is_closed: bool) -> Self {
+        Self {
+            id,
+            stage: Stage::Awaited,
+            channels: Slab::new(),
+            pairs: BTreeMap::new(),
+            parked: BTreeMap::new(),
+            round: VecDeque::new(),
+            load: Load {
+                capacity: 0,
+                guaranteed_window: config.guaranteed_window as u64,
+                max_window: config.max_window as u64,
+                level: 0,
+                channels: 0,
+                borrowers: 0,
+                consumer_has_started: false,
+            },
+            reservations: Reservations::default(),
+            claims: Claims::default(),
+            watermark: Watermark::new(&QueueConfig::default()),
+            paused_sessions: BTreeSet::new(),
+            pauses: 0,
+            is_hungry: false,
+            was_taken_from: false,
+            was_pressed: false,
+            traffic: Traffic::default(),
+            waiters: WaitList::default(),
+            is_closed,
+        }
+    }
+
+    pub fn id(&self) -> TaskId {
+        self.id
+    }
+
+    pub fn stage(&self) -> Stage {
+        self.stage
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.is_closed
+    }
+
+    pub fn is_available(&self) -> bool {
+        self.stage == Stage::Registered && !self.is_closed && !self.watermark.is_paused()
+    }
+
+    /// False once the channel has been refused.
+    pub fn has(&self, key: Key) -> bool {
+        self.channels.get(key.index).is_some_and(|channel| channel.origin.channel == key.channel)
+    }
+
+    fn indices(&self) -> Vec<usize> {
+        self.channels.iter().map(|(index, _)| index).collect()
+    }
+
+    /// Runs `change`, which may alter what the channel has queued or whether it is deliverable.
+    fn update<T>(&mut self, index: usize, change: impl FnOnce(&mut RecvChannel) -> T) -> T {
+        let channel = &mut self.channels[index];
+        self.load.level -= channel.level();
+        let outcome = change(channel);
+        self.load.level += channel.level();
+        outcome
+    }
+
+    /// The task [`has`](Self::has) the channel.
+    pub fn arrive(&mut self, key: Key, arrival: Arrival<'_>, call: &mut Call<'_>) -> Result<(), WireError> {
+        require(self.stage == Stage::Registered, "a channel was used before it had credit")?;
+        self.accept(key.index, arrival, call)
+    }
+
+    fn accept(&mut self, index: usize, arrival: Arrival<'_>, call: &mut Call<'_>) -> Result<(), WireError> {
+        let before = self.channels[index].state;
+        let data = self.update(index, |channel| channel.accept(arrival))?;
+        let channel = &mut self.channels[index];
+        // Any record ends the channel's request, and a reservation that it has not begun to use.
+        self.reservations.leave(channel.turn.take());
+        if matches!(before, State::Reserved { .. }) && channel.state != State::Receiving(Payment::Reservation) {
+            self.reservations.release(index, call);
+        }
+        let is_sending = data.messages > 0 || matches!(channel.state, State::Asking { .. });
+        self.traffic += data;
+        self.observe_level(call);
+        if is_sending {
+            self.pause_sender(index, call);
+        }
+        self.settle(index, self.is_hungry, call);
+        Ok(())
+    }
+
+    /// For a sender that knows no credit: takes data of this `cost`, even before there is a queue, and borrows for it
+    /// come what may. A loan above `pause_at` counts as passing the high mark.
+    pub fn arrive_without_credit(
+        &mut self,
+        key: Key,
+        data: Arrival<'_>,
+        cost: u64,
+        pause_at: u64,
+        call: &mut Call<'_>,
+    ) {
+        self.channels[key.index].window.overdraw(cost, call);
+        if self.loan(key) > pause_at {
+            let crossing = self.watermark.saturate(self.load.level + cost);
+            self.cross(crossing, call);
+        }
+        let accepted = self.accept(key.index, data, call);
+        debug_assert_eq!(accepted, Ok(()));
+    }
+
+    /// What the channel has borrowed, which is nothing once it is gone.
+    pub fn loan(&self, key: Key) -> u64 {
+        if self.has(key) { self.channels[key.index].window.loan() } else { 0 }
+    }
+
+    /// A fragment of the channel's message has arrived.
+    pub fn note_progress(&mut self, key: Key) {
+        self.channels[key.index].is_active = true;
+    }
+
+    /// The next item, from the channel whose turn it is. A marker holds its channel until [`release`](Self::release).
+    pub fn take(&mut self, wait: Wait<'_>, call: &mut Call<'_>) -> Poll<Result<(Key, Origin, Item), RecvError>> {
+        let next = self.round.pop_front().and_then(|index| Some((index, self.update(index, RecvChannel::take)?)));
+        self.is_hungry = next.is_none();
+        (self.load.consumer_has_started, self.was_taken_from) = (true, true);
+        let Some((index, item)) = next else {
+            self.reserve_next(true, call);
+            let is_drained = self.is_closed && self.channels.is_empty();
+            return if is_drained { Poll::Ready(Err(RecvError::Closed)) } else { self.waiters.add(wait) };
+        };
+        let channel = &mut self.channels[index];
+        let origin = channel.origin;
+        channel.is_listed = false;
+        channel.blocked.restart(call.now);
+        if let Item::Data(_, Payment::Reservation) = item {
+            self.reservations.release(index, call);
+        }
+        self.observe_level(call);
+        if let Item::End(_) = item {
+            self.remove(index, call);
+            self.reserve_next(true, call);
+        } else {
+            self.settle(index, true, call);
+            self.show_progress(index, call);
+        }
+        Poll::Ready(Ok((Key { index, channel: origin.channel }, origin, item)))
+    }
+
+    /// The marker that held the channel has been dropped.
+    pub fn release(&mut self, key: Key, call: &mut Call<'_>) {
+        if self.has(key) {
+            self.update(key.index, |channel| channel.is_held = false);
+            self.resume(key.index, call);
+        }
+    }
+
+    /// The channel may have become deliverable.
+    fn resume(&mut self, index: usize, call: &mut Call<'_>) {
+        self.observe_level(call);
+        if self.channels[index].is_waiting() {
+            self.pause_sender(index, call);
+        }
+        self.settle(index, self.load.consumer_has_started, call);
+    }
+
+    /// Lists the channels that have a place.
+    pub fn stats(&self, channels: &mut Vec<ChannelStats>, call: &mut Call<'_>) -> TaskStats {
+        let remotes = &mut call.server.common().remotes;
+        channels.extend(self.channels.iter().filter(|(_, channel)| channel.has_place).map(|(_, channel)| {
+            channel.stats(remotes.get(channel.session).map_or(channel.label, |remote| remote.label), call.now)
+        }));
+        TaskStats {
+            task: self.id,
+            messages: self.traffic.messages,
+            bytes: self.traffic.bytes,
+            queued_bytes: self.channels.iter().map(|(_, channel)| channel.queued).sum(),
+            level: self.load.level,
+            capacity: self.load.capacity,
+            paused: self.watermark.is_paused(),
+            paused_remotes: self.paused_sessions.len() as u64,
+            pauses: self.pauses,
+        }
+    }
+
+    /// What it has carried, and how often it has paused.
+    pub fn totals(&self) -> (Traffic, u64) {
+        (self.traffic, self.pauses)
+    }
+}

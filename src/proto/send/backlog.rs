@@ -1,0 +1,274 @@
+//! What a channel has accepted and not yet sent, and how credit lets it go.
+
+use super::chunk::Chunk;
+use super::credit::SendCredit;
+use super::sink::{Run, Sink};
+use crate::stats::Traffic;
+use crate::wire::messages::{self, Extent};
+use crate::wire::{ChannelNumber, MARKER_OVERHEAD, MIN_FRAGMENTED_LEN, Payment, Piece, Record};
+use bytes::Bytes;
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+/// A count of what a channel or the control lane has carried: messages, markers, and last of all the end.
+pub(crate) type Position = u64;
+
+#[derive(Default)]
+pub(super) struct Backlog {
+    entries: VecDeque<Entry>,
+    /// The chunk that the writer appends to, and how much of it has been moved to `entries`.
+    open: Option<(Arc<Chunk>, Extent)>,
+    /// The credit that the data in `entries` needs.
+    unsent_bytes: u64,
+    /// The credit that the markers in `entries` need.
+    unsent_marker_cost: u64,
+    appended: Position,
+    sent: Position,
+    traffic: Traffic,
+}
+
+enum Entry {
+    /// `crc` is that of exactly `range`.
+    Run {
+        chunk: Arc<Chunk>,
+        range: Range<usize>,
+        count: usize,
+        crc: Option<u32>,
+    },
+    Message(Piece),
+    /// The rest of a message that is paid for and begun.
+    Fragments(Bytes),
+    Marker(Bytes),
+}
+
+/// Why [`Backlog::write`] stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Stop {
+    Empty,
+    SinkFull,
+    NoCredit { len: usize },
+    NoMarkerCredit,
+    TooLarge,
+}
+
+impl Backlog {
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// Whether all that waits, and `cost` more of data, can leave whatever the consumer does.
+    pub fn is_covered_with(&self, cost: u64, credit: &SendCredit) -> bool {
+        self.unsent_bytes + cost <= credit.available() && self.unsent_marker_cost <= credit.available_for_markers()
+    }
+
+    pub fn unsent_bytes(&self) -> u64 {
+        self.unsent_bytes
+    }
+
+    pub fn appended(&self) -> Position {
+        self.appended
+    }
+
+    pub fn sent(&self) -> Position {
+        self.sent
+    }
+
+    pub fn traffic(&self) -> Traffic {
+        self.traffic
+    }
+
+    pub fn open_chunk(&self) -> Option<&Chunk> {
+        self.open.as_ref().map(|(chunk, _)| &**chunk)
+    }
+
+    pub fn open(&mut self, chunk: Arc<Chunk>) {
+        debug_assert!(self.open.is_none());
+        self.open = Some((chunk, Extent::default()));
+    }
+
+    /// Catches up with the writer. Every other method sees only what has been collected.
+    pub fn collect(&mut self) {
+        let Some((chunk, taken)) = &mut self.open else { return };
+        let written = chunk.written();
+        let (new, count) = (taken.len..written.len, written.count - taken.count);
+        if count == 0 {
+            return;
+        }
+        *taken = written;
+        let len = new.len();
+        match self.entries.back_mut() {
+            Some(Entry::Run { chunk: last, range, count: total, .. }) if Arc::ptr_eq(last, chunk) => {
+                range.end = new.end;
+                *total += count;
+            }
+            _ => self.entries.push_back(Entry::Run { chunk: chunk.clone(), range: new, count, crc: None }),
+        }
+        self.count_in(Extent { count, len });
+    }
+
+    /// Has the writer announce its next message, and catches up. See [`Chunk::watch`] for the answer.
+    #[must_use]
+    pub fn watch(&mut self) -> bool {
+        let is_settled = self.open_chunk().is_none_or(Chunk::watch);
+        self.collect();
+        is_settled
+    }
+
+    /// Catches up for the last time with the open chunk.
+    pub fn seal(&mut self) {
+        self.open_chunk().inspect(|chunk| chunk.seal());
+        self.collect();
+        self.open = None;
+    }
+
+    /// Notes the CRC of all of a sealed chunk. It is of use only if none of the chunk has been sent.
+    pub fn note_crc(&mut self, summed: &Arc<Chunk>, sum: u32) {
+        if let Some(Entry::Run { chunk, range, crc, .. }) = self.entries.back_mut()
+            && Arc::ptr_eq(chunk, summed)
+            && *range == (0..chunk.written().len)
+        {
+            *crc = Some(sum);
+        }
+    }
+
+    pub fn push_message(&mut self, payload: Piece) {
+        self.collect();
+        self.count_in(Extent { count: 1, len: messages::encoded_len(payload.bytes.len()) });
+        self.entries.push_back(Entry::Message(payload));
+    }
+
+    pub fn push_marker(&mut self, payload: Bytes) {
+        self.collect();
+        self.appended += 1;
+        self.unsent_marker_cost += payload.len() as u64 + MARKER_OVERHEAD;
+        self.entries.push_back(Entry::Marker(payload));
+    }
+
+    fn count_in(&mut self, data: Extent) {
+        self.appended += data.count as u64;
+        self.unsent_bytes += data.len as u64;
+        self.traffic += Traffic { messages: data.count as u64, bytes: data.len as u64 };
+    }
+
+    /// Hands over everything unsent, to be dropped outside the lock: a caller's `Bytes` can run the caller's code.
+    pub fn discard(&mut self) -> impl Send + use<> {
+        self.seal();
+        (self.unsent_bytes, self.unsent_marker_cost) = (0, 0);
+        std::mem::take(&mut self.entries)
+    }
+
+    /// Moves entries into `sink`, as far as the credit and the sink's room allow.
+    pub fn write(
+        &mut self,
+        channel: ChannelNumber,
+        sink: &mut impl Sink,
+        credit: &mut SendCredit,
+        max_message_size: usize,
+    ) -> Stop {
+        while !self.entries.is_empty() {
+            if sink.room() == 0 {
+                return Stop::SinkFull;
+            }
+            if let Err(stop) = self.write_first(channel, sink, credit, max_message_size) {
+                return stop;
+            }
+        }
+        self.entries.shrink_to(16);
+        Stop::Empty
+    }
+
+    fn write_first(
+        &mut self,
+        channel: ChannelNumber,
+        sink: &mut impl Sink,
+        credit: &mut SendCredit,
+        max_message_size: usize,
+    ) -> Result<(), Stop> {
+        let entry = self.entries.front_mut().ok_or(Stop::Empty)?;
+        let is_done = match entry {
+            Entry::Run { chunk, range, count, crc } => {
+                let bytes = &chunk.bytes()[range.clone()];
+                let covered = match bytes.get(..credit.available().try_into().unwrap_or(usize::MAX)) {
+                    Some(part) if part.len() < bytes.len() => messages::scan(part),
+                    _ => Extent { count: *count, len: bytes.len() },
+                };
+                if covered.count == 0 {
+                    return self.take_out_reserved(credit);
+                }
+                let crc = crc.take().filter(|_| covered.count == *count);
+                sink.run(
+                    channel,
+                    &Run { chunk, range: range.start..range.start + covered.len, count: covered.count, crc },
+                );
+                credit.spend(covered.len as u64);
+                self.unsent_bytes -= covered.len as u64;
+                self.sent += covered.count as u64;
+                range.start += covered.len;
+                *count -= covered.count;
+                if *count == 0 {
+                    self.entries.pop_front();
+                }
+                return Ok(());
+            }
+            Entry::Message(payload) => {
+                let len = payload.bytes.len();
+                let cost = messages::encoded_len(len) as u64;
+                let payment = if len > max_message_size {
+                    return Err(Stop::TooLarge);
+                } else if len >= MIN_FRAGMENTED_LEN && credit.is_reserved(len) {
+                    Payment::Reservation
+                } else if cost <= credit.available() {
+                    Payment::Credit
+                } else {
+                    return Err(Stop::NoCredit { len });
+                };
+                credit.spend(if payment == Payment::Credit { cost } else { 0 });
+                self.unsent_bytes -= cost;
+                if let Some(bytes) = sink.message(channel, std::mem::replace(payload, Bytes::new().into()), payment) {
+                    sink.record(&Record::Begin { channel, len, payment });
+                    *entry = Entry::Fragments(bytes);
+                    return Ok(());
+                }
+                true
+            }
+            Entry::Fragments(rest) => {
+                sink.fragment(channel, rest.split_to(sink.room().min(rest.len())));
+                rest.is_empty()
+            }
+            Entry::Marker(payload) => {
+                let cost = payload.len() as u64 + MARKER_OVERHEAD;
+                if !credit.spend_on_marker(cost) {
+                    return Err(Stop::NoMarkerCredit);
+                }
+                self.unsent_marker_cost -= cost;
+                sink.record(&Record::Marker { channel, payload });
+                true
+            }
+        };
+        if is_done {
+            self.sent += 1;
+            self.entries.pop_front();
+        }
+        Ok(())
+    }
+
+    /// The first message of the first run has no credit. If it has a reservation, it becomes an entry of its own,
+    /// since a run can be paid for only with credit.
+    fn take_out_reserved(&mut self, credit: &SendCredit) -> Result<(), Stop> {
+        let Some(Entry::Run { chunk, range, count, crc }) = self.entries.front_mut() else { return Ok(()) };
+        let payload = messages::split_first(&chunk.bytes()[range.clone()]).map_or(&[][..], |(payload, _)| payload);
+        // A shorter one always fits the guaranteed window, and may not go in fragments.
+        if payload.len() < MIN_FRAGMENTED_LEN || !credit.is_reserved(payload.len()) {
+            return Err(Stop::NoCredit { len: payload.len() });
+        }
+        let message = Entry::Message(Bytes::copy_from_slice(payload).into());
+        range.start += messages::encoded_len(payload.len());
+        (*count, *crc) = (*count - 1, None);
+        if *count == 0 {
+            self.entries.pop_front();
+        }
+        self.entries.push_front(message);
+        Ok(())
+    }
+}

@@ -1,0 +1,181 @@
+//! The memory that a client's channels hold, and whether one may take more.
+
+use super::backlog::Position;
+use crate::config::ClientConfig;
+use crate::wire::{ChannelNumber, MARKER_WINDOW};
+use std::collections::{BTreeSet, VecDeque};
+
+/// What all the channels of a client borrow above their guaranteed buffers.
+pub(super) struct Budget {
+    guaranteed: u64,
+    max_buffer: u64,
+    total: u64,
+    lent: u64,
+    /// Channels that found no room, each after the value of `lent` at which it would have.
+    waiting: BTreeSet<(u64, ChannelNumber)>,
+    /// The size of the items that sinks queued without room and then left behind when they were dropped.
+    left_by_sinks: u64,
+}
+
+impl Budget {
+    pub fn new(config: &ClientConfig) -> Self {
+        Self {
+            guaranteed: config.guaranteed_buffer as u64,
+            max_buffer: config.max_buffer as u64,
+            // The cap leaves room to add any message's size.
+            total: (config.budget as u64).min(u64::MAX / 4),
+            lent: 0,
+            waiting: BTreeSet::new(),
+            left_by_sinks: 0,
+        }
+    }
+
+    pub fn guaranteed(&self) -> u64 {
+        self.guaranteed
+    }
+
+    pub fn lent(&self) -> u64 {
+        self.lent
+    }
+
+    /// A sink may queue one item without room. Sinks that come and go could fill memory that way.
+    pub fn lets_sinks_overdraw(&self) -> bool {
+        self.left_by_sinks < self.total
+    }
+
+    /// A channel that would now find room.
+    pub fn next_served(&mut self) -> Option<ChannelNumber> {
+        self.waiting.last().filter(|(fits_at, _)| self.lent <= *fits_at)?;
+        self.waiting.pop_last().map(|(_, channel)| channel)
+    }
+}
+
+/// Why there is no room.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Shortage {
+    /// The channel's own data has to be acknowledged first.
+    Channel,
+    /// The budget is spent, until the loans are down to `fits_at`. `None` means that the buffer never fits.
+    Budget { fits_at: Option<u64> },
+}
+
+/// Sizes, each released when its position is acknowledged.
+#[derive(Default)]
+pub(super) struct Ledger {
+    entries: VecDeque<(Position, u64)>,
+    total: u64,
+}
+
+impl Ledger {
+    pub fn total(&self) -> u64 {
+        self.total
+    }
+
+    pub fn hold(&mut self, until: Position, size: u64) {
+        self.entries.push_back((until, size));
+        self.total += size;
+    }
+
+    pub fn release(&mut self, confirmed: Position) {
+        while let Some(&(_, size)) = self.entries.front().filter(|(until, _)| *until <= confirmed) {
+            self.total -= size;
+            self.entries.pop_front();
+        }
+        if self.entries.is_empty() {
+            self.entries.shrink_to(16);
+        }
+    }
+}
+
+/// The part of [`Budget::left_by_sinks`] that lies in one channel, or in the control lane.
+#[derive(Default)]
+pub(super) struct LeftBySinks(Ledger);
+
+impl LeftBySinks {
+    pub fn hold(&mut self, until: Position, size: u64, budget: &mut Budget) {
+        self.0.hold(until, size);
+        budget.left_by_sinks += size;
+    }
+
+    pub fn release(&mut self, confirmed: Position, budget: &mut Budget) {
+        budget.left_by_sinks -= self.0.total();
+        self.0.release(confirmed);
+        budget.left_by_sinks += self.0.total();
+    }
+}
+
+/// One channel's memory. `closed.total() + open_chunk` never exceeds the guaranteed buffer plus `loan`.
+#[derive(Default)]
+pub(super) struct Buffers {
+    /// Buffers that are full or shared, and not yet acknowledged.
+    closed: Ledger,
+    open_chunk: u64,
+    loan: u64,
+    markers: Ledger,
+    pub left_by_sinks: LeftBySinks,
+    /// The channel's entry in [`Budget::waiting`].
+    waits_for: Option<(u64, ChannelNumber)>,
+}
+
+impl Buffers {
+    pub fn closed_bytes(&self) -> u64 {
+        self.closed.total()
+    }
+
+    /// Makes room for a buffer of `size`, which the caller then passes to `hold` or `open_chunk`.
+    ///
+    /// A buffer that `has_credit` comes free whatever the consumer does. One without may be stuck for as long as the
+    /// consumer is, so such buffers get only three quarters of the budget.
+    pub fn admit(&mut self, size: u64, has_credit: bool, budget: &mut Budget) -> Result<(), Shortage> {
+        if self.closed.total() >= budget.max_buffer {
+            return Err(Shortage::Channel);
+        }
+        let extra = (self.closed.total() + self.open_chunk + size).saturating_sub(budget.guaranteed + self.loan);
+        // With credit, one buffer may overdraw, or a message larger than the budget could never go.
+        let fits_at = if has_credit { Some(budget.total) } else { (budget.total / 4 * 3).checked_sub(extra) };
+        if extra > 0 && fits_at.is_none_or(|fits_at| budget.lent > fits_at) {
+            return Err(Shortage::Budget { fits_at });
+        }
+        budget.lent += extra;
+        self.loan += extra;
+        Ok(())
+    }
+
+    /// Has [`Budget::next_served`] name the channel at that level of loans, or with `None` not at all.
+    pub fn wait_for(&mut self, entry: Option<(u64, ChannelNumber)>, budget: &mut Budget) {
+        std::mem::replace(&mut self.waits_for, entry).inspect(|old| _ = budget.waiting.remove(old));
+        budget.waiting.extend(entry);
+    }
+
+    pub fn hold(&mut self, until: Position, size: u64) {
+        self.closed.hold(until, size);
+    }
+
+    pub fn open_chunk(&mut self, size: u64) {
+        self.open_chunk = size;
+    }
+
+    pub fn close_chunk(&mut self, until: Position) {
+        if self.open_chunk > 0 {
+            self.closed.hold(until, std::mem::take(&mut self.open_chunk));
+        }
+    }
+
+    /// Markers have room of their own, so that a barrier can be queued behind data that has filled its buffer.
+    pub fn admit_marker(&mut self, until: Position, cost: u64) -> bool {
+        let fits = self.markers.total() + cost <= MARKER_WINDOW;
+        if fits {
+            self.markers.hold(until, cost);
+        }
+        fits
+    }
+
+    pub fn release(&mut self, confirmed: Position, budget: &mut Budget) {
+        self.closed.release(confirmed);
+        self.markers.release(confirmed);
+        self.left_by_sinks.release(confirmed, budget);
+        let needed = (self.closed.total() + self.open_chunk).saturating_sub(budget.guaranteed);
+        budget.lent -= self.loan - needed;
+        self.loan = needed;
+    }
+}

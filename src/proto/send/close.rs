@@ -1,0 +1,214 @@
+//! Waiting until the server holds what was sent, ending a client, and saying what was lost.
+
+use super::backlog::Position;
+use super::channel::ChannelRef;
+use super::round::Urgency;
+use super::sender::{Call, Phase, Sender};
+use crate::error::{Error, FlushError, Shortfall};
+use crate::reason::LostReason;
+use crate::wake::Wait;
+use crate::wire::Ending;
+use std::task::{Poll, ready};
+
+/// A place in a channel, or in the control lane, to wait for. What is sent later does not prolong the wait.
+#[derive(Clone, Debug)]
+pub(crate) struct Mark {
+    pub(super) channel: Option<ChannelRef>,
+    pub(super) position: Position,
+}
+
+impl Sender {
+    /// Marks the last thing that the channel has accepted, and has the server asked to acknowledge it at once.
+    pub fn mark(&mut self, name: &ChannelRef) -> Mark {
+        let position = match self.channels.get_mut(&name.number).filter(|channel| !channel.has_failed()) {
+            Some(channel) => {
+                let position = channel.appended();
+                if std::mem::replace(&mut channel.awaited, position).max(channel.confirmed) < position {
+                    self.round.add(channel);
+                    self.round.flush(Urgency::Now);
+                }
+                position
+            }
+            None => name.loss().map_or(0, |loss| loss.last),
+        };
+        Mark { channel: Some(name.clone()), position }
+    }
+
+    /// The same for the control lane.
+    pub fn mark_control(&mut self) -> Mark {
+        let position = self.control.appended();
+        if std::mem::replace(&mut self.control.awaited, position) < position {
+            self.round.flush(Urgency::Now);
+        }
+        Mark { channel: None, position }
+    }
+
+    /// Marks everything accepted so far.
+    pub fn mark_all(&mut self) -> Vec<Mark> {
+        let names = self.channel_names();
+        std::iter::once(self.mark_control()).chain(names.iter().map(|name| self.mark(name))).collect()
+    }
+
+    /// Oldest first.
+    fn channel_names(&self) -> Vec<ChannelRef> {
+        let mut names: Vec<_> = self.channels.values().map(|channel| channel.name.clone()).collect();
+        names.sort_unstable_by_key(|name| name.number);
+        names
+    }
+
+    /// Has the connection write what has gathered, without asking for an acknowledgement.
+    pub fn push_out(&mut self) {
+        if self.round.len() > 0 || self.round.is_due() {
+            self.round.flush(Urgency::Now);
+        }
+    }
+
+    pub fn poll_confirmed(&mut self, mark: &Mark, wait: Wait<'_>) -> Poll<Result<(), Error>> {
+        let (confirmed, failure, waiters) = match &mark.channel {
+            None => {
+                let failure = if let Phase::Lost(reason) = &self.phase { Some(reason) } else { None };
+                (self.control.confirmed, failure, Some(&mut self.control.waiters))
+            }
+            Some(name) => match (name.loss(), self.channels.get_mut(&name.number)) {
+                (Some(loss), _) => (loss.confirmed, Some(&loss.reason), None),
+                (None, Some(channel)) => (channel.confirmed, None, Some(&mut channel.waiters)),
+                // Without a loss, a channel is forgotten only when the server holds its end.
+                (None, None) => (Position::MAX, None, None),
+            },
+        };
+        match (failure, waiters) {
+            (Some(reason), _) if confirmed < mark.position => Poll::Ready(Err(Error::Lost(reason.clone()))),
+            (None, Some(waiters)) if confirmed < mark.position => waiters.add(wait),
+            _ => Poll::Ready(Ok(())),
+        }
+    }
+
+    /// Takes the marks off the list as they are confirmed.
+    pub fn poll_all_confirmed(&mut self, marks: &mut Vec<Mark>, wait: Wait<'_>) -> Poll<Result<(), Error>> {
+        while let Some(mark) = marks.last() {
+            ready!(self.poll_confirmed(mark, wait))?;
+            marks.pop();
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// What the channel has accepted and the server is not known to hold.
+    pub fn shortfall(&mut self, name: &ChannelRef) -> Shortfall {
+        match (name.loss(), self.channels.get_mut(&name.number)) {
+            (Some(loss), _) => loss.shortfall,
+            (None, channel) => channel.map(|channel| channel.shortfall()).unwrap_or_default(),
+        }
+    }
+
+    /// The cause of the first loss. A session that ended badly counts even if nothing was outstanding, but an orderly
+    /// close by either side does not: what the server held stays readable.
+    pub fn failure(&self) -> Option<Error> {
+        match &self.phase {
+            Phase::Lost(reason) if !matches!(reason, LostReason::ClientClosed | LostReason::ServerClosed) => {
+                Some(Error::Lost(reason.clone()))
+            }
+            _ => self.first_loss(),
+        }
+    }
+
+    pub fn first_loss(&self) -> Option<Error> {
+        self.losses.as_ref().map(|losses| losses.error().clone())
+    }
+
+    /// Turns the end of a wait for [`mark_all`](Self::mark_all) into the caller's answer. A loss fails every later
+    /// flush: reported only once, it could go to another thread than the one whose messages they were.
+    pub fn conclude_flush(&mut self, waited: Result<(), Error>) -> Result<(), FlushError> {
+        let Some(error) = self.failure().or(waited.err()) else { return Ok(()) };
+        let mut live = self.control.shortfall();
+        self.channels
+            .values_mut()
+            .filter(|channel| !channel.has_failed())
+            .for_each(|channel| live += channel.shortfall());
+        if matches!(error, Error::Lost(_)) {
+            // Beside a loss, "not sent" invites the caller to send again, and these are still on their way.
+            live = Shortfall { not_sent: 0, unconfirmed: live.not_sent + live.unconfirmed };
+        }
+        let mut failure = FlushError::new(error, live);
+        self.losses.iter().for_each(|losses| failure.absorb(losses));
+        Err(failure)
+    }
+
+    /// Takes nothing more, and lets the connection deliver the rest. A channel that is still leased ends as lost, and
+    /// the others end as `shared`.
+    pub fn drain(&mut self, shared: &Ending, call: &mut Call<'_>) {
+        if self.phase != Phase::Open {
+            return;
+        }
+        self.phase = Phase::Draining;
+        for name in self.channel_names() {
+            let is_leased = self.channels.get(&name.number).is_some_and(|channel| channel.is_leased);
+            // It fails only for a channel that has ended already.
+            _ = self.end(&name, if is_leased { Ending::Lost(LostReason::ClientClosed) } else { shared.clone() }, call);
+        }
+        self.mark_control();
+        self.control.waiters.wake_all(call.wakes);
+    }
+
+    /// Whether the connection should now end the session: cleanly, or for the reason given. A draining client closes
+    /// here, once the server holds everything.
+    pub fn ending(&mut self) -> Option<Option<LostReason>> {
+        if self.phase == Phase::Draining && self.channels.is_empty() && self.control.shortfall().is_empty() {
+            self.phase = Phase::Closed;
+        }
+        match &self.phase {
+            Phase::Open | Phase::Draining => None,
+            Phase::Closed => Some(None),
+            Phase::Lost(reason) => Some(Some(reason.clone())),
+        }
+    }
+
+    /// The connection has written its last, which lets `close` return.
+    pub fn hang_up(&mut self, call: &mut Call<'_>) {
+        self.has_hung_up = true;
+        self.closers.wake_all(call.wakes);
+    }
+
+    pub fn poll_hung_up(&mut self, wait: Wait<'_>) -> Poll<()> {
+        if self.has_hung_up { Poll::Ready(()) } else { self.closers.add(wait) }
+    }
+
+    /// Turns the end of a wait for [`poll_hung_up`](Self::poll_hung_up) into the caller's answer, and gives up on
+    /// whatever is left.
+    pub fn conclude_close(&mut self, waited: Result<(), Error>, call: &mut Call<'_>) -> Result<(), FlushError> {
+        let in_doubt = Shortfall { not_sent: 0, unconfirmed: std::mem::take(&mut self.in_doubt) };
+        let gave_up = self.fail(&LostReason::ClientClosed, call) || !in_doubt.is_empty();
+        if !in_doubt.is_empty() && !self.is_concluded {
+            self.record_loss(FlushError::new(Error::Lost(LostReason::ClientClosed), in_doubt));
+        }
+        self.is_concluded = true;
+        let error = match waited {
+            Err(error) if gave_up && self.losses.is_some() => Some(error),
+            _ => self.failure(),
+        };
+        let Some(error) = error else { return Ok(()) };
+        let mut failure = FlushError::new(error, Shortfall::default());
+        self.losses.iter().for_each(|losses| failure.absorb(losses));
+        Err(failure)
+    }
+
+    pub fn is_concluded(&self) -> bool {
+        self.is_concluded
+    }
+
+    /// Ends the session and fails every waiter. Says whether the session was still alive.
+    pub fn fail(&mut self, reason: &LostReason, call: &mut Call<'_>) -> bool {
+        if !self.is_alive() {
+            return false;
+        }
+        self.phase = Phase::Lost(reason.clone());
+        for name in self.channel_names() {
+            self.fail_channel(name.number, reason, 0, call);
+            self.forget(name.number);
+        }
+        let lost = self.control.fail(call.wakes);
+        if !lost.is_empty() {
+            self.record_loss(FlushError::new(Error::Lost(reason.clone()), lost));
+        }
+        true
+    }
+}

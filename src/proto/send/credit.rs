@@ -1,0 +1,116 @@
+//! A sender's side of a channel's credit.
+
+use crate::wire::Ticket;
+
+/// What a channel may still send, and what it has asked for.
+#[derive(Debug, Default)]
+pub(super) struct SendCredit {
+    /// How far beyond its credit the server advises the channel to buffer. `None` until the first grant.
+    lead: Option<u64>,
+    data_limit: u64,
+    data_spent: u64,
+    marker_limit: u64,
+    marker_spent: u64,
+    last_ticket: Ticket,
+    request: Option<Request>,
+}
+
+/// Any later record on the channel voids a request, and its reservation, on both sides.
+#[derive(Debug)]
+struct Request {
+    len: usize,
+    reserved: bool,
+}
+
+impl SendCredit {
+    pub fn grant(&mut self, data: u64, markers: u64, lead: u64) {
+        self.lead = Some(lead);
+        self.data_limit = self.data_limit.max(data);
+        self.marker_limit = self.marker_limit.max(markers);
+    }
+
+    pub fn available(&self) -> u64 {
+        self.data_limit - self.data_spent
+    }
+
+    /// Whether `unsent` bytes are all that is worth buffering: the credit, and then the lead.
+    pub fn is_outrun_by(&self, unsent: u64) -> bool {
+        self.lead.is_some_and(|lead| unsent > self.available().saturating_add(lead))
+    }
+
+    pub fn available_for_markers(&self) -> u64 {
+        self.marker_limit - self.marker_spent
+    }
+
+    pub fn spend(&mut self, cost: u64) {
+        debug_assert!(cost <= self.available());
+        self.data_spent += cost;
+        self.request = None;
+    }
+
+    /// Pays for a marker, if it can.
+    pub fn spend_on_marker(&mut self, cost: u64) -> bool {
+        let covered = cost <= self.available_for_markers();
+        if covered {
+            self.marker_spent += cost;
+            self.request = None;
+        }
+        covered
+    }
+
+    /// The ticket with which to ask for a message of `len` bytes, unless that is already asked.
+    pub fn request(&mut self, len: usize) -> Option<Ticket> {
+        if self.request.as_ref().is_some_and(|request| request.len == len) {
+            return None;
+        }
+        self.request = Some(Request { len, reserved: false });
+        self.last_ticket.0 += 1;
+        Some(self.last_ticket)
+    }
+
+    pub fn reserve(&mut self, ticket: Ticket) {
+        if let Some(request) = self.request.as_mut().filter(|_| ticket == self.last_ticket) {
+            request.reserved = true;
+        }
+    }
+
+    pub fn is_reserved(&self, len: usize) -> bool {
+        self.request.as_ref().is_some_and(|request| request.reserved && request.len == len)
+    }
+
+    /// Gives up all credit but `keep`, and any reservation. Returns the amount.
+    pub fn forfeit(&mut self, keep: u64) -> u64 {
+        let spare = self.available().saturating_sub(keep);
+        self.spend(spare);
+        spare
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_repeated_or_late_grant_adds_nothing() {
+        let mut credit = SendCredit::default();
+        credit.grant(1000, 0, 0);
+        assert_eq!(credit.forfeit(100), 900);
+        credit.grant(1000, 0, 0);
+        credit.grant(500, 0, 0);
+        assert_eq!(credit.available(), 100);
+    }
+
+    #[test]
+    fn a_reservation_counts_only_for_the_request_that_still_stands() {
+        let mut credit = SendCredit::default();
+        credit.grant(10, 500, 0);
+        let overtaken = credit.request(5000).unwrap();
+        assert_eq!(credit.request(5000), None);
+        assert!(credit.spend_on_marker(200));
+        let current = credit.request(5000).unwrap();
+        credit.reserve(overtaken);
+        assert!(!credit.is_reserved(5000));
+        credit.reserve(current);
+        assert!(credit.is_reserved(5000) && !credit.is_reserved(5001));
+    }
+}

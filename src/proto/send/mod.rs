@@ -1,0 +1,24 @@
+//! The sending side of a session: from a caller's message to records, and back from acknowledgements to free room.
+
+mod accept;
+mod backlog;
+mod buffers;
+mod channel;
+mod chunk;
+mod close;
+mod control;
+mod credit;
+mod pacer;
+mod round;
+mod sender;
+mod sink;
+mod transmit;
+
+pub(crate) use accept::{Summed, longest_in_chunk};
+pub(crate) use channel::ChannelRef;
+pub(crate) use chunk::{Appended, Appender};
+pub(crate) use close::Mark;
+pub(crate) use round::Urgency;
+pub(crate) use sender::{Call, Sender};
+pub(crate) use sink::{LONGEST_UNFRAGMENTED, Run, Sink};
+pub(crate) use transmit::Receipt;

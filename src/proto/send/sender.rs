@@ -1,0 +1,266 @@
+//! All of one client's channels, and what they share.
+//!
+//! Its methods are in three files, by who calls them: `accept` for those who send, `close` for those who flush and
+//! close, and `transmit` for the connection.
+
+use super::buffers::Budget;
+use super::channel::{SendChannel, State};
+use super::control::ControlLane;
+use super::round::{Round, Urgency};
+use crate::config::ClientConfig;
+use crate::error::{Error, FlushError};
+use crate::id::{IdMap, TaskId};
+use crate::proto::log::{self, ChannelName};
+use crate::reason::LostReason;
+use crate::stats::{SessionLabel, Stats, Traffic};
+use crate::wake::{WaitList, Wakes};
+use crate::wire::{ChannelNumber, Limits};
+use std::collections::{HashSet, VecDeque};
+use std::time::{Duration, Instant};
+
+/// The circumstances of one call.
+pub(crate) struct Call<'a> {
+    pub now: Instant,
+    /// Whether the connection has been idle for as long as a write takes.
+    pub link_is_quiet: bool,
+    pub wakes: &'a mut Wakes,
+}
+
+/// Where a client is in its life.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Phase {
+    Open,
+    /// It takes nothing new, and delivers what it has.
+    Draining,
+    /// It has drained.
+    Closed,
+    Lost(LostReason),
+}
+
+/// The state of the link, for statistics.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Health {
+    pub connected: bool,
+    pub has_session: bool,
+    pub session: SessionLabel,
+    pub resumes: u64,
+    pub checksum_failures: u64,
+    pub unknown_messages: u64,
+    pub round_trip: Option<Duration>,
+}
+
+/// How many channels are in each condition that decides whether another may open.
+#[derive(Default)]
+pub(super) struct Census {
+    /// Those that the server knows of.
+    pub opened: usize,
+    /// Those of them that have ended or failed, and so will make room without their user.
+    pub opened_and_ending: usize,
+    pub ending: usize,
+    pub parked: usize,
+}
+
+impl Census {
+    /// Runs `change`, which may alter the channel's state or its ending.
+    pub fn track<T>(&mut self, channel: &mut SendChannel, change: impl FnOnce(&mut SendChannel) -> T) -> T {
+        self.remove(channel);
+        let outcome = change(channel);
+        self.counts_with(channel).for_each(|count| *count += 1);
+        outcome
+    }
+
+    fn remove(&mut self, channel: &SendChannel) {
+        self.counts_with(channel).for_each(|count| *count -= 1);
+    }
+
+    fn counts_with(&mut self, channel: &SendChannel) -> impl Iterator<Item = &mut usize> + use<'_> {
+        let (is_opened, is_ending) = (channel.state != State::Unopened, channel.ending.is_some());
+        [
+            (is_opened, &mut self.opened),
+            (is_opened && is_ending, &mut self.opened_and_ending),
+            (is_ending, &mut self.ending),
+            (channel.state == State::Parked, &mut self.parked),
+        ]
+        .into_iter()
+        .filter_map(|(applies, count)| applies.then_some(count))
+    }
+}
+
+pub(crate) struct Sender {
+    pub(super) phase: Phase,
+    /// Every channel whose end the server does not hold yet.
+    pub(super) channels: IdMap<ChannelNumber, Box<SendChannel>>,
+    pub(super) next_number: ChannelNumber,
+    pub(super) census: Census,
+    /// In the order of their making, which the server needs to keep a pair's channels in order.
+    pub(super) unopened: VecDeque<ChannelNumber>,
+    /// When each channel gives up on its task's queue, soonest first.
+    pub(super) awaiting_queue: VecDeque<(Instant, ChannelNumber)>,
+    /// Refused channels, which the server remembers until it hears that we know.
+    pub(super) dismissals: Vec<ChannelNumber>,
+    pub(super) round: Round,
+    pub(super) control: ControlLane,
+    pub(super) control_went_alone: bool,
+    pub(super) budget: Budget,
+    /// When to look for chunks whose writers have gone idle.
+    pub(super) next_trim: Option<Instant>,
+    pub(super) queue_timeout: Duration,
+    /// The lower of the two sides' limits, as far as it is known.
+    pub(super) max_message_size: usize,
+    pub(super) limits: Option<Limits>,
+    /// Until the first dial has an outcome, the senders that wait to learn the server's size limit.
+    pub(super) awaiting_limits: Option<WaitList>,
+    pub(super) paused: HashSet<TaskId>,
+    pub(super) pauses: u64,
+    /// What channels that are gone carried.
+    past_traffic: Traffic,
+    /// All that was accepted and will never be confirmed, with the first cause.
+    pub(super) losses: Option<FlushError>,
+    /// Whether the connection has nothing more to write.
+    pub(super) has_hung_up: bool,
+    /// Whether a `close` has reported the outcome.
+    pub(super) is_concluded: bool,
+    pub(super) closers: WaitList,
+    /// Without acknowledgements: how many messages count as confirmed, and may not even have left this host.
+    pub in_doubt: u64,
+    pub health: Health,
+}
+
+impl Sender {
+    pub fn new(config: &ClientConfig, gather: Duration) -> Self {
+        Self {
+            phase: Phase::Open,
+            channels: IdMap::default(),
+            next_number: ChannelNumber(0),
+            census: Census::default(),
+            unopened: VecDeque::new(),
+            awaiting_queue: VecDeque::new(),
+            dismissals: Vec::new(),
+            round: Round::new(gather),
+            control: ControlLane::default(),
+            control_went_alone: false,
+            budget: Budget::new(config),
+            next_trim: None,
+            queue_timeout: config.queue_timeout,
+            max_message_size: config.link.max_message_size,
+            limits: None,
+            awaiting_limits: Some(WaitList::default()),
+            paused: HashSet::new(),
+            pauses: 0,
+            past_traffic: Traffic::default(),
+            losses: None,
+            has_hung_up: false,
+            is_concluded: false,
+            closers: WaitList::default(),
+            in_doubt: 0,
+            health: Health::default(),
+        }
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.phase == Phase::Open
+    }
+
+    pub fn is_alive(&self) -> bool {
+        matches!(self.phase, Phase::Open | Phase::Draining)
+    }
+
+    /// Whether [`fill`](Self::fill) has anything to look at.
+    pub fn is_due(&self) -> bool {
+        self.round.is_due()
+    }
+
+    /// What the calls since the last look need of the connection.
+    pub fn take_urgency(&mut self) -> Option<Urgency> {
+        self.round.take_urgency()
+    }
+
+    pub fn is_available(&self, task: TaskId) -> bool {
+        self.phase == Phase::Open && !self.paused.contains(&task)
+    }
+
+    pub fn is_all_available(&self) -> bool {
+        self.phase == Phase::Open && self.paused.is_empty()
+    }
+
+    /// Fails with what a new channel or control message is refused with.
+    pub(super) fn check_open(&self) -> Result<(), Error> {
+        match &self.phase {
+            Phase::Open => Ok(()),
+            Phase::Draining | Phase::Closed | Phase::Lost(LostReason::ClientClosed) => Err(Error::Closed),
+            Phase::Lost(reason) => Err(Error::Lost(reason.clone())),
+        }
+    }
+
+    /// Keeps the first cause, and adds the counts.
+    pub fn record_loss(&mut self, loss: FlushError) {
+        loss.add_to(&mut self.losses);
+    }
+
+    /// Gives up on a channel, which then still has to tell the server, unless it is forgotten.
+    pub(super) fn fail_channel(
+        &mut self,
+        number: ChannelNumber,
+        reason: &LostReason,
+        accepted: u64,
+        call: &mut Call<'_>,
+    ) {
+        let Some(channel) = self.channels.get_mut(&number).filter(|channel| !channel.has_failed()) else { return };
+        let lost = self.census.track(channel, |channel| channel.fail(reason, accepted, &mut self.budget, call.wakes));
+        let name = ChannelName::new(self.health.session, number, channel.source, channel.target);
+        log::sender_lost(name, reason, lost.unwrap_or_default(), call.wakes);
+        channel.wake(call.now, call.wakes);
+        self.round.add(channel);
+        self.round.flush(Urgency::Soon);
+        if let Some(shortfall) = lost {
+            self.record_loss(FlushError::new(Error::Lost(reason.clone()), shortfall));
+        }
+        self.offer_budget(call);
+    }
+
+    pub(super) fn forget(&mut self, number: ChannelNumber) {
+        let Some(mut channel) = self.channels.remove(&number) else { return };
+        self.census.remove(&channel);
+        self.round.remove(&mut channel);
+        channel.buffers.wait_for(None, &mut self.budget);
+        self.past_traffic += channel.backlog.traffic();
+        if !self.unopened.is_empty() {
+            self.round.flush(Urgency::Soon);
+        }
+    }
+
+    /// Call it whenever a loan may have been repaid.
+    pub(super) fn offer_budget(&mut self, call: &mut Call<'_>) {
+        while let Some(number) = self.budget.next_served() {
+            self.channels.get_mut(&number).into_iter().for_each(|channel| channel.wake(call.now, call.wakes));
+        }
+    }
+
+    /// How many messages and control messages it has accepted.
+    #[cfg(feature = "unstable-internals")]
+    pub fn accepted(&mut self, now: Instant) -> u64 {
+        self.control.appended() + self.stats(now).messages
+    }
+
+    pub fn stats(&mut self, now: Instant) -> Stats {
+        let health = self.health;
+        let mut channels: Vec<_> = self.channels.values_mut().map(|it| it.stats(health.session, now)).collect();
+        channels.sort_unstable_by_key(|channel| channel.channel);
+        let is_alive = self.is_alive();
+        Stats {
+            messages: self.past_traffic.messages + channels.iter().map(|channel| channel.messages).sum::<u64>(),
+            bytes: self.past_traffic.bytes + channels.iter().map(|channel| channel.bytes).sum::<u64>(),
+            queued_bytes: channels.iter().map(|channel| channel.queued_bytes).sum(),
+            borrowed_bytes: self.budget.lent(),
+            connections: (is_alive && health.connected).into(),
+            sessions: (is_alive && health.has_session).into(),
+            resumes: health.resumes,
+            pauses: self.pauses,
+            checksum_failures: health.checksum_failures,
+            unknown_messages: health.unknown_messages,
+            round_trip: health.round_trip,
+            channels,
+            ..Stats::default()
+        }
+    }
+}

@@ -1,0 +1,242 @@
+//! What a connection asks of its client: the next frame's records, and what the server's answers mean.
+
+use super::accept::{SMALLEST_CHUNK, TRIM_INTERVAL};
+use super::backlog::Position;
+use super::channel::{Next, State};
+use super::round::Urgency;
+use super::sender::{Call, Phase, Sender};
+use super::sink::Sink;
+use crate::reason::LostReason;
+use crate::stats::Traffic;
+use crate::wire::{ChannelNumber, Limits, LinkMessage, Record};
+use std::time::Instant;
+
+/// No honest server pauses more tasks than this, and a dishonest one must not fill memory.
+const MOST_PAUSED_TASKS: usize = 1 << 16;
+
+/// What a frame's acknowledgement confirms.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Receipt {
+    Channel(ChannelNumber, Position),
+    Control(Position),
+}
+
+/// What [`Sender::fill`] put in a frame.
+#[derive(Default)]
+pub(crate) struct Filled {
+    pub receipts: Vec<Receipt>,
+    pub wants_ack: bool,
+    /// Whether another frame is due at once.
+    pub has_more: bool,
+}
+
+impl Sender {
+    /// A dial has an outcome: a session with these limits, or none.
+    pub fn learn_limits(&mut self, limits: Option<Limits>, call: &mut Call<'_>) {
+        if let Some(limits) = limits {
+            self.max_message_size = self.max_message_size.min(limits.max_message_size);
+            self.limits = Some(Limits { max_message_size: self.max_message_size, ..limits });
+        }
+        self.awaiting_limits.take().into_iter().for_each(|mut waiters| waiters.wake_all(call.wakes));
+    }
+
+    /// The session has a new connection. The server repeats the pauses that still hold, and had no chance to grant
+    /// credit meanwhile, so the queue timeouts start again.
+    pub fn resume(&mut self, now: Instant) {
+        self.paused.clear();
+        self.awaiting_queue.iter_mut().for_each(|entry| entry.0 = now + self.queue_timeout);
+    }
+
+    pub fn has_unsent_control(&self) -> bool {
+        self.control.shortfall().not_sent > 0
+    }
+
+    /// Gives the control lane, and then each channel that has something, one turn at `sink`.
+    pub fn fill(&mut self, sink: &mut impl Sink, call: &mut Call<'_>) -> Filled {
+        let mut filled = Filled::default();
+        let Some(limits) = self.limits.filter(|_| self.round.is_due()) else { return filled };
+        filled.receipts.extend(self.control.write(sink).map(Receipt::Control));
+        filled.wants_ack = self.control.wants_ack();
+        // A frame is delivered only when all of it has come, so control goes alone. It never does so twice in a row,
+        // or a flood of it would starve the data.
+        self.control_went_alone = !filled.receipts.is_empty() && !self.control_went_alone;
+        if self.control_went_alone {
+            filled.has_more = true;
+            return filled;
+        }
+        // Before any `Open`, so that the server never counts more channels than we do.
+        while sink.room() > 0
+            && let Some(channel) = self.dismissals.pop()
+        {
+            sink.record(&Record::Dismiss { channel });
+        }
+        self.open_channels(sink, &limits, call);
+        let (may_linger, mut data) = (self.round.may_linger(), Traffic::default());
+        for _ in 0..self.round.len() {
+            let Some(number) = (sink.room() > 0).then(|| self.round.next()).flatten() else { break };
+            let Some(channel) = self.channels.get_mut(&number) else { continue };
+            let turn = self.census.track(channel, |it| it.write(sink, &limits, may_linger, call.now, call.wakes));
+            filled.receipts.extend(turn.sent.map(|position| Receipt::Channel(number, position)));
+            data += turn.data;
+            filled.wants_ack |= turn.wants_ack;
+            filled.has_more |= matches!(turn.next, Next::Now | Next::Fail);
+            self.round.remove(channel);
+            match turn.next {
+                Next::Now | Next::Later => self.round.add(channel),
+                Next::WhenTold => {}
+                Next::Fail => self.fail_channel(number, &LostReason::MessageTooLarge, 0, call),
+            }
+        }
+        let is_full = sink.room() == 0;
+        self.round.end_pass(data, is_full, filled.has_more || is_full, call.now);
+        // Only data may wait to gather.
+        if self.control.can_send() || !self.dismissals.is_empty() || self.can_open(&limits) {
+            self.round.flush(Urgency::Soon);
+        }
+        filled.has_more = self.round.is_due();
+        filled
+    }
+
+    /// Whether the next channel can be opened or failed now. It waits while finished channels take up the session's
+    /// places, or the server's.
+    fn can_open(&self, limits: &Limits) -> bool {
+        let has_to_wait = self.census.opened >= limits.max_channels && self.census.opened_and_ending > 0;
+        !self.unopened.is_empty() && self.census.parked == 0 && !has_to_wait
+    }
+
+    fn open_channels(&mut self, sink: &mut impl Sink, limits: &Limits, call: &mut Call<'_>) {
+        while sink.room() > 0
+            && self.can_open(limits)
+            && let Some(number) = self.unopened.pop_front()
+        {
+            if self.census.opened >= limits.max_channels {
+                self.fail_channel(number, &LostReason::ChannelLimit, 0, call);
+                self.forget(number);
+            }
+            let Some(channel) = self.channels.get_mut(&number) else { continue };
+            sink.record(&Record::Open { channel: number, source: channel.source, target: channel.target });
+            self.census.track(channel, |channel| channel.state = State::AwaitingQueue);
+            if std::mem::take(&mut channel.waits_for_place) {
+                channel.wake(call.now, call.wakes);
+            }
+            self.round.add(channel);
+            if self.awaiting_queue.len() > 2 * self.census.opened {
+                let is_waiting = |number| self.channels.get(number).is_some_and(|it| it.state == State::AwaitingQueue);
+                let waiting = self.awaiting_queue.iter().filter(|(_, number)| is_waiting(number));
+                self.awaiting_queue = waiting.copied().collect();
+            }
+            self.awaiting_queue.push_back((call.now + self.queue_timeout, number));
+        }
+    }
+
+    pub fn on_notice(&mut self, notice: LinkMessage, call: &mut Call<'_>) {
+        let number = match notice {
+            LinkMessage::Credit { channel, .. }
+            | LinkMessage::Reserved { channel, .. }
+            | LinkMessage::Recall(channel)
+            | LinkMessage::Refuse { channel, .. } => channel,
+            _ => return self.on_session_notice(&notice),
+        };
+        // The notice may have crossed the channel's end.
+        let Some(channel) = self.channels.get_mut(&number).filter(|it| it.state != State::Unopened) else { return };
+        match notice {
+            LinkMessage::Credit { data, markers, lead, .. } => {
+                channel.credit.grant(data, markers, lead);
+                // Even a repeated grant is a sign that the consumer is at work.
+                channel.stalled.restart(call.now);
+                if matches!(channel.state, State::AwaitingQueue | State::Parked) {
+                    let state = if data == 0 && markers == 0 { State::Parked } else { State::Flowing };
+                    self.census.track(channel, |channel| channel.state = state);
+                    self.round.add(channel);
+                    self.round.flush(Urgency::Soon);
+                }
+            }
+            LinkMessage::Reserved { ticket, .. } => channel.credit.reserve(ticket),
+            LinkMessage::Refuse { accepted, reason, .. } => {
+                self.fail_channel(number, &reason, accepted, call);
+                self.forget(number);
+                self.dismissals.push(number);
+                return self.round.flush(Urgency::Soon);
+            }
+            _ => channel.is_recalled = true,
+        }
+        if channel.refused_len.is_some() {
+            channel.wake(call.now, call.wakes);
+        }
+        if channel.waits_for_server() {
+            self.round.add(channel);
+            self.round.flush(Urgency::Soon);
+        }
+    }
+
+    fn on_session_notice(&mut self, notice: &LinkMessage) {
+        match *notice {
+            LinkMessage::ControlCredit(limit) => {
+                self.control.grant(limit);
+                if self.control.can_send() {
+                    self.round.flush(Urgency::Soon);
+                }
+            }
+            LinkMessage::Pause(task) if self.paused.len() < MOST_PAUSED_TASKS => {
+                self.pauses += u64::from(self.paused.insert(task));
+            }
+            LinkMessage::Release(task) => _ = self.paused.remove(&task),
+            _ => {}
+        }
+    }
+
+    /// The server holds the frame that was sent with these receipts.
+    pub fn confirm(&mut self, receipts: &[Receipt], call: &mut Call<'_>) {
+        // What a lost session had outstanding has been counted as lost, and must stay so.
+        if matches!(self.phase, Phase::Lost(_)) {
+            return;
+        }
+        for receipt in receipts {
+            match *receipt {
+                Receipt::Control(position) => self.control.confirm(position, &mut self.budget, call.wakes),
+                Receipt::Channel(number, position) => {
+                    let Some(channel) = self.channels.get_mut(&number) else { continue };
+                    if !channel.has_failed() {
+                        channel.confirmed = position;
+                        channel.buffers.release(position, &mut self.budget);
+                        channel.wake(call.now, call.wakes);
+                    }
+                    if channel.state == State::Ended && position == channel.sent() {
+                        self.forget(number);
+                    }
+                }
+            }
+        }
+        self.offer_budget(call);
+    }
+
+    /// When to call [`on_timeout`](Self::on_timeout). No queue times out without a connection.
+    pub fn deadline(&self) -> Option<Instant> {
+        let queue = self.awaiting_queue.front().map(|(deadline, _)| *deadline).filter(|_| self.health.connected);
+        [queue, self.round.deadline(), self.next_trim].into_iter().flatten().min()
+    }
+
+    pub fn on_timeout(&mut self, call: &mut Call<'_>) {
+        self.round.on_timeout(call.now);
+        while self.health.connected
+            && let Some(&(_, number)) = self.awaiting_queue.front().filter(|(deadline, _)| *deadline <= call.now)
+        {
+            self.awaiting_queue.pop_front();
+            if self.channels.get(&number).is_some_and(|channel| channel.state == State::AwaitingQueue) {
+                self.fail_channel(number, &LostReason::NoQueue, 0, call);
+            }
+        }
+        if self.next_trim.take_if(|due| *due <= call.now).is_some() {
+            self.trim_idle_chunks(call);
+        }
+    }
+
+    fn trim_idle_chunks(&mut self, call: &mut Call<'_>) {
+        for channel in self.channels.values_mut() {
+            if channel.trim(SMALLEST_CHUNK, &mut self.budget) {
+                self.next_trim = Some(call.now + TRIM_INTERVAL);
+            }
+        }
+        self.offer_budget(call);
+    }
+}

@@ -1,0 +1,367 @@
+//! A client's half of a session: dialling, the handshake, numbering, replay, heartbeats and giving up.
+
+use super::backoff::Backoff;
+use super::replay::Replay;
+use super::{Link, Want, invalid_data};
+use crate::config::ClientConfig;
+use crate::pool::BufferPool;
+use crate::reason::LostReason;
+use crate::wire::{
+    FRAME_TARGET, FrameBuilder, FrameKind, Hello, Limits, LinkMessage, Seq, SessionKey, VERSION, Welcome, WireError,
+    require,
+};
+use bytes::Bytes;
+use std::collections::VecDeque;
+use std::io::{self, Read, Write};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+/// When two connections in a row cannot get one frame through, the replay is cut into frames of this size. A link
+/// that breaks every few kilobytes then still makes progress.
+const RESCUE_FRAME_LEN: usize = 4096;
+
+/// What a [`ClientSession`] has learnt, in the order in which it has to be acted on.
+pub(crate) enum ClientEvent<R> {
+    Up(SessionKey, Limits),
+    Resumed(SessionKey),
+    Down(Arc<str>),
+    ChecksumFailed,
+    /// Credit, a pause or the like.
+    Notice(LinkMessage),
+    /// The server holds the frame that was sent with these receipts.
+    Confirmed(Vec<R>),
+    RoundTrip(Duration),
+    Lost(LostReason),
+}
+
+/// Feed it with `connected`, `disconnected`, `read` and `on_timeout`; then drain `next_event`, build frames while
+/// `can_send`, `write`, and do what `want` says until `deadline`.
+pub(crate) struct ClientSession<R> {
+    config: ClientConfig,
+    pool: BufferPool,
+    state: State,
+    /// No further connection will be made.
+    over: bool,
+    key: Option<SessionKey>,
+    connections: u64,
+    backoff: Backoff,
+    replay: Replay<R>,
+    ack_requested: Seq,
+    sent_since_request: usize,
+    /// The server's position at the last resume, if there was anything to replay.
+    replayed_from: Option<Seq>,
+    /// Since when the session has been without a connection that works. A handshake alone does not end that while
+    /// frames are outstanding, or a frame that always fails would be replayed for ever.
+    broken_since: Option<Instant>,
+    last_failure: Arc<str>,
+    last_progress: Instant,
+    started: Instant,
+    heartbeat: Duration,
+    next_ping: Instant,
+    events: VecDeque<ClientEvent<R>>,
+}
+
+enum State {
+    Resting { until: Instant },
+    Dialling,
+    Connected(Link),
+}
+
+impl<R> ClientSession<R> {
+    pub fn new(config: ClientConfig, pool: BufferPool, seed: u64, now: Instant) -> Self {
+        Self {
+            backoff: Backoff::new(config.first_redial, config.longest_redial, seed),
+            heartbeat: config.link.heartbeat,
+            config,
+            pool,
+            state: State::Dialling,
+            over: false,
+            key: None,
+            connections: 0,
+            replay: Replay::new(),
+            ack_requested: Seq(0),
+            sent_since_request: 0,
+            replayed_from: None,
+            broken_since: Some(now),
+            last_failure: "no answer".into(),
+            last_progress: now,
+            started: now,
+            next_ping: now,
+            events: VecDeque::new(),
+        }
+    }
+
+    pub fn want(&self) -> Want {
+        match &self.state {
+            State::Connected(link) => link.want(),
+            _ if self.over => Want::Exit,
+            State::Resting { .. } => Want::NoConnection,
+            State::Dialling => Want::Dial,
+        }
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.over
+    }
+
+    pub fn is_open(&self) -> bool {
+        matches!(&self.state, State::Connected(link) if link.is_open())
+    }
+
+    /// Whether all that there is to write has been written.
+    pub fn is_flushed(&self) -> bool {
+        !matches!(&self.state, State::Connected(link) if !link.is_flushed())
+    }
+
+    pub fn next_event(&mut self) -> Option<ClientEvent<R>> {
+        self.events.pop_front()
+    }
+
+    pub fn connected(&mut self, now: Instant) {
+        let config = &self.config.link;
+        self.connections += 1;
+        let hello = Hello {
+            versions: VERSION..=VERSION,
+            features: 0,
+            job: config.job.clone(),
+            epoch: config.epoch,
+            worker: config.worker.clone(),
+            silence_timeout: config.silence_timeout,
+            connection: self.connections,
+            resume: self.key,
+        };
+        let mut link = Link::new(config, self.pool.clone(), now);
+        link.send_magic();
+        link.send(hello.encode());
+        self.state = State::Connected(link);
+    }
+
+    /// The connection broke, or the dial failed.
+    pub fn disconnected(&mut self, cause: &io::Error, now: Instant) {
+        self.last_failure = cause.to_string().into();
+        if self.is_open() {
+            self.events.push_back(ClientEvent::Down(self.last_failure.clone()));
+        }
+        self.broken_since.get_or_insert(now);
+        self.state = State::Resting { until: now + self.backoff.next_pause() };
+    }
+
+    /// Ends the session, with a goodbye if there is a connection to say it on. No reason means a clean close.
+    pub fn leave(&mut self, reason: Option<LostReason>, now: Instant) {
+        self.over = true;
+        match &mut self.state {
+            State::Connected(link) if link.is_open() => link.leave(reason, now),
+            _ => self.state = State::Resting { until: now },
+        }
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        let own = match &self.state {
+            State::Resting { until } => Some(*until),
+            State::Dialling => None,
+            State::Connected(link) if link.is_open() => Some(link.deadline().min(self.next_ping)),
+            State::Connected(link) => Some(link.deadline()),
+        };
+        own.into_iter().chain(self.give_up_at()).min()
+    }
+
+    pub fn on_timeout(&mut self, now: Instant) {
+        if self.give_up_at().is_some_and(|deadline| now >= deadline) {
+            let reason = match self.key {
+                None => LostReason::Unreachable(self.last_failure.clone()),
+                Some(_) => LostReason::SessionExpired,
+            };
+            self.lose(reason, now);
+        }
+        match &mut self.state {
+            State::Resting { until } if now >= *until => self.state = State::Dialling,
+            State::Connected(link) => {
+                if let Err(cause) = link.check_deadline(now) {
+                    self.disconnected(&cause, now);
+                } else if link.is_open() && now >= self.next_ping {
+                    if link.is_flushed() {
+                        link.send_messages([LinkMessage::Ping((now - self.started).as_micros() as u64)]);
+                    }
+                    self.next_ping = now + self.heartbeat;
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Whether a new frame could be written now. Numbering frames this late lets control overtake data.
+    pub fn can_send(&self) -> bool {
+        matches!(&self.state, State::Connected(link) if link.is_open() && link.is_flushed())
+            && self.replay.footprint() < self.replay_limit()
+    }
+
+    fn replay_limit(&self) -> usize {
+        (self.config.budget / 4).max(4 * FRAME_TARGET)
+    }
+
+    pub fn next_frame(&self) -> FrameBuilder {
+        FrameBuilder::data(self.replay.last().next())
+    }
+
+    /// Sends the frame that `next_frame` gave.
+    pub fn send(&mut self, frame: FrameBuilder, receipts: Vec<R>, now: Instant) {
+        if self.replay.is_empty() {
+            self.last_progress = now;
+        }
+        let frame = Arc::new(frame.finish());
+        self.sent_since_request += frame.wire_len();
+        self.replay.push(frame.clone(), receipts);
+        if let State::Connected(link) = &mut self.state {
+            link.send(frame);
+        }
+        // Each acknowledgement wakes two threads, so they are asked for just often enough to keep the buffers moving.
+        if self.sent_since_request >= self.config.max_buffer.min(self.replay_limit()) / 8 {
+            self.request_ack();
+        }
+    }
+
+    /// Asks the server not to delay its acknowledgement of what has been sent.
+    pub fn request_ack(&mut self) {
+        if let State::Connected(link) = &mut self.state
+            && link.is_open()
+            && self.ack_requested.max(self.replay.acked()) < self.replay.last()
+        {
+            (self.ack_requested, self.sent_since_request) = (self.replay.last(), 0);
+            link.send_messages([LinkMessage::AckRequest]);
+        }
+    }
+
+    pub fn write(&mut self, output: &mut dyn Write) -> io::Result<usize> {
+        match &mut self.state {
+            State::Connected(link) => link.write(output),
+            _ => Ok(0),
+        }
+    }
+
+    /// Reads once. After an error other than `WouldBlock`, drop the connection and call `disconnected`.
+    ///
+    /// Events go to `on_event` as they arise, since a frame's worth of them would be many times its size.
+    pub fn read(
+        &mut self,
+        input: &mut dyn Read,
+        scratch: &mut [u8],
+        now: Instant,
+        mut on_event: impl FnMut(ClientEvent<R>),
+    ) -> io::Result<usize> {
+        let State::Connected(link) = &mut self.state else { return Ok(0) };
+        let mut frames = Vec::new();
+        let read = link.read(input, scratch, now, |frame| {
+            frames.push((frame.kind, frame.share(frame.body).unwrap_or_else(|| Bytes::copy_from_slice(frame.body))));
+            Ok(())
+        })?;
+        let handled = frames.iter().try_for_each(|(kind, body)| match kind {
+            _ if self.over => Ok(()),
+            FrameKind::Welcome => self.welcomed(&Welcome::decode(body)?, now),
+            FrameKind::Link => LinkMessage::decode_all(body).try_for_each(|message| {
+                self.handle(message?, now)?;
+                self.events.drain(..).for_each(&mut on_event);
+                Ok(())
+            }),
+            _ => Err(WireError::Violation("the peer answered as a client")),
+        });
+        match handled.and(read) {
+            Ok(read) => Ok(read),
+            Err(WireError::Violation(rule)) if self.is_open() => {
+                self.lose(LostReason::Violation(rule.into()), now);
+                Ok(0)
+            }
+            // Whatever answered may not be our server, or the bytes were damaged: another dial can do better.
+            Err(error) => {
+                self.events.extend(error.is_damage().then_some(ClientEvent::ChecksumFailed));
+                Err(invalid_data(error))
+            }
+        }
+    }
+
+    fn handle(&mut self, message: LinkMessage, now: Instant) -> Result<(), WireError> {
+        match message {
+            _ if self.over => {}
+            LinkMessage::Goodbye(reason) => {
+                self.state = State::Resting { until: now };
+                self.lose(reason.unwrap_or(LostReason::ServerClosed), now);
+            }
+            _ if !self.is_open() => return Err(WireError::Violation("the server did not begin with a welcome")),
+            LinkMessage::Ack(seq) => self.acknowledged(seq, now)?,
+            LinkMessage::Pong(stamp) => {
+                let round_trip = (now - self.started).checked_sub(Duration::from_micros(stamp));
+                self.events.extend(round_trip.map(ClientEvent::RoundTrip));
+            }
+            LinkMessage::Ping(_) | LinkMessage::AckRequest => {
+                return Err(WireError::Violation("the server sent a client's message"));
+            }
+            notice => self.events.push_back(ClientEvent::Notice(notice)),
+        }
+        Ok(())
+    }
+
+    fn welcomed(&mut self, welcome: &Welcome, now: Instant) -> Result<(), WireError> {
+        let State::Connected(link) = &mut self.state else { return Ok(()) };
+        require(link.is_greeting(), "the server sent a second welcome")?;
+        link.open();
+        require(self.key.is_none_or(|key| key == welcome.session), "the server resumed another session")?;
+        let possible = self.replay.acked()..=self.replay.last();
+        require(possible.contains(&welcome.received), "the server's position is not one that it can have")?;
+        let is_behind = welcome.received < self.replay.last();
+        let is_stuck =
+            std::mem::replace(&mut self.replayed_from, is_behind.then_some(welcome.received)) == Some(welcome.received);
+        if is_stuck
+            && self.replay.after(welcome.received).next().is_some_and(|next| next.wire_len() > 2 * RESCUE_FRAME_LEN)
+        {
+            self.replay.split_after(welcome.received, RESCUE_FRAME_LEN)?;
+        }
+        // This confirms nothing yet: refusals of data in those frames come first, and then an acknowledgement.
+        self.replay.after(welcome.received).for_each(|frame| link.send(frame));
+        self.ack_requested = Seq(0);
+        self.request_ack();
+
+        let shortest_timeout = welcome.silence_timeout.min(self.config.link.silence_timeout);
+        self.heartbeat = self.config.link.heartbeat.min(Link::heartbeat_for(shortest_timeout, 3));
+        // A new session learns its round trip at once.
+        self.next_ping = if self.key.is_none() { now } else { now + self.heartbeat };
+        if self.replay.is_empty() {
+            self.made_progress(now);
+        }
+        self.events.push_back(match self.key.replace(welcome.session) {
+            None => ClientEvent::Up(welcome.session, welcome.limits),
+            Some(_) => ClientEvent::Resumed(welcome.session),
+        });
+        Ok(())
+    }
+
+    fn acknowledged(&mut self, seq: Seq, now: Instant) -> Result<(), WireError> {
+        require(seq <= self.replay.last(), "the server acknowledged a frame that was never sent")?;
+        while let Some(receipts) = self.replay.pop_through(seq) {
+            self.events.push_back(ClientEvent::Confirmed(receipts));
+            self.made_progress(now);
+        }
+        Ok(())
+    }
+
+    fn made_progress(&mut self, now: Instant) {
+        self.broken_since = None;
+        self.last_progress = now;
+        self.backoff.reset();
+    }
+
+    fn give_up_at(&self) -> Option<Instant> {
+        let link = &self.config.link;
+        match self.broken_since {
+            _ if self.over => None,
+            Some(since) if self.key.is_none() => Some(since + self.config.connect_timeout),
+            Some(since) => Some(since + link.session_timeout),
+            // A server acknowledges whatever its consumers do, so one that talks and never does so is broken.
+            None if !self.replay.is_empty() => Some(self.last_progress + link.silence_timeout + link.session_timeout),
+            None => None,
+        }
+    }
+
+    fn lose(&mut self, reason: LostReason, now: Instant) {
+        self.leave(Some(reason.clone()), now);
+        self.events.push_back(ClientEvent::Lost(reason));
+    }
+}

@@ -1,0 +1,12 @@
+//! A session: the handshake, numbered frames, their replay after a break, and heartbeats.
+
+mod backoff;
+mod client;
+mod link;
+mod replay;
+mod server;
+
+pub(crate) use backoff::Backoff;
+pub(crate) use client::{ClientEvent, ClientSession};
+pub(crate) use link::{Link, Want, invalid_data};
+pub(crate) use server::{ServerSession, Verdict, judge_hello, limits};

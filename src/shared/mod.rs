@@ -1,0 +1,33 @@
+//! The protocol's state machines behind their locks, as handles and connections share them.
+//!
+//! Locks are taken in this order, and never the other way round. No thread holds two of one kind.
+//!
+//! 1. a connection, in `io`, which others only ever try for while its event loop has it;
+//! 2. a session on a server, or a shard of a client's writers;
+//! 3. a client;
+//! 4. a task;
+//! 5. a server, which guards the allocator, the notices, the control queue and the tables of tasks and sessions;
+//! 6. the buffer pool.
+//!
+//! Wakers, hooks and the destructors of callers' buffers run only after these are released; see
+//! [`Wakes`](crate::wake::Wakes).
+
+mod delivery;
+mod inbox;
+mod outbox;
+mod pairs;
+mod sessions;
+mod table;
+mod this_thread;
+mod writer;
+
+pub use delivery::{Batch, Delivery, End, Lost, Marker, Messages, Payloads};
+pub(crate) use inbox::{Inbox, InboxTasks, Queue, SharedTask};
+pub(crate) use outbox::{Attached, Connection, Outbox};
+pub(crate) use pairs::Pairs;
+pub(crate) use sessions::{ConnectionPermit, Incident, Membership, Sweeper};
+pub(crate) use table::{Identity, Session};
+pub(crate) use this_thread::before_sleeping;
+#[cfg(feature = "unstable-internals")]
+pub(crate) use this_thread::forget_sends;
+pub(crate) use writer::{Payload, Writer};

@@ -1,0 +1,233 @@
+//! How a server, its sessions and its connections begin and end.
+
+use super::Inbox;
+use super::table::{Entry, Identity, Session, Sessions};
+use crate::clock::Clock;
+use crate::config::{EventHook, ServerConfig};
+use crate::pool::BufferPool;
+use crate::proto::recv::{Routes, SessionId};
+use crate::proto::session::ServerSession;
+use crate::reason::LostReason;
+use crate::stats::{SessionLabel, Stats};
+use crate::sync::Mutex;
+use crate::wake::{Wait, Wakes};
+use crate::wire::{LinkMessage, SessionKey};
+use std::fmt::Display;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+use std::time::{Duration, Instant};
+
+/// A loan or a consumer counts as idle after one to two of these.
+const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
+const WARNING_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Something that is counted and logged, and costs at most one connection.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Incident {
+    Checksum,
+    Rejection,
+    AcceptFailure,
+}
+
+/// Keeps `close` waiting while it lives, and has its owner woken when closing begins.
+pub(crate) struct Membership {
+    pub inbox: Arc<Inbox>,
+    pub serial: u64,
+    pub on_event: Option<EventHook>,
+}
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        // Before `close` can return, so that its caller finds the hook gone.
+        self.on_event = None;
+        let mut wakes = Wakes::default();
+        let sessions = &mut self.inbox.state.lock().sessions;
+        sessions.members.remove(&self.serial);
+        if sessions.members.is_empty() {
+            sessions.closers.wake_all(&mut wakes);
+        }
+    }
+}
+
+/// Counts as an open connection while it lives.
+pub(crate) struct ConnectionPermit(Arc<Inbox>);
+
+impl Drop for ConnectionPermit {
+    fn drop(&mut self) {
+        self.0.count(|counters| counters.connections -= 1);
+    }
+}
+
+impl Inbox {
+    pub fn is_closing(&self) -> bool {
+        self.state.lock().sessions.is_closing
+    }
+
+    pub fn count<T>(&self, change: impl FnOnce(&mut Stats) -> T) -> T {
+        change(&mut self.state.lock().sessions.counters)
+    }
+
+    pub fn join(self: &Arc<Self>, waker: Waker) -> Membership {
+        let sessions = &mut self.state.lock().sessions;
+        let serial = sessions.next_serial();
+        sessions.members.insert(serial, waker);
+        Membership { inbox: self.clone(), serial, on_event: sessions.on_event.clone() }
+    }
+
+    pub fn admit_connection(self: &Arc<Self>, peer: Option<SocketAddr>, wakes: &mut Wakes) -> Option<ConnectionPermit> {
+        let has_room = self.count(|Stats { connections, .. }| {
+            let has_room = *connections < self.config.max_connections as u64;
+            *connections += u64::from(has_room);
+            has_room
+        });
+        if !has_room {
+            self.note(Incident::Rejection, peer, &"the server is at its connection limit", wakes);
+        }
+        has_room.then(|| ConnectionPermit(self.clone()))
+    }
+
+    /// The session that a client asks to resume.
+    pub fn find_session(
+        &self,
+        key: SessionKey,
+        identity: Option<&Identity>,
+    ) -> Result<Arc<Mutex<Session>>, LostReason> {
+        let sessions = &self.state.lock().sessions;
+        match sessions.by_secret.get(&key.id) {
+            _ if key.incarnation != sessions.incarnation => Err(LostReason::ServerRestarted),
+            _ if sessions.is_closing => Err(LostReason::ServerClosed),
+            Some(entry) if entry.owner.as_ref() == identity => Ok(entry.session.clone()),
+            Some(_) => Err(LostReason::WrongPeer("the session was opened with another TLS identity".into())),
+            None => Err(LostReason::SessionExpired),
+        }
+    }
+
+    /// `Ok(None)` means that the client should try again.
+    pub fn start_session(
+        &self,
+        identity: Option<&Identity>,
+        wakes: &mut Wakes,
+    ) -> Result<Option<Arc<Mutex<Session>>>, LostReason> {
+        let mut secret = [0; 16];
+        let has_secret = getrandom::fill(&mut secret).is_ok();
+        let state = &mut *self.state.lock();
+        if state.sessions.by_secret.len() >= self.config.max_sessions {
+            return Err(LostReason::SessionLimit);
+        }
+        // A new client of a closing server is really an early client of the next one.
+        if state.sessions.is_closing || !has_secret {
+            return Ok(None);
+        }
+        let (id, secret) = (SessionId(state.sessions.next_serial()), u128::from_le_bytes(secret));
+        let protocol =
+            ServerSession::new(SessionKey { incarnation: state.sessions.incarnation, id: secret }, self.clock.now());
+        let routes = Routes::new(id, &self.config, self.pool.clone(), &mut state.common, wakes);
+        let session = Arc::new(Mutex::new(Session { id, secret, protocol, routes, ended: None }));
+        state.sessions.by_secret.insert(secret, Entry { id, session: session.clone(), owner: identity.cloned() });
+        Ok(Some(session))
+    }
+
+    /// From now on `connection` is woken for the session's notices, and all that still stand are due again.
+    pub fn attach(&self, session: SessionId, connection: Waker, label: SessionLabel, wakes: &mut Wakes) {
+        let replaced = self.state.lock().common.remotes.add(session).attach(connection, label);
+        replaced.iter().for_each(|old| wakes.wake(old));
+    }
+
+    pub fn collect_notices(&self, session: SessionId) -> Vec<LinkMessage> {
+        self.state.lock().common.remotes.collect(session)
+    }
+
+    /// Frees the notices of a session that has ended, once its connection has no more use for them.
+    pub fn detach(&self, session: SessionId) {
+        self.state.lock().common.remotes.remove(session);
+    }
+
+    pub fn end_session(&self, session: &mut Session, reason: LostReason, wakes: &mut Wakes) {
+        if session.ended.is_none() {
+            session.routes.close(&reason, &mut self.tasks(self.clock.now(), wakes));
+            session.ended = Some(reason);
+            self.state.lock().sessions.by_secret.remove(&session.secret);
+        }
+    }
+
+    /// Counts `incident`, and logs it unless another was logged within the last second.
+    pub fn note(&self, incident: Incident, peer: Option<SocketAddr>, cause: &dyn Display, wakes: &mut Wakes) {
+        let now = self.clock.now();
+        let sessions = &mut self.state.lock().sessions;
+        match incident {
+            Incident::Checksum => sessions.counters.checksum_failures += 1,
+            Incident::Rejection => sessions.counters.rejected_connections += 1,
+            Incident::AcceptFailure => sessions.counters.accept_failures += 1,
+        }
+        if sessions.last_warning.is_some_and(|last| now < last + WARNING_INTERVAL) {
+            sessions.suppressed_warnings += 1;
+            return;
+        }
+        sessions.last_warning = Some(now);
+        let (suppressed, cause) = (std::mem::take(&mut sessions.suppressed_warnings), cause.to_string());
+        wakes.call(move || tracing::warn!(?incident, ?peer, suppressed, "connection dropped: {cause}"));
+    }
+
+    /// Ends every session now. The connections then say goodbye in the background.
+    pub fn close(&self, reason: &LostReason) {
+        let mut wakes = Wakes::default();
+        let mut state = self.state.lock();
+        state.sessions.is_closing = true;
+        let _dropped_outside_the_lock = state.sessions.on_event.take();
+        let mut sessions: Vec<_> = state.sessions.by_secret.values().map(|it| (it.id, it.session.clone())).collect();
+        drop(state);
+        // Oldest first, so that the order of the consumers' `Lost` does not depend on random secrets.
+        sessions.sort_unstable_by_key(|(id, _)| *id);
+        for (_, session) in sessions {
+            self.end_session(&mut session.lock(), reason.clone(), &mut wakes);
+        }
+        self.close_queues(&mut wakes);
+        self.state.lock().sessions.members.values().for_each(|member| wakes.wake(member));
+    }
+
+    /// Ready once the port is free and every connection is gone.
+    pub fn poll_closed(&self, wait: Wait<'_>) -> Poll<()> {
+        let sessions = &mut self.state.lock().sessions;
+        if sessions.members.is_empty() { Poll::Ready(()) } else { sessions.closers.add(wait) }
+    }
+}
+
+/// Does a server's work that belongs to no connection. Its listener owns it, and the server closes when it is dropped.
+pub(crate) struct Sweeper {
+    membership: Membership,
+    next_sweep: Option<Instant>,
+}
+
+impl Sweeper {
+    /// Starts a server. `waker` makes the owner call [`run`](Self::run), and `incarnation` is random.
+    pub fn start(config: &ServerConfig, pool: BufferPool, clock: Clock, waker: Waker, incarnation: u64) -> Self {
+        let sessions = Sessions { incarnation, on_event: config.link.on_event.clone(), ..Sessions::default() };
+        let inbox = Arc::new(Inbox::new(config, sessions, pool, clock, waker.clone()));
+        Self { membership: inbox.join(waker), next_sweep: None }
+    }
+
+    pub fn inbox(&self) -> &Arc<Inbox> {
+        &self.membership.inbox
+    }
+
+    /// Returns when to run again. An idle server has no such time.
+    pub fn run(&mut self, now: Instant, wakes: &mut Wakes) -> Option<Instant> {
+        let inbox = &self.membership.inbox;
+        if self.next_sweep.take_if(|due| *due <= now).is_some() {
+            inbox.sweep(now, wakes);
+        }
+        if inbox.state.lock().common.is_sweep_wanted {
+            self.next_sweep.get_or_insert(now + SWEEP_INTERVAL);
+        }
+        self.next_sweep
+    }
+}
+
+impl Drop for Sweeper {
+    fn drop(&mut self) {
+        if !self.inbox().is_closing() {
+            self.inbox().close(&LostReason::ReactorStopped);
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! A server's table of sessions and connections, and its counters. It lies under the server's lock.
+
+use crate::config::EventHook;
+use crate::id::IdMap;
+use crate::proto::recv::{Routes, SessionId, Task};
+use crate::proto::session::ServerSession;
+use crate::reason::LostReason;
+use crate::stats::Stats;
+use crate::sync::Mutex;
+use crate::wake::WaitList;
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Instant;
+
+/// The public key that a peer has proved to hold.
+#[derive(Clone, PartialEq, Eq)]
+#[cfg_attr(not(feature = "tls"), allow(dead_code))]
+pub(crate) struct Identity(pub Box<[u8]>);
+
+/// A resumed connection may run on another thread than the one before it, so a session has a lock. Only the
+/// connection that it belongs to takes it regularly.
+pub(crate) struct Session {
+    pub id: SessionId,
+    /// What a client needs to resume it.
+    pub secret: u128,
+    pub protocol: ServerSession,
+    pub routes: Routes<Arc<Mutex<Task>>>,
+    pub ended: Option<LostReason>,
+}
+
+/// A session, and who opened it. That is kept outside its lock, so that nobody else gets as far as taking the lock.
+pub(super) struct Entry {
+    pub id: SessionId,
+    pub session: Arc<Mutex<Session>>,
+    pub owner: Option<Identity>,
+}
+
+#[derive(Default)]
+pub(super) struct Sessions {
+    pub incarnation: u64,
+    pub by_secret: HashMap<u128, Entry>,
+    /// The listener and every connection. The server has closed when all are gone.
+    pub members: IdMap<u64, Waker>,
+    pub last_serial: u64,
+    /// Let go of when closing begins, since it may hold the server's own handle.
+    pub on_event: Option<EventHook>,
+    pub is_closing: bool,
+    pub closers: WaitList,
+    /// Those of the statistics that count connections and what went wrong with them.
+    pub counters: Stats,
+    pub last_warning: Option<Instant>,
+    pub suppressed_warnings: u64,
+}
+
+impl Sessions {
+    pub fn next_serial(&mut self) -> u64 {
+        self.last_serial += 1;
+        self.last_serial
+    }
+
+    pub fn stats(&self) -> Stats {
+        Stats { sessions: self.by_secret.len() as u64, ..self.counters.clone() }
+    }
+}

@@ -1,0 +1,53 @@
+//! The public handles' calls as single attempts, since nothing may block in a simulation.
+//!
+//! An attempt with a signal has it raised when another may go better. One without is a `try_` call.
+
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, Waker};
+use taskwire::internals::network::Signal;
+use taskwire::{Bytes, Channel, Error, SendError};
+
+/// A call that has begun and not returned. Dropping it cancels it.
+pub type Pending<T> = Pin<Box<dyn Future<Output = T>>>;
+
+pub fn context(signal: &Signal) -> Context<'_> {
+    Context::from_waker(signal.waker())
+}
+
+/// Polls `call` once, and cancels it unless it is ready.
+pub fn once<T>(call: impl Future<Output = T>) -> Poll<T> {
+    pin!(call).poll(&mut Context::from_waker(Waker::noop()))
+}
+
+/// A `try_` call's outcome, as a polled call would give it.
+pub fn tried<T>(outcome: Result<(), SendError<T>>) -> Poll<Result<(), Error>> {
+    match outcome {
+        Err(error) if error.is_full() => Poll::Pending,
+        outcome => Poll::Ready(outcome.map_err(cause)),
+    }
+}
+
+pub fn cause<T>(error: SendError<T>) -> Error {
+    error.error().clone()
+}
+
+pub fn send(channel: &mut Channel, payload: &[u8], signal: Option<&Signal>) -> Poll<Result<(), Error>> {
+    match signal {
+        Some(signal) => channel.poll_send(&mut context(signal), payload).map_err(cause),
+        None => tried(channel.try_send(payload)),
+    }
+}
+
+pub fn send_bytes(channel: &mut Channel, payload: &Bytes, signal: Option<&Signal>) -> Poll<Result<(), Error>> {
+    match signal {
+        Some(signal) => channel.poll_send_bytes(&mut context(signal), payload).map_err(cause),
+        None => tried(channel.try_send_bytes(payload.clone())),
+    }
+}
+
+pub fn send_marker(channel: &mut Channel, payload: &[u8], signal: Option<&Signal>) -> Poll<Result<(), Error>> {
+    match signal {
+        Some(signal) => channel.poll_send_marker(&mut context(signal), payload).map_err(cause),
+        None => tried(channel.try_send_marker(payload)),
+    }
+}
