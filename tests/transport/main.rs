@@ -5,6 +5,7 @@ mod support;
 
 mod alignment;
 mod api;
+mod churn;
 mod close;
 mod consumers;
 mod control;
