@@ -13,6 +13,7 @@ mod credit;
 mod handles;
 mod jstorm;
 mod local;
+mod losses;
 mod network;
 mod registration;
 mod reporting;
