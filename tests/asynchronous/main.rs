@@ -21,3 +21,5 @@ mod failing;
 mod observing;
 mod selecting;
 mod sending;
+#[cfg(feature = "futures")]
+mod sinks;
