@@ -15,6 +15,7 @@ mod jstorm;
 mod local;
 mod losses;
 mod network;
+mod order;
 mod registration;
 mod reporting;
 mod rig;
