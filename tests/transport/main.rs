@@ -19,6 +19,7 @@ mod order;
 mod registration;
 mod reporting;
 mod rig;
+mod room;
 mod routes;
 mod settings;
 mod sizes;
