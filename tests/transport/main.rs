@@ -12,6 +12,7 @@ mod control;
 mod credit;
 mod handles;
 mod jstorm;
+mod leftovers;
 mod local;
 mod losses;
 mod network;
