@@ -23,3 +23,4 @@ mod selecting;
 mod sending;
 #[cfg(feature = "futures")]
 mod sinks;
+mod wakers;
