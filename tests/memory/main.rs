@@ -6,6 +6,7 @@ mod support;
 mod allocations;
 mod departed;
 mod formula;
+mod idle;
 mod meter;
 
 use formula::{Load, POOL, Settings, control_bound};
