@@ -24,4 +24,5 @@ mod room;
 mod routes;
 mod settings;
 mod sizes;
+mod stalls;
 mod watermarks;
