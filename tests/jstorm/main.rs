@@ -5,6 +5,7 @@ mod support;
 
 mod breaks;
 mod client;
+mod closing;
 mod overflow;
 mod pair;
 mod peer;
