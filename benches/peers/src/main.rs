@@ -3,6 +3,7 @@
 mod chart;
 mod contenders;
 mod link;
+mod operator;
 mod scenarios;
 mod sys;
 
