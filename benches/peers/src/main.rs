@@ -19,6 +19,7 @@ type Runner = fn(&str, usize) -> Result<Metrics>;
 const CONTENDERS: &[(&str, Runner)] = &[
     ("taskwire", run::<contenders::taskwire::Channels>),
     ("taskwire-message", run::<contenders::taskwire::Messages>),
+    ("taskwire-local", run::<contenders::taskwire::Local>),
     ("raw64", run::<Raw<64, false>>),
     ("raw", run::<Raw<256, false>>),
     ("raw+crc", run::<Raw<256, true>>),
