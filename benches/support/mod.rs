@@ -1,19 +1,24 @@
 //! What the network benchmarks share.
+//!
+//! Arguments choose what runs: `stream` is a whole scenario, and `stream/10` one of its rows. `BENCH_ROUNDS` sets the
+//! number of rounds.
 #![allow(dead_code, reason = "each benchmark uses its own part")]
 
 pub mod links;
 
 use std::fmt;
+use std::num::NonZeroUsize;
 
 /// The payload size wherever size is not the subject.
 pub const SMALL: usize = 100;
 const ROUNDS: usize = 7;
 
-/// Whether the command line names this scenario, or none. `cargo test --benches` runs none.
-pub fn is_selected(scenario: &str) -> bool {
+/// Whether the command line names any part of this `scenario` or `scenario/row`, or nothing. `cargo test --benches`
+/// runs none.
+pub fn is_selected(path: &str) -> bool {
+    let overlaps = |name: String| name.split('/').zip(path.split('/')).all(|(asked, own)| asked == own);
     let mut names = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).peekable();
-    std::env::args().any(|argument| argument == "--bench")
-        && (names.peek().is_none() || names.any(|name| name == scenario))
+    std::env::args().any(|argument| argument == "--bench") && (names.peek().is_none() || names.any(overlaps))
 }
 
 /// Measurements of one thing, in rising order.
@@ -45,7 +50,18 @@ impl fmt::Display for Samples {
 
 /// Repeats `round`, which measures each of its subjects once. Taking turns keeps a machine's drift from passing for
 /// a difference.
-pub fn interleave<const SUBJECTS: usize>(mut round: impl FnMut() -> [f64; SUBJECTS]) -> [Samples; SUBJECTS] {
-    let rounds: Vec<_> = (0..ROUNDS).map(|_| round()).collect();
+pub fn interleave<const SUBJECTS: usize>(round: impl FnMut() -> [f64; SUBJECTS]) -> [Samples; SUBJECTS] {
+    interleave_for(ROUNDS, round)
+}
+
+/// Like [`interleave`], with another default for `BENCH_ROUNDS`.
+pub fn interleave_for<const SUBJECTS: usize>(
+    default_rounds: usize,
+    mut round: impl FnMut() -> [f64; SUBJECTS],
+) -> [Samples; SUBJECTS] {
+    let count = std::env::var("BENCH_ROUNDS").map_or(default_rounds, |text| {
+        text.parse::<NonZeroUsize>().expect("BENCH_ROUNDS has to be a number above 0").get()
+    });
+    let rounds: Vec<_> = (0..count).map(|_| round()).collect();
     std::array::from_fn(|subject| rounds.iter().map(|round| round[subject]).collect())
 }
