@@ -7,7 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 use taskwire::{AsyncClient, Channel, ClientConfig, Context, Delivery, Server, ServerConfig, TaskId, TaskQueue};
 
-const BARE_BUFFER: usize = 256 * 1024;
+pub const BARE_BUFFER: usize = 256 * 1024;
 
 pub trait Sender: Send {
     fn send(&mut self, channel: usize, payload: &[u8]);
@@ -18,6 +18,13 @@ pub trait Sender: Send {
 pub trait Receiver {
     /// Waits for messages, looks at each, and returns how many there were.
     fn receive(&mut self) -> usize;
+
+    fn receive_all(&mut self, count: u64) {
+        let mut received = 0;
+        while received < count {
+            received += self.receive() as u64;
+        }
+    }
 }
 
 /// The time from the first of `count` sends, spread over `channels`, until another thread has seen the last.
@@ -27,18 +34,21 @@ pub fn flood(
     size: usize,
     count: u64,
 ) -> Duration {
-    let (payload, started) = (vec![7; size], Instant::now());
-    thread::scope(|scope| {
-        scope.spawn(|| {
-            let mut received = 0;
-            while received < count {
-                received += receiver.receive() as u64;
-            }
-        });
+    let payload = vec![7; size];
+    time_delivery(receiver, count, || {
         for _ in 0..count / channels as u64 {
             (0..channels).for_each(|channel| sender.send(channel, &payload));
         }
         sender.push();
+    })
+}
+
+/// The time from the start of `send` until another thread has seen `count` messages.
+pub fn time_delivery(receiver: &mut (impl Receiver + Send), count: u64, send: impl FnOnce()) -> Duration {
+    let started = Instant::now();
+    thread::scope(|scope| {
+        scope.spawn(|| receiver.receive_all(count));
+        send();
     });
     started.elapsed()
 }
@@ -98,16 +108,19 @@ pub fn look_at(delivery: Delivery) -> usize {
 
 /// A blocking socket with a length before each message: no channels, no checksum, no flow control and no replay.
 pub fn bare_tcp() -> (BufWriter<TcpStream>, BufReader<TcpStream>) {
+    let (sending, receiving) = sockets();
+    (BufWriter::with_capacity(BARE_BUFFER, sending), BufReader::with_capacity(BARE_BUFFER, receiving))
+}
+
+/// The sending and the receiving end of a connection.
+pub fn sockets() -> (TcpStream, TcpStream) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let sending = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
     sending.set_nodelay(true).unwrap();
-    (
-        BufWriter::with_capacity(BARE_BUFFER, sending),
-        BufReader::with_capacity(BARE_BUFFER, listener.accept().unwrap().0),
-    )
+    (sending, listener.accept().unwrap().0)
 }
 
-impl Sender for BufWriter<TcpStream> {
+impl<W: Write + Send> Sender for BufWriter<W> {
     #[inline]
     fn send(&mut self, _: usize, payload: &[u8]) {
         self.write_all(&(payload.len() as u32).to_le_bytes()).unwrap();
@@ -121,22 +134,27 @@ impl Sender for BufWriter<TcpStream> {
 
 impl Receiver for BufReader<TcpStream> {
     fn receive(&mut self) -> usize {
-        let buffered = self.fill_buf().unwrap();
-        let (mut rest, mut count) = (buffered, 0);
-        while let Some((len, after)) = rest.split_first_chunk()
-            && let Some((payload, after)) = after.split_at_checked(u32::from_le_bytes(*len) as usize)
-        {
-            black_box(payload[0]);
-            (rest, count) = (after, count + 1);
-        }
-        let used = buffered.len() - rest.len();
-        self.consume(used);
-        if count == 0 {
-            // This message straddles two reads.
-            let mut len = [0; 4];
-            self.read_exact(&mut len).unwrap();
-            std::io::copy(&mut self.take(u32::from_le_bytes(len).into()), &mut std::io::sink()).unwrap();
-        }
-        count.max(1)
+        look_at_buffered(self)
     }
+}
+
+/// Waits for messages with a length before each, touches them where they lie, and returns how many there were.
+pub fn look_at_buffered(reader: &mut impl BufRead) -> usize {
+    let buffered = reader.fill_buf().unwrap();
+    let (mut rest, mut count) = (buffered, 0);
+    while let Some((len, after)) = rest.split_first_chunk()
+        && let Some((payload, after)) = after.split_at_checked(u32::from_le_bytes(*len) as usize)
+    {
+        black_box(payload[0]);
+        (rest, count) = (after, count + 1);
+    }
+    let used = buffered.len() - rest.len();
+    reader.consume(used);
+    if count == 0 {
+        // This message straddles two reads.
+        let mut len = [0; 4];
+        reader.read_exact(&mut len).unwrap();
+        std::io::copy(&mut reader.take(u32::from_le_bytes(len).into()), &mut std::io::sink()).unwrap();
+    }
+    count.max(1)
 }
