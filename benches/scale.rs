@@ -1,13 +1,16 @@
 //! Thousands of channels, tasks and connections, beside one channel.
 //!
-//! `cargo bench --bench scale [rate] [growth]`. `growth` needs 8,200 descriptors.
+//! `cargo bench --bench scale [rate] [growth] [channels] [clients]`. `growth` needs 8,200 descriptors.
 
 mod support;
 
 use std::time::{Duration, Instant};
 use support::links::{Receiver, flood, look_at};
-use support::{SMALL, interleave, is_selected};
+use support::{SMALL, interleave_for, is_selected};
 use taskwire::{Channel, Context, Selected, Selector, TaskId};
+
+/// Fewer than elsewhere, since one round of everything takes a quarter of a minute.
+const ROUNDS: usize = 3;
 
 /// What there are many of. One thread sends on all the channels in turn, and one thread receives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,11 +56,14 @@ fn run(many: Many, count: u32, messages: u64) -> (Duration, Duration) {
     (flooded, started.elapsed())
 }
 
+fn millions_per_second(many: Many, count: u32, messages: u64) -> f64 {
+    messages as f64 / run(many, count, messages).0.as_secs_f64() / 1e6
+}
+
 fn rate() {
     const MESSAGES: u64 = 4096 * 4096;
     let shapes = [(Many::Channels, 1), (Many::Channels, 4096), (Many::Tasks, 4096), (Many::Connections, 256)];
-    let rates =
-        interleave(|| shapes.map(|(many, count)| MESSAGES as f64 / run(many, count, MESSAGES).0.as_secs_f64() / 1e6));
+    let rates = interleave_for(ROUNDS, || shapes.map(|(many, count)| millions_per_second(many, count, MESSAGES)));
     println!("million messages of {SMALL} B per second");
     for ((many, count), rate) in shapes.into_iter().zip(&rates) {
         println!("  {many:?}: {count}\t{rate}, {:.2} of one channel", rate.median() / rates[0].median());
@@ -69,13 +75,29 @@ fn growth() {
     println!("ms to connect, send {MESSAGES_EACH} messages on each channel, and close");
     for many in [Many::Channels, Many::Tasks, Many::Connections] {
         let millis = |count| run(many, count, u64::from(count) * MESSAGES_EACH).1.as_secs_f64() * 1e3;
-        let [few, more] = interleave(|| [400, 4000].map(millis));
+        let [few, more] = interleave_for(ROUNDS, || [400, 4000].map(millis));
         println!("  {many:?}: 400 {few}, 4,000 {more}, {:.1} times as long", more.median() / few.median());
     }
 }
 
+/// How much of the rate with `few` is left with ten times as many.
+fn tenfold(many: Many, few: u32) {
+    // A multiple of every count, and more than 16,000 channels can hold in their guaranteed buffers.
+    const MESSAGES: u64 = 16_000_000;
+    let more = 10 * few;
+    let [base, rate] = interleave_for(ROUNDS, || [few, more].map(|count| millions_per_second(many, count, MESSAGES)));
+    println!("million messages of {SMALL} B per second");
+    println!("  {many:?}: {few}\t{base}");
+    println!("  {many:?}: {more}\t{rate}, {:.2} of {few}", rate.median() / base.median());
+}
+
 fn main() {
-    for (name, scenario) in [("rate", rate as fn()), ("growth", growth)] {
+    for (name, scenario) in [
+        ("rate", rate as fn()),
+        ("growth", growth),
+        ("channels", || tenfold(Many::Channels, 1600)),
+        ("clients", || tenfold(Many::Connections, 100)),
+    ] {
         if is_selected(name) {
             scenario();
         }
