@@ -1,12 +1,17 @@
-//! A round trip through engine-driven reactors, a control message in a flood, and a link with a long round trip.
+//! A round trip through engine-driven reactors, a control message in a flood, a link with a long round trip, and what
+//! batching costs a steady stream and a closed loop.
 //!
-//! `cargo bench --bench latency [round_trip] [control] [long_link]`
+//! `cargo bench --bench latency [round_trip] [control] [long_link] [stream[/1|10|50]] [bursts[/same|separate]]`
 
+#[path = "latency/bursts.rs"]
+mod bursts;
 #[path = "../tests/support/loopback.rs"]
 mod loopback;
 #[allow(dead_code, reason = "only its delay is used here")]
 #[path = "../tests/support/proxy.rs"]
 mod proxy;
+#[path = "latency/stream.rs"]
+mod stream;
 mod support;
 
 use proxy::{Direction, Faults, Proxy};
@@ -23,7 +28,13 @@ const TASK: TaskId = TaskId(0);
 const TRIPS: usize = 10_000;
 
 fn main() {
-    for (name, scenario) in [("round_trip", round_trip as fn()), ("control", control), ("long_link", long_link)] {
+    for (name, scenario) in [
+        ("round_trip", round_trip as fn()),
+        ("control", control),
+        ("long_link", long_link),
+        ("stream", stream::run),
+        ("bursts", bursts::run),
+    ] {
         if is_selected(name) {
             scenario();
         }
