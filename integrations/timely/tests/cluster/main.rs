@@ -1,5 +1,8 @@
 //! Whole timely jobs on taskwire.
 
+#[allow(dead_code, reason = "one authority is enough here")]
+#[path = "../../../../tests/support/pki.rs"]
+mod pki;
 #[path = "../../../../tests/support/mod.rs"]
 mod support;
 
@@ -7,3 +10,4 @@ mod job;
 mod launch;
 mod processes;
 mod starting;
+mod tls;
