@@ -20,6 +20,7 @@ const CONTENDERS: &[(&str, Runner)] = &[
     ("taskwire", run::<contenders::taskwire::Channels>),
     ("taskwire-message", run::<contenders::taskwire::Messages>),
     ("taskwire-local", run::<contenders::taskwire::Local>),
+    ("taskwire-spin", run::<contenders::taskwire::Spinning>),
     ("raw64", run::<Raw<64, false>>),
     ("raw", run::<Raw<256, false>>),
     ("raw+crc", run::<Raw<256, true>>),
