@@ -5,6 +5,8 @@ use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut, RangeInclusive};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 /// Below this the allocator is as fast; above it a few buffers would fill the pool.
 const POOLED_SIZES: RangeInclusive<usize> = 4 * 1024..=4 * 1024 * 1024;
@@ -14,15 +16,27 @@ pub(crate) const POOL_BYTES: usize = 16 * 1024 * 1024;
 /// The most that is lent to buffers of which a small part may keep the whole alive.
 const PINNABLE_BYTES: usize = 16 * 1024 * 1024;
 
+/// Buffers above the pooled sizes that are kept for the next such message: one for each way.
+const SPARES: usize = 2;
+const SPARE_LIFE: Duration = Duration::from_secs(1);
+
 /// A shared store of idle buffers, by size class.
 #[derive(Clone, Default)]
-pub struct BufferPool(Arc<Mutex<Shelves>>);
+pub struct BufferPool(Arc<Store>);
+
+#[derive(Default)]
+struct Store {
+    shelves: Mutex<Shelves>,
+    has_spares: AtomicBool,
+}
 
 #[derive(Default)]
 struct Shelves {
     by_size: BTreeMap<usize, Vec<Vec<u8>>>,
     bytes: usize,
     pinnable_bytes: usize,
+    /// Each with the time at which it was first seen idle.
+    spares: Vec<(Vec<u8>, Option<Instant>)>,
 }
 
 impl BufferPool {
@@ -34,15 +48,37 @@ impl BufferPool {
     /// A buffer of at least `len` bytes, which holds whatever its last user left.
     pub(crate) fn take(&self, len: usize) -> Buffer {
         let size = Self::capacity_for(len);
-        if !POOLED_SIZES.contains(&size) {
+        if size < *POOLED_SIZES.start() {
             return Buffer { bytes: vec![0; size], home: None, is_pinnable: false };
         }
-        let idle = self.0.lock().take(size);
+        let idle = if POOLED_SIZES.contains(&size) { self.0.shelves.lock().take(size) } else { self.take_spare(size) };
         Buffer { bytes: idle.unwrap_or_else(|| vec![0; size]), home: Some(self.clone()), is_pinnable: false }
     }
 
+    fn take_spare(&self, size: usize) -> Option<Vec<u8>> {
+        let (mut spare, _) = self.0.shelves.lock().spares.pop()?;
+        // An allocator resizes so large a block by remapping it, which keeps its pages.
+        spare.reserve_exact(size.saturating_sub(spare.len()));
+        spare.resize(size, 0);
+        spare.shrink_to_fit();
+        Some(spare)
+    }
+
+    /// Connections call this in every turn, and their heartbeats see to it that there are turns.
+    pub(crate) fn free_idle_spares(&self, now: Instant) {
+        if self.0.has_spares.load(Ordering::Relaxed) {
+            let mut shelves = self.0.shelves.lock();
+            let idle: Vec<_> =
+                shelves.spares.extract_if(.., |(_, since)| now >= *since.get_or_insert(now) + SPARE_LIFE).collect();
+            self.0.has_spares.store(!shelves.spares.is_empty(), Ordering::Relaxed);
+            // Unmapping takes milliseconds, which others should not wait for.
+            drop(shelves);
+            drop(idle);
+        }
+    }
+
     pub(crate) fn copy(&self, bytes: &[u8]) -> Bytes {
-        if !POOLED_SIZES.contains(&bytes.len()) {
+        if bytes.len() < *POOLED_SIZES.start() {
             return Bytes::copy_from_slice(bytes);
         }
         let mut buffer = self.take(bytes.len());
@@ -88,7 +124,7 @@ impl Buffer {
     /// Counts the whole buffer, for as long as any part of it lives, if the allowance for that has room.
     pub fn make_pinnable(&mut self) -> bool {
         if let Some(pool) = self.home.as_ref().filter(|_| !self.is_pinnable) {
-            let mut shelves = pool.0.lock();
+            let mut shelves = pool.0.shelves.lock();
             self.is_pinnable = shelves.pinnable_bytes + self.bytes.len() <= PINNABLE_BYTES;
             shelves.pinnable_bytes += if self.is_pinnable { self.bytes.len() } else { 0 };
         }
@@ -124,9 +160,14 @@ impl AsRef<[u8]> for Buffer {
 impl Drop for Buffer {
     fn drop(&mut self) {
         if let Some(pool) = &self.home {
-            let mut shelves = pool.0.lock();
+            let mut shelves = pool.0.shelves.lock();
             shelves.pinnable_bytes -= if self.is_pinnable { self.bytes.len() } else { 0 };
-            shelves.put(std::mem::take(&mut self.bytes));
+            if POOLED_SIZES.contains(&self.bytes.len()) {
+                shelves.put(std::mem::take(&mut self.bytes));
+            } else if shelves.spares.len() < SPARES {
+                shelves.spares.push((std::mem::take(&mut self.bytes), None));
+                pool.0.has_spares.store(true, Ordering::Relaxed);
+            }
         }
     }
 }
@@ -156,12 +197,29 @@ mod tests {
     }
 
     #[test]
+    fn a_few_huge_buffers_serve_any_huge_size_until_they_have_been_idle() {
+        let (pool, now) = (BufferPool::default(), Instant::now());
+        let spares = || pool.0.shelves.lock().spares.len();
+        drop([5, 6, 7].map(|mebibytes| pool.copy(&vec![7; mebibytes << 20])));
+        assert_eq!(spares(), SPARES);
+        for size in [5 << 20, 9 << 20] {
+            let buffer = pool.take(size);
+            assert_eq!((buffer[0], buffer.len(), buffer.bytes.capacity()), (7, size, size));
+        }
+        pool.free_idle_spares(now);
+        pool.free_idle_spares(now + SPARE_LIFE / 2);
+        assert_eq!(spares(), SPARES);
+        pool.free_idle_spares(now + SPARE_LIFE);
+        assert_eq!(spares(), 0);
+    }
+
+    #[test]
     fn a_full_pool_makes_room_for_a_new_size() {
         let pool = BufferPool::default();
         drop((0..40).map(|_| pool.take(1 << 20)).collect::<Vec<_>>());
-        assert_eq!(pool.0.lock().bytes, POOL_BYTES);
+        assert_eq!(pool.0.shelves.lock().bytes, POOL_BYTES);
         pool.take(8192)[0] = 7;
         assert_eq!(pool.take(8192)[0], 7);
-        assert!(pool.0.lock().bytes <= POOL_BYTES);
+        assert!(pool.0.shelves.lock().bytes <= POOL_BYTES);
     }
 }

@@ -112,6 +112,7 @@ impl Endpoint for ClientEndpoint {
     }
 
     fn advance(&mut self, turn: &mut Turn<'_>) {
+        self.client.outbox.pool.free_idle_spares(turn.now);
         self.session.on_timeout(turn.now);
         self.handle_events(turn);
         let ending = self.client.outbox.in_turn(turn.now, turn.wakes, |sender, call| {

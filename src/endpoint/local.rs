@@ -85,6 +85,7 @@ impl LocalLink {
         if self.session.is_none() {
             return self.start(turn);
         }
+        self.outbox.pool.free_idle_spares(turn.now);
         self.outbox.in_turn(turn.now, turn.wakes, |sender, call| sender.on_timeout(call));
         let next = self.exchange(turn);
         if self.end(turn) { Next::Done } else { next }

@@ -201,6 +201,7 @@ impl Endpoint for ServerEndpoint {
     }
 
     fn advance(&mut self, turn: &mut Turn<'_>) {
+        self.inbox().pool.free_idle_spares(turn.now);
         self.review_attachment(turn);
         let Some((link, _)) = &self.connection else { return };
         if let Err(cause) = link.check_deadline(turn.now) {

@@ -29,7 +29,7 @@ pub(crate) struct Connection {
     pub write_now: Waker,
     /// How long a stream may gather.
     pub gather: Duration,
-    /// Whether its frames have checksums.
+    /// Whether its frames are sure to have checksums, which writers then help with.
     pub has_checksums: bool,
 }
 
@@ -42,7 +42,7 @@ pub(crate) struct Outbox {
     is_all_available: AtomicBool,
     is_behind: AtomicBool,
     pub clock: Clock,
-    pub(super) pool: BufferPool,
+    pub pool: BufferPool,
     pub(super) protocol: Protocol,
     pub(super) longest_in_chunk: usize,
 }
