@@ -32,8 +32,8 @@ const LONGEST_WRITE: usize = 64 * 1024;
 /// The sending end of a pipe.
 ///
 /// Each write is one message of up to 64 KiB. It waits while the channel has no room, and `Ok` means queued. Queued
-/// bytes leave by themselves, so `flush` does nothing; the client's `flush` or `close` waits until the server holds
-/// them. An error wraps an [`Error`](crate::Error).
+/// bytes leave by themselves. `flush` only stops them from [gathering](crate::ClientConfig::gather), and never waits;
+/// the client's `flush` or `close` waits until the server holds them. An error wraps an [`Error`](crate::Error).
 ///
 /// Dropped without [`finish`](Self::finish), it delivers what it has queued, and then the reader gets an error.
 #[derive(Debug)]
@@ -63,6 +63,7 @@ impl Write for Writer {
     }
 
     fn flush(&mut self) -> io::Result<()> {
+        self.channel.write_now();
         Ok(())
     }
 }
