@@ -18,6 +18,7 @@ pub struct ClientConfig {
     pub(crate) queue_timeout: Duration,
     pub(crate) first_redial: Duration,
     pub(crate) longest_redial: Duration,
+    pub(crate) has_tls: bool,
     #[cfg(feature = "tls")]
     pub(crate) tls: Option<super::ClientTls>,
 }
@@ -37,6 +38,7 @@ impl Default for ClientConfig {
             queue_timeout: Duration::from_secs(30),
             first_redial: Duration::from_millis(10),
             longest_redial: Duration::from_secs(1),
+            has_tls: false,
             #[cfg(feature = "tls")]
             tls: None,
         }
@@ -126,14 +128,13 @@ impl ClientConfig {
     /// [`ClientTls`](crate::tls::ClientTls) made from one. A local client ignores it. See [`tls`](crate::tls).
     #[cfg(feature = "tls")]
     pub fn tls(mut self, tls: impl Into<super::ClientTls>) -> Self {
-        self.tls = Some(tls.into());
+        (self.has_tls, self.tls) = (true, Some(tls.into()));
         self
     }
 
     pub(crate) fn check(&self) -> Result<(), Error> {
         self.link.check()?;
-        #[cfg(feature = "tls")]
-        self.protocol.check_tls(self.tls.is_some())?;
+        self.protocol.check_tls(self.has_tls)?;
         check_range("guaranteed_buffer", self.guaranteed_buffer, 4 * KIB..=LARGEST_BUFFER)?;
         check_not_below(("max_buffer", self.max_buffer), ("guaranteed_buffer", self.guaranteed_buffer))?;
         check_range("max_buffer", self.max_buffer, 0..=LARGEST_BUFFER)?;

@@ -34,7 +34,6 @@ impl Protocol {
         if self.is_native() { Ok(()) } else { Err(Error::Unsupported(what)) }
     }
 
-    #[cfg(feature = "tls")]
     pub(super) fn check_tls(self, is_on: bool) -> Result<(), Error> {
         if is_on && !self.is_native() {
             Err(Error::invalid_setting("tls", "JStorm does not speak TLS"))

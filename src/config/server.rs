@@ -15,6 +15,8 @@ pub struct ServerConfig {
     pub(crate) max_connections: usize,
     pub(crate) backlog: u32,
     pub(crate) reuse_address: bool,
+    /// Unlike `tls`, it stays in a copy [without hooks](Self::without_hooks).
+    pub(crate) has_tls: bool,
     #[cfg(feature = "tls")]
     pub(crate) tls: Option<super::ServerTls>,
 }
@@ -32,6 +34,7 @@ impl Default for ServerConfig {
             max_connections: 8192,
             backlog: 1024,
             reuse_address: cfg!(unix),
+            has_tls: false,
             #[cfg(feature = "tls")]
             tls: None,
         }
@@ -115,7 +118,7 @@ impl ServerConfig {
     /// certificate, anyone who can reach the port can send. See [`tls`](crate::tls).
     #[cfg(feature = "tls")]
     pub fn tls(mut self, tls: impl Into<super::ServerTls>) -> Self {
-        self.tls = Some(tls.into());
+        (self.has_tls, self.tls) = (true, Some(tls.into()));
         self
     }
 
@@ -132,8 +135,7 @@ impl ServerConfig {
     pub(crate) fn check(&self) -> Result<(), Error> {
         const MOST: usize = 1 << 24;
         self.link.check()?;
-        #[cfg(feature = "tls")]
-        self.protocol.check_tls(self.tls.is_some())?;
+        self.protocol.check_tls(self.has_tls)?;
         #[cfg(feature = "tls")]
         self.tls.iter().try_for_each(super::ServerTls::check)?;
         check_range("guaranteed_window", self.guaranteed_window, 4 * KIB..=LARGEST_BUFFER)?;

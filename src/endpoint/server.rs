@@ -111,7 +111,7 @@ impl ServerEndpoint {
         drop(session);
         link.send_magic();
         link.send(welcome.encode());
-        link.open();
+        link.open(welcome.features);
         self.attachment = Some(Attachment { session: shared, connection_number: hello.connection, due: turn.now });
         if hello.resume.is_some() {
             self.inbox().count(|counters| counters.resumes += 1);

@@ -152,8 +152,6 @@ impl FrameBuilder {
     /// Computes the checksums.
     pub fn finish(mut self) -> EncodedFrame {
         self.close_segment();
-        let body_len = self.frame.wire_len() - HEADER_LEN;
-        debug_assert!(body_len <= MAX_BODY_LEN);
         let mut crc = crc32fast::Hasher::new();
         for (slice, known) in self.frame.parts_from(HEADER_LEN) {
             match known {
@@ -161,7 +159,19 @@ impl FrameBuilder {
                 None => crc.update(slice),
             }
         }
-        let header = Header { kind: self.kind, body_len: body_len as u32, body_crc: crc.finalize() };
+        self.seal(crc.finalize())
+    }
+
+    /// For a data frame of a session that has [`NO_BODY_CRC`](super::NO_BODY_CRC).
+    pub fn finish_without_body_crc(mut self) -> EncodedFrame {
+        self.close_segment();
+        self.seal(0)
+    }
+
+    fn seal(mut self, body_crc: u32) -> EncodedFrame {
+        let body_len = self.frame.wire_len() - HEADER_LEN;
+        debug_assert!(body_len <= MAX_BODY_LEN);
+        let header = Header { kind: self.kind, body_len: body_len as u32, body_crc };
         self.frame.copied[..HEADER_LEN].copy_from_slice(&header.encode());
         self.frame
     }

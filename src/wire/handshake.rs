@@ -28,12 +28,15 @@ impl SessionKey {
     }
 }
 
+/// The feature bit for data frames whose bodies have no checksum. It is for connections that TLS protects.
+pub const NO_BODY_CRC: u64 = 1;
+
 /// A client's request for a new session, or for its old one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Hello {
     /// The versions that the client speaks.
     pub versions: RangeInclusive<u64>,
-    /// Optional extensions that the client offers. None is defined.
+    /// Optional extensions that the client offers, such as [`NO_BODY_CRC`].
     pub features: u64,
     /// The job's name.
     pub job: Arc<str>,

@@ -1,6 +1,6 @@
 //! Cuts a byte stream into checked frames.
 
-use super::{FrameKind, HEADER_LEN, Header, MAGIC, MAX_BODY_LEN, WireError};
+use super::{FrameKind, HEADER_LEN, Header, MAGIC, MAX_BODY_LEN, NO_BODY_CRC, WireError};
 use crate::pool::{Buffer, BufferPool};
 use bytes::Bytes;
 use std::io::{self, Read};
@@ -40,6 +40,7 @@ pub struct FrameReader {
     pool: BufferPool,
     magic_seen: usize,
     max_body_len: usize,
+    features: u64,
     header: [u8; HEADER_LEN],
     header_seen: usize,
     partial: Option<PartialBody>,
@@ -56,7 +57,12 @@ impl FrameReader {
     /// A reader at the start of a connection.
     pub fn new(pool: BufferPool) -> Self {
         let max_body_len = MAX_FIRST_BODY_LEN;
-        Self { pool, magic_seen: 0, max_body_len, header: [0; HEADER_LEN], header_seen: 0, partial: None }
+        Self { pool, magic_seen: 0, max_body_len, features: 0, header: [0; HEADER_LEN], header_seen: 0, partial: None }
+    }
+
+    /// The handshake has agreed on these feature bits.
+    pub fn agree(&mut self, features: u64) {
+        self.features = features;
     }
 
     /// Reads once, and passes each frame that is now complete to `on_frame`. Returns how many bytes were read, or
@@ -127,7 +133,8 @@ impl FrameReader {
         buffer: Option<&SharedBuffer>,
         on_frame: &mut impl FnMut(Frame<'_>) -> Result<(), WireError>,
     ) -> Result<(), WireError> {
-        if crc32fast::hash(body) != header.body_crc {
+        let has_crc = header.kind != FrameKind::Data || self.features & NO_BODY_CRC == 0;
+        if has_crc && crc32fast::hash(body) != header.body_crc {
             return Err(WireError::BodyChecksum);
         }
         if header.kind == FrameKind::Skippable {

@@ -17,6 +17,7 @@ mod mock;
 #[path = "../faults/rig.rs"]
 mod rig;
 
+mod checksums;
 mod damage;
 mod identity;
 mod refusals;

@@ -2,13 +2,13 @@
 
 use super::backoff::Backoff;
 use super::replay::Replay;
-use super::{Link, Want, invalid_data};
+use super::{Link, Want, features, invalid_data};
 use crate::config::ClientConfig;
 use crate::pool::BufferPool;
 use crate::reason::LostReason;
 use crate::wire::{
-    FRAME_TARGET, FrameBuilder, FrameKind, Hello, Limits, LinkMessage, Seq, SessionKey, VERSION, Welcome, WireError,
-    require,
+    FRAME_TARGET, FrameBuilder, FrameKind, Hello, Limits, LinkMessage, NO_BODY_CRC, Seq, SessionKey, VERSION, Welcome,
+    WireError, require,
 };
 use bytes::Bytes;
 use std::collections::VecDeque;
@@ -43,6 +43,7 @@ pub(crate) struct ClientSession<R> {
     /// No further connection will be made.
     over: bool,
     key: Option<SessionKey>,
+    features: u64,
     connections: u64,
     backoff: Backoff,
     replay: Replay<R>,
@@ -77,6 +78,7 @@ impl<R> ClientSession<R> {
             state: State::Dialling,
             over: false,
             key: None,
+            features: 0,
             connections: 0,
             replay: Replay::new(),
             ack_requested: Seq(0),
@@ -122,7 +124,7 @@ impl<R> ClientSession<R> {
         self.connections += 1;
         let hello = Hello {
             versions: VERSION..=VERSION,
-            features: 0,
+            features: features(self.config.has_tls),
             job: config.job.clone(),
             epoch: config.epoch,
             worker: config.worker.clone(),
@@ -208,7 +210,8 @@ impl<R> ClientSession<R> {
         if self.replay.is_empty() {
             self.last_progress = now;
         }
-        let frame = Arc::new(frame.finish());
+        let frame =
+            Arc::new(if self.features & NO_BODY_CRC == 0 { frame.finish() } else { frame.finish_without_body_crc() });
         self.sent_since_request += frame.wire_len();
         self.replay.push(frame.clone(), receipts);
         if let State::Connected(link) = &mut self.state {
@@ -302,8 +305,12 @@ impl<R> ClientSession<R> {
     fn welcomed(&mut self, welcome: &Welcome, now: Instant) -> Result<(), WireError> {
         let State::Connected(link) = &mut self.state else { return Ok(()) };
         require(link.is_greeting(), "the server sent a second welcome")?;
-        link.open();
+        let agreed = welcome.features & features(self.config.has_tls);
+        link.open(agreed);
         require(self.key.is_none_or(|key| key == welcome.session), "the server resumed another session")?;
+        // Frames are replayed as they were encoded.
+        require(self.key.is_none() || agreed == self.features, "the server changed the session's features")?;
+        self.features = agreed;
         let possible = self.replay.acked()..=self.replay.last();
         require(possible.contains(&welcome.received), "the server's position is not one that it can have")?;
         let is_behind = welcome.received < self.replay.last();

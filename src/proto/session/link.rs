@@ -87,7 +87,9 @@ impl Link {
         self.send(EncodedFrame::magic());
     }
 
-    pub fn open(&mut self) {
+    /// The handshake is over, and has agreed on `features`.
+    pub fn open(&mut self, features: u64) {
+        self.reader.agree(features);
         self.stage = Stage::Open;
     }
 

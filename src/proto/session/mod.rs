@@ -10,3 +10,8 @@ pub(crate) use backoff::Backoff;
 pub(crate) use client::{ClientEvent, ClientSession};
 pub(crate) use link::{Link, Want, invalid_data};
 pub(crate) use server::{ServerSession, Verdict, judge_hello, limits};
+
+/// The features that one end can use. TLS already finds damage, so checksums under it would only cost time.
+fn features(has_tls: bool) -> u64 {
+    if has_tls { crate::wire::NO_BODY_CRC } else { 0 }
+}

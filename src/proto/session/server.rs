@@ -1,6 +1,6 @@
 //! A server's half of a session: whom to let in, taking each frame once, and when to acknowledge.
 
-use super::Link;
+use super::{Link, features};
 use crate::config::{LinkConfig, ServerConfig};
 use crate::reason::LostReason;
 use crate::wire::{
@@ -90,7 +90,7 @@ impl ServerSession {
         (self.ack_due, self.ping) = (now, None);
         Some(Welcome {
             version: VERSION,
-            features: 0,
+            features: hello.features & features(config.has_tls),
             session: self.key,
             received: self.received,
             silence_timeout: config.link.silence_timeout,
