@@ -220,7 +220,8 @@ impl std::ops::AddAssign for Shortfall {
 /// A failed `flush`, `close` or `shutdown`: the server is not known to hold everything.
 ///
 /// The counts cover messages and markers. On each channel they are the last ones accepted: first the unconfirmed,
-/// then the ones not sent. After a `flush` that merely timed out, both kinds are still on their way.
+/// then the ones not sent. After a `flush` that merely timed out, both kinds are still on their way. One that meets a
+/// loss counts all that may still arrive as unconfirmed.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{error} ({} not sent, {} unconfirmed)", shortfall.not_sent, shortfall.unconfirmed)]
 pub struct FlushError {
@@ -260,7 +261,7 @@ impl FlushError {
         self.shortfall.not_sent
     }
 
-    /// How many left, and may or may not have arrived.
+    /// How many may have arrived, or may yet arrive.
     pub fn unconfirmed(&self) -> u64 {
         self.shortfall.unconfirmed
     }

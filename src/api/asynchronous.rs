@@ -212,7 +212,7 @@ impl Server {
     }
 }
 
-/// Like [`until`], for an attempt that asks for room when it is pending. If the future is dropped then, `withdraw` runs.
+/// Like [`until`], for an attempt that asks for room when pending. If the future is dropped then, `withdraw` runs.
 async fn until_or_withdraw<S, T>(
     sender: S,
     mut attempt: impl FnMut(&mut S, Wait<'_>) -> Poll<T>,

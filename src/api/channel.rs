@@ -17,7 +17,8 @@ use std::time::Duration;
 /// The ordered flow from one task to another, leased from an [`AsyncClient`](crate::AsyncClient).
 ///
 /// It has one writer, so a small send is a copy and one atomic operation. `Ok` from a send means queued; the message
-/// then leaves at once, or in a sustained stream after [a short time](crate::ClientConfig::gather). An error from a send always means not sent.
+/// then leaves at once, or in a sustained stream after [a short time](crate::ClientConfig::gather). An error from a
+/// send always means not sent.
 ///
 /// Dropped without [`finish`](Self::finish), it delivers what it has queued and then ends as lost.
 pub struct Channel {
@@ -70,7 +71,7 @@ impl Channel {
     }
 
     /// Like [`send`](Self::send), but a payload of 16 KiB or more is not copied. It is kept, with whatever larger
-    /// allocation it is a part of, until the server holds it.
+    /// allocation it is a part of, until the server holds it. A local client hands it on to the consumer.
     pub fn send_bytes(&mut self, payload: Bytes) -> Result<(), SendError<Bytes>> {
         self.push(Payload::Shared(&payload), Deadline::Never).map_err(|error| SendError::not_sent(error, payload))
     }
@@ -111,7 +112,7 @@ impl Channel {
         self.core.outbox().with(|sender, _| sender.push_out());
     }
 
-    /// Ends the channel cleanly, after its data, and frees the pair for a new channel.
+    /// Ends the channel cleanly, after its data, and frees the pair for a new channel, which delivers after this one.
     ///
     /// It does not wait: the client's `flush` or `close` tells whether the server holds the end. It fails if the
     /// channel is already lost or its client closed.

@@ -48,6 +48,8 @@ impl AsyncClient {
     ///
     /// Until the [`Channel`] is finished or dropped, this pair is refused to anyone else with [`Error::Leased`]. If
     /// `send` has already used the pair, the lease continues that channel.
+    ///
+    /// It never waits. At the server's [limit](crate::ServerConfig::max_channels), the new channel's sends do.
     pub fn channel(&self, source: TaskId, target: TaskId) -> Result<Channel, Error> {
         Ok(Channel::new(self.0.pairs.lease(source, target)?, self.0.clone()))
     }

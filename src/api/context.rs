@@ -16,7 +16,12 @@ use std::time::Duration;
 /// Owns the I/O threads, and makes servers and clients on them. A process usually has one.
 ///
 /// Clones share the threads. So do the handles that it makes: the threads end once all are dropped and what they had
-/// queued is delivered. Dropping never blocks, so call `close` or [`shutdown`](Self::shutdown) before the process exits.
+/// queued is delivered. Dropping never blocks, so call `close` or [`shutdown`](Self::shutdown) before the process
+/// exits.
+///
+/// Callers do part of the I/O: a send may write to the socket, and a blocking call may run the event loop while it
+/// waits. So a waker, or the destructor of a [`Bytes`](crate::Bytes) that was sent, can run on any thread that is
+/// inside one of this crate's calls.
 #[derive(Clone)]
 pub struct Context {
     pub(super) runtime: Arc<Runtime>,
@@ -83,8 +88,8 @@ impl Context {
         self.connect_with(address, ClientConfig::default())
     }
 
-    /// Like [`connect`](Self::connect), with the given settings. It fails with [`Error::Unsupported`] for a protocol that
-    /// has no confirmations.
+    /// Like [`connect`](Self::connect), with the given settings. It fails with [`Error::Unsupported`] for a protocol
+    /// that has no confirmations.
     pub fn connect_with(&self, address: impl Into<Address>, config: ClientConfig) -> Result<Client, Error> {
         config.protocol.check(Unsupported::ConfirmedSend)?;
         Core::dial(&self.runtime, address.into(), config).map(Client)

@@ -95,6 +95,9 @@ impl Server {
     /// A new client of this server that uses no socket. Its channels have the same order, bounds and fair share as
     /// remote ones, and it counts as a connection and a session.
     ///
+    /// The threads that send and receive move the data themselves, and a large [`Bytes`](crate::Bytes) reaches the
+    /// consumer uncopied.
+    ///
     /// If the server has closed, so has the client.
     pub fn local_client(&self) -> AsyncClient {
         AsyncClient::new(Core::local(&self.serving.runtime, &self.serving.inbox, ClientConfig::default()))

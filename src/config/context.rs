@@ -33,6 +33,8 @@ impl ContextConfig {
     }
 
     /// How many threads do the I/O, from 1 to 1,024. Default: 1. Connections are dealt to them in turn.
+    ///
+    /// With one, a blocking call runs the event loop itself while it waits, which saves it a wake-up.
     pub fn io_threads(mut self, count: usize) -> Self {
         self.io_threads = count;
         self

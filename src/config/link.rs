@@ -140,8 +140,9 @@ impl LinkConfig {
 
     /// Calls `hook` when a link comes up, goes down, resumes or ends.
     ///
-    /// It runs on an I/O thread, with no lock held, and holds up that thread's connections until it returns. A call
-    /// in it that would wait fails with [`Error::WouldDeadlock`]. A panic in it is caught and logged.
+    /// It runs on an I/O thread, with no lock held, and holds up all reads and writes of that thread's connections
+    /// until it returns. A call in it that would wait fails with [`Error::WouldDeadlock`]. A panic in it is caught and
+    /// logged. It is dropped when its client or server has closed.
     pub fn on_event(mut self, hook: impl Fn(&LinkEvent) + Send + Sync + 'static) -> Self {
         self.on_event = Some(Hook(Arc::new(hook)));
         self

@@ -12,7 +12,8 @@ pub enum Protocol {
     ///
     /// It has no acknowledgement, credit, checksum, source task or end of stream, so less is promised:
     ///
-    /// - `flush` and `close` mean that the socket has taken everything, and that no connection has broken.
+    /// - `flush` means that the socket has taken everything, and that no connection has broken. `close` also waits
+    ///   until the server hangs up or, on Linux, its host has taken every byte.
     /// - A broken connection may lose messages, which is reported as
     ///   [`Disconnected`](crate::LostReason::Disconnected). The client dials again, and sends the rest.
     /// - Every delivery's source is `TaskId(u32::MAX)`, and every channel ends as [`Lost`](crate::Lost).

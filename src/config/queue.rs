@@ -38,7 +38,7 @@ impl QueueConfig {
     }
 
     /// The fractions of the capacity below which the task is released, and above which it is under flow control.
-    /// Default: 0.2 and 0.8.
+    /// Default: 0.2 and 0.8. They decide [`available`](crate::IConnection::available), and limit nothing.
     pub fn watermarks(mut self, low: f64, high: f64) -> Self {
         self.marks = Some(Marks { low, high });
         self

@@ -83,6 +83,9 @@ impl ServerConfig {
     }
 
     /// The most channels, over all sessions. Default: 16,384. A channel counts until its consumer takes its end.
+    ///
+    /// A further one waits for a place. It fails with [`ChannelLimit`](crate::LostReason::ChannelLimit) if channels
+    /// that are still open keep every place.
     pub fn max_channels(mut self, count: usize) -> Self {
         self.max_channels = count;
         self

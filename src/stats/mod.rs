@@ -45,7 +45,7 @@ pub struct Stats {
     pub round_trip: Option<Duration>,
     /// The registered tasks of a server, by id.
     pub tasks: Vec<TaskStats>,
-    /// The live channels, oldest first.
+    /// The live channels, oldest first. A server leaves out those that wait for a place within its channel limit.
     pub channels: Vec<ChannelStats>,
 }
 
@@ -100,9 +100,10 @@ pub struct ChannelStats {
     ///
     /// It grows on any channel whose consumer is slower than its sender.
     pub blocked: Duration,
-    /// How long the channel's next message has been waiting for credit, or zero if it is not.
+    /// How long the channel's next message or marker has waited for credit with no progress, or zero if none waits.
     ///
-    /// It starts again whenever data moves, so it is long only on a channel that is stuck, and then on both ends.
+    /// It starts again whenever data moves or the consumer takes a delivery, which a client hears of about every
+    /// 100 ms. So it is long only on a channel that is stuck, as behind a held marker, and then on both ends.
     pub stalled: Duration,
     /// On a server, whether a marker holds the channel.
     pub held: bool,
