@@ -141,13 +141,20 @@ impl Endpoint for Client {
                 None => {}
             }
         }
-        repeat(|| {
+        let has_more = repeat(|| {
             self.link.read(stream, turn.scratch, |heard| {
                 self.outbox.in_turn(turn.now, turn.wakes, |sender, call| match heard {
                     Heard::Flow { task, paused } => self.grantor.set_paused(task, paused, sender, call),
                     Heard::Unknown => sender.health.unknown_messages += 1,
                 });
             })
+        });
+        has_more.map_err(|error| match error.kind() {
+            // The end of our own stream counts as one byte.
+            io::ErrorKind::UnexpectedEof if stream.undelivered().is_some_and(|bytes| bytes > 1) => {
+                io::Error::new(io::ErrorKind::ConnectionAborted, "the peer hung up before it had all that was written")
+            }
+            _ => error,
         })
     }
 

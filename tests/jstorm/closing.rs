@@ -44,6 +44,21 @@ fn close_waits_beyond_the_silence_timeout_for_a_server_that_reads_late() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn a_hang_up_does_not_vouch_for_bytes_that_are_still_on_the_host() {
+    let (client, peer) = client_ahead_of_its_server();
+    wait_until("all is written", || client.stats().queued_bytes == 0);
+    let closing = thread::spawn({
+        let client = client.clone();
+        move || client.close(DEADLINE)
+    });
+    wait_until("the client is closing", || client.is_closed());
+    peer.0.shutdown(std::net::Shutdown::Write).unwrap();
+    let error = closing.join().unwrap().expect_err("most messages are still on this host");
+    assert!((COUNT / 2..=COUNT).contains(&error.unconfirmed()), "{error}");
+}
+
+#[test]
 fn close_fails_and_counts_what_has_not_left_the_host_when_its_timeout_passes() {
     // One timeout passes before the silence timeout, and one after it.
     for timeout in [SILENCE / 2, 5 * SILENCE] {
