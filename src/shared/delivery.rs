@@ -83,7 +83,8 @@ origin_accessors!(Batch, Marker, End, Lost);
 /// Consecutive messages of one channel, in one buffer. It is never empty.
 ///
 /// Its credit went back when it was taken, so from then on its memory is the consumer's to bound. A batch, or any
-/// message from it, keeps at most twice the batch's size alive, apart from 16 MiB for a whole context.
+/// message from it, keeps at most twice the batch's size alive, apart from 16 MiB for a whole context. A local
+/// client's large `Bytes` are handed over as they are, with all that they keep alive.
 #[derive(Clone)]
 pub struct Batch {
     origin: Origin,
