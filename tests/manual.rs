@@ -209,3 +209,106 @@ fn a_manual_context_refuses_io_threads() {
     let refused = Context::manual_with(ContextConfig::new().io_threads(2)).unwrap_err();
     assert!(matches!(refused, Error::InvalidSetting { setting: "io_threads", .. }));
 }
+
+/// A reactor inside another event loop, which turns it only when its descriptor or its timeout says so.
+#[cfg(all(unix, not(mio_unsupported_force_poll_poll)))]
+mod nested {
+    use super::*;
+    use mio::{Events, Interest, Poll, Token, unix::SourceFd};
+    use std::os::fd::AsRawFd;
+    use support::proxy::Direction;
+    use taskwire::{ClientConfig, LinkConfig};
+
+    /// Edge-triggered, which forgives less.
+    struct Outer(Poll);
+
+    impl Outer {
+        fn around(reactor: &Reactor) -> Self {
+            let poll = Poll::new().unwrap();
+            poll.registry().register(&mut SourceFd(&reactor.as_raw_fd()), Token(0), Interest::READABLE).unwrap();
+            Self(poll)
+        }
+
+        /// Says whether the descriptor became readable.
+        fn wait(&mut self, timeout: Duration) -> bool {
+            let mut events = Events::with_capacity(1);
+            self.0.poll(&mut events, Some(timeout)).unwrap();
+            !events.is_empty()
+        }
+
+        #[track_caller]
+        fn drive_until(&mut self, reactor: &mut Reactor, mut is_done: impl FnMut() -> bool) {
+            let deadline = Instant::now() + DEADLINE;
+            while !is_done() {
+                self.wait(reactor.next_timeout().map_or(DEADLINE, |timeout| timeout.min(DEADLINE)));
+                assert!(Instant::now() < deadline, "timed out");
+                reactor.turn(Some(Duration::ZERO)).unwrap();
+            }
+        }
+    }
+
+    /// No timer of this link makes up for a lost wake-up.
+    fn without_timers() -> LinkConfig {
+        let never = 100 * DEADLINE;
+        LinkConfig::new().heartbeat(never).silence_timeout(never).handshake_timeout(never).session_timeout(never)
+    }
+
+    #[test]
+    fn it_moves_many_windows() {
+        const COUNT: u64 = 20_000;
+        let (context, mut reactor) = Context::manual().unwrap();
+        let server = context.bind_with(loopback(), ServerConfig::new().link(without_timers())).unwrap();
+        let queue = server.register_queue(TARGET).unwrap();
+        let client = context.connect_async_with(server.local_addr(), ClientConfig::new().link(without_timers()));
+        let (mut channel, mut sent, mut received) = (client.unwrap().channel(SOURCE, TARGET).unwrap(), 0, 0);
+        Outer::around(&reactor).drive_until(&mut reactor, || {
+            while sent < COUNT && channel.try_send(&payload(0, sent, KIB)).is_ok() {
+                sent += 1;
+            }
+            while let Ok(Delivery::Batch(batch)) = queue.try_recv() {
+                for arrived in &batch {
+                    assert!(arrived == payload(0, received, KIB), "message {received} is wrong");
+                    received += 1;
+                }
+            }
+            received == COUNT
+        });
+    }
+
+    #[test]
+    fn its_timeout_keeps_heartbeats_going() {
+        let (_far, server) = serve(ServerConfig::new().link(without_timers()));
+        let (proxy, (context, mut reactor)) = (Proxy::to(server.local_addr()), Context::manual().unwrap());
+        let config = ClientConfig::new().link(without_timers().heartbeat(Duration::from_millis(5)));
+        let (client, mut outer) =
+            (context.connect_async_with(proxy.address(), config).unwrap(), Outer::around(&reactor));
+        outer.drive_until(&mut reactor, || client.stats().sessions == 1);
+        for _ in 0..10 {
+            let before = proxy.bytes_read(Direction::ToServer);
+            outer.drive_until(&mut reactor, || proxy.bytes_read(Direction::ToServer) > before);
+        }
+    }
+
+    #[test]
+    fn a_send_on_another_thread_makes_its_descriptor_readable() {
+        let (_far, server) = serve(ServerConfig::new().link(without_timers()));
+        let (queue, (context, mut reactor)) = (server.register_queue(TARGET).unwrap(), Context::manual().unwrap());
+        let config = ClientConfig::new().link(without_timers());
+        let (client, mut outer) =
+            (context.connect_async_with(server.local_addr(), config).unwrap(), Outer::around(&reactor));
+        outer.drive_until(&mut reactor, || client.stats().sessions == 1);
+        for _ in 0..20 {
+            let is_idle = (0..1000).any(|_| {
+                reactor.turn(Some(Duration::ZERO)).unwrap();
+                reactor.next_timeout() != Some(Duration::ZERO) && !outer.wait(Duration::ZERO)
+            });
+            assert!(is_idle, "a turn is always due");
+            thread::scope(|scope| {
+                scope.spawn(|| client.try_send(message("from afar")).unwrap());
+                assert!(outer.wait(DEADLINE), "the descriptor never became readable");
+            });
+            reactor.block_on(client.flush_async()).unwrap().unwrap();
+            assert_eq!(take_payloads(&queue, 1), [b"from afar"]);
+        }
+    }
+}
