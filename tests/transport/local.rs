@@ -80,3 +80,51 @@ fn it_ends_with_its_server() {
     late.close(DEADLINE).unwrap();
     assert!(started.elapsed() < DEADLINE, "close waited for a client that never started");
 }
+
+#[test]
+fn it_hands_over_large_bytes_without_a_copy_and_in_order() {
+    let rig = local(ServerConfig::new(), ClientConfig::new());
+    let mut channel = rig.channel();
+    for len in [16 * KIB, 100 * KIB, MIB, 5 * MIB] {
+        let large = numbered(SOURCE, TARGET, 0, len).into_payload();
+        let mut arrived = Vec::new();
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                channel.send(b"before").unwrap();
+                channel.send_bytes(large.clone()).unwrap();
+                channel.send(b"after").unwrap();
+            });
+            while arrived.len() < 3 {
+                arrived.extend(next_batch(&rig.queue).iter().map(|it| (it.as_ptr(), it.to_vec())));
+            }
+        });
+        assert!(arrived.iter().map(|it| &it.1[..]).eq([b"before", &large[..], b"after"]));
+        assert_eq!(arrived[1].0, large.as_ptr(), "{len} bytes were copied");
+    }
+}
+
+#[test]
+fn a_stalled_task_bounds_its_large_bytes_and_lets_other_tasks_go_on() {
+    const LEN: usize = 64 * KIB;
+    let rig = local(fixed_window(4 * LEN), fixed_buffer(4 * LEN));
+    let (mut stalled, mut sent) = (rig.channel(), 0);
+    let mut top_up = || {
+        loop {
+            match stalled.try_send_bytes(numbered(SOURCE, TARGET, sent, LEN).into_payload()) {
+                Ok(()) => sent += 1,
+                Err(error) => return assert!(error.is_full(), "{error}"),
+            }
+            assert!(sent <= 8, "more than a window and a buffer were taken");
+        }
+    };
+    wait_until("the server holds some", || {
+        top_up();
+        rig.task_stats().queued_bytes > 0
+    });
+    let other = rig.server.register_queue(TaskId(8)).unwrap();
+    stream(&mut Flow::open(&rig.client, TaskId(2), TaskId(8), LEN), &other, 100);
+    top_up();
+    let refused = stalled.send_timeout(&[0; LEN], BRIEF).unwrap_err();
+    assert!(matches!(refused.error(), taskwire::Error::TimedOut), "{refused}");
+    Tally::new(LEN).take(&rig.queue, sent);
+}

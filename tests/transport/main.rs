@@ -5,11 +5,13 @@ mod support;
 
 mod alignment;
 mod api;
+mod borrowing;
 mod churn;
 mod close;
 mod consumers;
 mod control;
 mod credit;
+mod gathering;
 mod handles;
 mod jstorm;
 mod leftovers;

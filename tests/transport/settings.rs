@@ -20,6 +20,9 @@ fn senseless_context_settings_are_refused() {
     for count in [0, 1025, usize::MAX] {
         assert_refused(Context::new_with(ContextConfig::new().io_threads(count)), "io_threads");
     }
+    for time in [Duration::new(1, 1), Duration::MAX] {
+        assert_refused(Context::new_with(ContextConfig::new().busy_poll(time)), "busy_poll");
+    }
 }
 
 #[test]
@@ -73,6 +76,8 @@ fn senseless_client_settings_are_refused_for_every_kind_of_client() {
         ("max_buffer", new().guaranteed_buffer(MIB).max_buffer(MIB - 1)),
         ("max_buffer", new().max_buffer(GIB + 1)),
         ("budget", new().budget(0)),
+        ("gather", new().gather(Duration::new(1, 1))),
+        ("gather", new().gather(Duration::MAX)),
         ("connect_timeout", new().connect_timeout(Duration::ZERO)),
         ("queue_timeout", new().queue_timeout(Duration::ZERO)),
         ("redial", new().redial(Duration::ZERO, DEADLINE)),
