@@ -13,7 +13,8 @@ use std::time::{Duration, Instant};
 #[derive(Default)]
 struct Work {
     asked: AtomicU64,
-    done: Mutex<(u64, WaitList)>,
+    /// A list for each wait: one list wakes in the order of addresses, and loom needs every replay to be the same.
+    done: Mutex<(u64, Vec<WaitList>)>,
     wants_hook: AtomicBool,
     is_in_hook: AtomicBool,
     hooked: Signal,
@@ -31,7 +32,7 @@ impl Service for Worker {
         assert!(turn.is_write_only || !self.work.is_in_hook.load(Ordering::SeqCst), "the loop turned beside a hook");
         let (asked, mut done) = (self.work.asked.load(Ordering::Relaxed), self.work.done.lock());
         done.0 = asked;
-        done.1.wake_all(turn.wakes);
+        done.1.drain(..).for_each(|mut list| list.wake_all(turn.wakes));
         if !turn.is_write_only && self.work.wants_hook.swap(false, Ordering::Relaxed) {
             let work = self.work.clone();
             turn.hooks.push(Box::new(move || {
@@ -101,7 +102,9 @@ fn await_done(work: &Work, count: u64, event_loop: Option<&EventLoop>) {
         if done.0 >= count {
             return;
         }
-        _ = done.1.add::<()>(Wait::With(&waiter));
+        let mut list = WaitList::default();
+        _ = list.add::<()>(Wait::With(&waiter));
+        done.1.push(list);
         drop(done);
         match event_loop {
             Some(event_loop) => event_loop.wait(&waiter, since, since, None),
