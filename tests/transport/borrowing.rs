@@ -93,8 +93,13 @@ fn a_lone_message_is_written_by_its_sender() {
     let (rig, (near, server)) = (Rig::new(), serve(ServerConfig::new()));
     let client = near.connect_async(rig.server.local_addr()).unwrap();
     let mut channel = client.channel(SOURCE, TARGET).unwrap();
-    channel.send(b"opens").unwrap();
-    block_on(channel.flush_async()).unwrap();
+    // Not on this thread, which would remember the client and write for it before it next sleeps.
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            channel.send(b"opens").unwrap();
+            channel.flush(DEADLINE).unwrap();
+        });
+    });
     assert_eq!(take_payloads(&rig.queue, 1), [b"opens"]);
 
     // A waker holds the I/O thread, since a hook would also keep senders from writing.

@@ -58,11 +58,9 @@ fn the_tail_of_a_stream_arrives_without_a_flush() {
 /// Pushes so often that waiting for the timer each time would pass the deadline.
 fn assert_pushes_out(push: impl Fn(&mut Flow)) {
     let mut stream = Stream::new(LONGEST);
-    stream.gather();
     let deadline = Instant::now() + DEADLINE;
     for _ in 0..2 * DEADLINE.as_secs() {
-        // Enough for it to stay a stream.
-        (0..10).for_each(|_| stream.burst());
+        stream.gather();
         push(&mut stream.flow);
         wait_until("the tail arrives", || stream.has_all());
         assert!(Instant::now() < deadline, "the tails wait for the timer");
