@@ -48,6 +48,7 @@ impl Context {
 
     /// Like [`manual`](Self::manual), with the given settings. `io_threads` has to stay at 1.
     pub fn manual_with(config: ContextConfig) -> Result<(Self, Reactor), Error> {
+        config.check()?;
         if config.io_threads != 1 {
             return Err(Error::invalid_setting("io_threads", "a manual context has one reactor"));
         }

@@ -22,6 +22,7 @@ fn senseless_context_settings_are_refused() {
     }
     for time in [Duration::new(1, 1), Duration::MAX] {
         assert_refused(Context::new_with(ContextConfig::new().busy_poll(time)), "busy_poll");
+        assert_refused(Context::manual_with(ContextConfig::new().busy_poll(time)), "busy_poll");
     }
 }
 
