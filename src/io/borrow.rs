@@ -28,9 +28,9 @@ impl EventLoop {
             if state.reactor.is_some() {
                 self.recall(&mut state);
             }
-        } else if let Some(mut loan) = Loan::take(self, &mut state) {
-            loan.turn_until_woken(state, waiter, since, spin_until, deadline);
-            drop(loan);
+        } else if let Some(mut borrowed) = Borrowed::take(self, &mut state) {
+            borrowed.turn_until_woken(state, waiter, since, spin_until, deadline);
+            drop(borrowed);
             if waiter.is_woken() {
                 return;
             }
@@ -53,12 +53,12 @@ pub(crate) fn sleep(waiter: &Waiter, spin_until: Instant, deadline: Option<Insta
 }
 
 /// A borrowed loop, which goes back when this is dropped.
-struct Loan<'a> {
+struct Borrowed<'a> {
     event_loop: &'a EventLoop,
     reactor: Option<Box<Reactor>>,
 }
 
-impl<'a> Loan<'a> {
+impl<'a> Borrowed<'a> {
     /// Takes the loop if it lies free, and otherwise asks for it.
     fn take(event_loop: &'a EventLoop, state: &mut State) -> Option<Self> {
         let is_free = !state.is_recalled;
@@ -113,7 +113,7 @@ impl<'a> Loan<'a> {
     }
 }
 
-impl Drop for Loan<'_> {
+impl Drop for Borrowed<'_> {
     fn drop(&mut self) {
         self.event_loop.set_turned_by_this_thread(false);
         if let Some(reactor) = self.reactor.take() {

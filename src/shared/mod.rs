@@ -9,6 +9,8 @@
 //! 5. a server, which guards the allocator, the notices, the control queue and the tables of tasks and sessions;
 //! 6. the buffer pool.
 //!
+//! An event loop's state and a waiter each have a lock too, under which none of these is taken.
+//!
 //! Wakers, hooks and the destructors of callers' buffers run only after these are released; see
 //! [`Wakes`](crate::wake::Wakes).
 
