@@ -128,14 +128,14 @@ impl Inbox {
         let mut state = self.state.lock();
         let Common { allocator, is_sweep_wanted, .. } = &mut state.common;
         let budget_is_scarce = allocator.used(Resource::Loans) > allocator.total(Resource::Loans) / 4;
-        let is_over_limit = allocator.is_over_channel_limit();
+        let jam = allocator.find_jam();
         // Cleared before the tasks are visited, so that no request of theirs is lost.
         *is_sweep_wanted = allocator.has_parked();
         drop(state);
         for task in self.all_tasks() {
             self.tasks(now, wakes).with(&task, |task, call| {
-                if is_over_limit {
-                    task.refuse_parked(call);
+                if let Some(jam) = jam {
+                    task.refuse_parked(jam, call);
                 }
                 task.sweep(budget_is_scarce, call);
             });

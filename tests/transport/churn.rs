@@ -62,13 +62,28 @@ fn short_channels_of_a_local_client_lose_nothing() {
 }
 
 #[test]
+fn a_channel_does_not_wait_for_ever_for_places_that_another_task_keeps() {
+    const OTHER: TaskId = TaskId(77);
+    // Without a queue the finished channels stay on the client, and with one they stay on the server.
+    for stalled in [TARGET, TaskId(78)] {
+        let rig = limited(ClientConfig::new().queue_timeout(Duration::MAX));
+        let _other = rig.server.register_queue(OTHER).unwrap();
+        churn(&rig.client, stalled, 0..LIMIT);
+        let mut channel = rig.client.channel(TaskId(100), OTHER).unwrap();
+        let sent = channel.send_timeout(b"text", DEADLINE).map_err(|error| error.to_string());
+        let error = sent.and_then(|()| channel.flush(DEADLINE).map_err(|error| error.to_string())).unwrap_err();
+        assert!(error.contains(&LostReason::ChannelLimit.to_string()), "{error}");
+    }
+}
+
+#[test]
 fn a_stalled_consumer_holds_short_channels_back_and_later_gets_them_all() {
     let rig = limited(ClientConfig::new());
     churn(&rig.client, TARGET, 0..LIMIT);
     rig.client.flush(DEADLINE).unwrap();
     churn(&rig.client, TARGET, LIMIT..LIMIT + 1);
     // Longer than the server's grace before a refusal.
-    let error = rig.client.flush(Duration::from_millis(500)).unwrap_err();
+    let error = rig.client.flush(Duration::from_millis(1500)).unwrap_err();
     assert!(error.is_timeout(), "{error}");
     thread::scope(|scope| {
         scope.spawn(|| churn(&rig.client, TARGET, LIMIT + 1..20 * LIMIT));

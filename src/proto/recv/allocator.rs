@@ -9,6 +9,17 @@ use std::collections::BTreeMap;
 const MOST_PARKED: u64 = 1 << 16;
 /// A session that is refused a channel while this many refusals stand is ended instead.
 const MOST_REFUSED: u64 = 1 << 16;
+/// How many sweeps a channel waits for a place that another task's consumer keeps.
+const PATIENCE: u32 = 10;
+
+/// Why no place is coming free for the channels that wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Jam {
+    /// Open channels have them all.
+    Open,
+    /// Some have ended, and their consumers are not taking the ends.
+    Stalled,
+}
 
 /// What a server has only so much of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,8 +55,8 @@ pub(crate) struct Allocator {
     /// The places whose channels have ended, and which the consumers will free.
     ended: u64,
     parked: u64,
-    /// Whether every place has had an open channel, with others waiting, since the last sweep.
-    is_jammed: bool,
+    /// The sweeps in a row that found channels waiting, with no place ended or freed in between.
+    jammed_sweeps: u32,
     /// The channels that sessions remember, refused ones too.
     known: u64,
 }
@@ -67,7 +78,7 @@ impl Allocator {
         let total = [config.max_channels, config.budget.max(config.link.max_message_size), config.budget]
             .map(|total| (total as u64).min(u64::MAX / 4));
         let waiting = BTreeMap::new();
-        Self { total, used: [0; 3], waiting, last_serial: 0, ended: 0, parked: 0, is_jammed: false, known: 0 }
+        Self { total, used: [0; 3], waiting, last_serial: 0, ended: 0, parked: 0, jammed_sweeps: 0, known: 0 }
     }
 
     pub fn total(&self, resource: Resource) -> u64 {
@@ -122,11 +133,11 @@ impl Allocator {
 
     /// A channel that has a place has ended.
     pub(super) fn end_place(&mut self) {
-        (self.ended, self.is_jammed) = (self.ended + 1, false);
+        (self.ended, self.jammed_sweeps) = (self.ended + 1, 0);
     }
 
     pub(super) fn free_place(&mut self, had_ended: bool) {
-        (self.ended, self.is_jammed) = (self.ended - u64::from(had_ended), false);
+        (self.ended, self.jammed_sweeps) = (self.ended - u64::from(had_ended), 0);
         self.give_back(Resource::Places, 1);
     }
 
@@ -145,11 +156,15 @@ impl Allocator {
         self.parked > 0
     }
 
-    /// Says, at a sweep, whether to refuse the channels that wait for a place: only when open channels have had every
-    /// place since the last sweep. Before that the ends of some may still be on their way.
-    pub fn is_over_channel_limit(&mut self) -> bool {
-        let is_full = self.parked > 0 && self.used(Resource::Places) - self.ended >= self.total(Resource::Places);
-        std::mem::replace(&mut self.is_jammed, is_full) && is_full
+    /// Call it once in each sweep. One sweep proves nothing, since the ends of some channels may be on their way.
+    pub fn find_jam(&mut self) -> Option<Jam> {
+        let is_full = self.parked > 0 && self.used(Resource::Places) >= self.total(Resource::Places);
+        self.jammed_sweeps = if is_full { self.jammed_sweeps.saturating_add(1) } else { 0 };
+        match self.jammed_sweeps {
+            2.. if self.ended == 0 => Some(Jam::Open),
+            PATIENCE.. => Some(Jam::Stalled),
+            _ => None,
+        }
     }
 
     /// Counts a channel that a session has to remember. Says whether that is within the limit.

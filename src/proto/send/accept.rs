@@ -224,6 +224,7 @@ impl Sender {
         if channel.waits_for_place || !channel.buffers.admit_marker(position, cost) {
             return self.refuse(name, Refusal { shortage: Shortage::Channel, wants_credit_for: None }, wait, call);
         }
+        channel.has_markers = true;
         channel.backlog.push_marker(Bytes::copy_from_slice(payload));
         stop_waiting(channel, call);
         self.round.add(channel);

@@ -75,8 +75,9 @@ pub(super) struct SendChannel {
     pub ending: Option<Ending>,
     /// Whether a `Channel` has its writer.
     pub is_leased: bool,
-    /// Whether it was made while finished channels filled the session. It then takes no data until it is open.
+    /// Whether it was made while places were scarce. It then takes no data until it has credit.
     pub waits_for_place: bool,
+    pub has_markers: bool,
     pub backlog: Backlog,
     pub buffers: Buffers,
     pub credit: SendCredit,
@@ -137,6 +138,7 @@ impl SendChannel {
             ending: None,
             is_leased: false,
             waits_for_place: false,
+            has_markers: false,
             backlog: Backlog::default(),
             buffers: Buffers::default(),
             credit: SendCredit::default(),

@@ -8,6 +8,7 @@ mod chunk;
 mod close;
 mod control;
 mod credit;
+mod opening;
 mod pacer;
 mod round;
 mod sender;

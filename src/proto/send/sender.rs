@@ -94,6 +94,8 @@ pub(crate) struct Sender {
     pub(super) census: Census,
     /// In the order of their making, which the server needs to keep a pair's channels in order.
     pub(super) unopened: VecDeque<ChannelNumber>,
+    /// When those channels will have waited too long, unless one is opened first.
+    pub(super) jammed_at: Option<Instant>,
     /// When each channel gives up on its task's queue, soonest first.
     pub(super) awaiting_queue: VecDeque<(Instant, ChannelNumber)>,
     /// Refused channels, which the server remembers until it hears that we know.
@@ -134,6 +136,7 @@ impl Sender {
             next_number: ChannelNumber(0),
             census: Census::default(),
             unopened: VecDeque::new(),
+            jammed_at: None,
             awaiting_queue: VecDeque::new(),
             dismissals: Vec::new(),
             round: Round::new(gather),

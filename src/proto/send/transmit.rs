@@ -3,6 +3,7 @@
 use super::accept::{SMALLEST_CHUNK, TRIM_INTERVAL};
 use super::backlog::Position;
 use super::channel::{Next, State};
+use super::opening::PATIENCE;
 use super::round::Urgency;
 use super::sender::{Call, Phase, Sender};
 use super::sink::Sink;
@@ -45,6 +46,7 @@ impl Sender {
     pub fn resume(&mut self, now: Instant) {
         self.paused.clear();
         self.awaiting_queue.iter_mut().for_each(|entry| entry.0 = now + self.queue_timeout);
+        self.jammed_at = self.jammed_at.map(|_| now + PATIENCE);
     }
 
     pub fn has_unsent_control(&self) -> bool {
@@ -90,43 +92,11 @@ impl Sender {
         let is_full = sink.room() == 0;
         self.round.end_pass(data, is_full, filled.has_more || is_full, call.now);
         // Only data may wait to gather.
-        if self.control.can_send() || !self.dismissals.is_empty() || self.can_open(&limits) {
+        if self.control.can_send() || !self.dismissals.is_empty() || self.can_open() {
             self.round.flush(Urgency::Soon);
         }
         filled.has_more = self.round.is_due();
         filled
-    }
-
-    /// Whether the next channel can be opened or failed now. It waits while finished channels take up the session's
-    /// places, or the server's.
-    fn can_open(&self, limits: &Limits) -> bool {
-        let has_to_wait = self.census.opened >= limits.max_channels && self.census.opened_and_ending > 0;
-        !self.unopened.is_empty() && self.census.parked == 0 && !has_to_wait
-    }
-
-    fn open_channels(&mut self, sink: &mut impl Sink, limits: &Limits, call: &mut Call<'_>) {
-        while sink.room() > 0
-            && self.can_open(limits)
-            && let Some(number) = self.unopened.pop_front()
-        {
-            if self.census.opened >= limits.max_channels {
-                self.fail_channel(number, &LostReason::ChannelLimit, 0, call);
-                self.forget(number);
-            }
-            let Some(channel) = self.channels.get_mut(&number) else { continue };
-            sink.record(&Record::Open { channel: number, source: channel.source, target: channel.target });
-            self.census.track(channel, |channel| channel.state = State::AwaitingQueue);
-            if std::mem::take(&mut channel.waits_for_place) {
-                channel.wake(call.now, call.wakes);
-            }
-            self.round.add(channel);
-            if self.awaiting_queue.len() > 2 * self.census.opened {
-                let is_waiting = |number| self.channels.get(number).is_some_and(|it| it.state == State::AwaitingQueue);
-                let waiting = self.awaiting_queue.iter().filter(|(_, number)| is_waiting(number));
-                self.awaiting_queue = waiting.copied().collect();
-            }
-            self.awaiting_queue.push_back((call.now + self.queue_timeout, number));
-        }
     }
 
     pub fn on_notice(&mut self, notice: LinkMessage, call: &mut Call<'_>) {
@@ -147,6 +117,9 @@ impl Sender {
                 if matches!(channel.state, State::AwaitingQueue | State::Parked) {
                     let state = if data == 0 && markers == 0 { State::Parked } else { State::Flowing };
                     self.census.track(channel, |channel| channel.state = state);
+                    if state == State::Flowing && std::mem::take(&mut channel.waits_for_place) {
+                        channel.wake(call.now, call.wakes);
+                    }
                     self.round.add(channel);
                     self.round.flush(Urgency::Soon);
                 }
@@ -210,10 +183,11 @@ impl Sender {
         self.offer_budget(call);
     }
 
-    /// When to call [`on_timeout`](Self::on_timeout). No queue times out without a connection.
+    /// When to call [`on_timeout`](Self::on_timeout). No channel is given up without a connection.
     pub fn deadline(&self) -> Option<Instant> {
-        let queue = self.awaiting_queue.front().map(|(deadline, _)| *deadline).filter(|_| self.health.connected);
-        [queue, self.round.deadline(), self.next_trim].into_iter().flatten().min()
+        let queue = self.awaiting_queue.front().map(|(deadline, _)| *deadline);
+        let giving_up = queue.into_iter().chain(self.jammed_at).min().filter(|_| self.health.connected);
+        [giving_up, self.round.deadline(), self.next_trim].into_iter().flatten().min()
     }
 
     pub fn on_timeout(&mut self, call: &mut Call<'_>) {
@@ -225,6 +199,9 @@ impl Sender {
             if self.channels.get(&number).is_some_and(|channel| channel.state == State::AwaitingQueue) {
                 self.fail_channel(number, &LostReason::NoQueue, 0, call);
             }
+        }
+        if self.jammed_at.take_if(|due| self.health.connected && *due <= call.now).is_some() {
+            self.refuse_jammed(call);
         }
         if self.next_trim.take_if(|due| *due <= call.now).is_some() {
             self.trim_idle_chunks(call);

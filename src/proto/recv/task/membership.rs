@@ -4,7 +4,7 @@ use super::{Stage, Task};
 use crate::config::QueueConfig;
 use crate::id::{ChannelId, TaskId};
 use crate::proto::log::{self, ChannelName};
-use crate::proto::recv::allocator::{Lender, Resource};
+use crate::proto::recv::allocator::{Jam, Lender, Resource};
 use crate::proto::recv::channel::{Key, Origin, RecvChannel, State};
 use crate::proto::recv::items::Item;
 use crate::proto::recv::notices::SessionId;
@@ -115,8 +115,13 @@ impl Task {
         }
     }
 
-    /// The server's places are all taken by open channels, so those that wait for one would wait in vain.
-    pub fn refuse_parked(&mut self, call: &mut Call<'_>) {
+    /// Refuses the channels that wait for a place, unless this task's own consumer can free one. Waiting for that is
+    /// flow control. Waiting for another task, or for a held marker, would be a stall and could be a deadlock.
+    pub fn refuse_parked(&mut self, jam: Jam, call: &mut Call<'_>) {
+        let can_free_a_place = |channel: &RecvChannel| channel.state == State::Ended && channel.is_deliverable();
+        if jam == Jam::Stalled && self.channels.iter().any(|(_, channel)| can_free_a_place(channel)) {
+            return;
+        }
         let parked: Vec<_> = self.parked.values().copied().collect();
         for index in parked {
             // The client has forgotten one that has ended, and takes its end for delivered.
