@@ -72,15 +72,16 @@ impl Outbox {
         // a pause on both the connection and the thread, which may be sending to a thousand idle connections in turn.
         let writes_itself = match (urgency, this_thread::note_send(now)) {
             (Urgency::Now, _) | (Urgency::Soon, Before::Sleeping) => true,
+            (Urgency::Overdue, _) => this_thread::has_time_to_write(now),
             (Urgency::Soon, Before::SomethingElse) => link_is_quiet,
             (Urgency::Soon, Before::Sending) | (Urgency::Planned, _) => false,
         };
         if writes_itself {
             wakes.wake(&self.clone().into());
-        } else if urgency == Urgency::Soon {
+        } else if urgency != Urgency::Planned {
             wakes.wake(&self.connection.write_soon);
         }
-        if !writes_itself || urgency == Urgency::Now {
+        if !writes_itself || urgency >= Urgency::Overdue {
             this_thread::note_unwritten(self);
         }
         outcome
@@ -188,7 +189,7 @@ impl Wake for Outbox {
         // The write, and the waking of whoever it was for, are no pause in the sending.
         let now = self.clock.now();
         self.quiet_at.raise(now + *QUIET_AFTER.start());
-        this_thread::note_send(now);
+        this_thread::note_write(now);
     }
 }
 

@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 
 /// A thread that sends more often than this is busy sending, and would spend most of its time in system calls.
 const PAUSE: Duration = Duration::from_micros(10);
+/// A thread with many streams would do nothing but write a little of each, so it writes at most this often.
+const BETWEEN_WRITES: Duration = Duration::from_micros(200);
 /// What a thread leaves on more connections than this is written by their event loops.
 const MOST_REMEMBERED: usize = 16;
 
@@ -19,6 +21,7 @@ pub(super) trait Gathering {
 struct Sends {
     /// `None` if the thread has slept since.
     last: Option<Instant>,
+    last_write: Option<Instant>,
     unwritten: Vec<Weak<dyn Gathering>>,
 }
 
@@ -46,6 +49,14 @@ pub(super) fn note_send(now: Instant) -> Before {
         Some(Some(last)) if now >= last + PAUSE => Before::SomethingElse,
         _ => Before::Sending,
     }
+}
+
+pub(super) fn note_write(ended: Instant) {
+    with(|sends| (sends.last, sends.last_write) = (Some(ended), Some(ended)));
+}
+
+pub(super) fn has_time_to_write(now: Instant) -> bool {
+    with(|sends| sends.last_write).flatten().is_none_or(|last| now >= last + BETWEEN_WRITES)
 }
 
 /// The thread has left data that it may be about to wait for the answer to.

@@ -118,13 +118,14 @@ impl Sender {
     ) -> Poll<Result<Appender, Error>> {
         let largest = largest_chunk(self.budget.guaranteed() as usize);
         let channel = accepting(&mut self.channels, name)?;
+        let filled = channel.backlog.open_chunk().map_or(0, Chunk::capacity);
         channel.close_chunk(&mut self.budget);
         previous.inspect(|Summed(chunk, crc)| channel.backlog.note_crc(chunk, *crc));
         let admitted = check_place_and_lead(channel, payload.len(), &self.budget).and_then(|()| {
-            // Chunks grow with what is in flight.
+            // Chunks grow with what is in flight. They also grow with use, since each new one takes the client's lock.
             let in_flight = channel.buffers.closed_bytes() as usize;
             let least = (4 * messages::encoded_len(payload.len())).max(SMALLEST_CHUNK);
-            let wanted = in_flight.max(least).next_power_of_two();
+            let wanted = in_flight.max(least).max((2 * filled).min(largest / 4)).next_power_of_two();
             let mut admit = |size: usize| {
                 let has_credit = channel.backlog.is_covered_with(size as u64, &channel.credit);
                 channel.buffers.admit(size as u64, has_credit, &mut self.budget).map(|()| size)

@@ -11,7 +11,7 @@ use crate::stats::{ChannelStats, SessionLabel, Stopwatch, Traffic};
 use crate::wake::{WaitList, Wakes};
 use crate::wire::{ChannelNumber, Ending, Limits, Record, messages};
 use std::sync::{Arc, OnceLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// How far a channel has come with the server. Its user can end it, and it can fail, in any state.
 ///
@@ -78,6 +78,7 @@ pub(super) struct SendChannel {
     /// Whether it was made while places were scarce. It then takes no data until it has credit.
     pub waits_for_place: bool,
     pub has_markers: bool,
+    last_sent: Option<Instant>,
     pub backlog: Backlog,
     pub buffers: Buffers,
     pub credit: SendCredit,
@@ -139,6 +140,7 @@ impl SendChannel {
             is_leased: false,
             waits_for_place: false,
             has_markers: false,
+            last_sent: None,
             backlog: Backlog::default(),
             buffers: Buffers::default(),
             credit: SendCredit::default(),
@@ -254,13 +256,13 @@ impl SendChannel {
         is_loss.then_some(shortfall)
     }
 
-    /// Writes what the channel can send now. If it sends data and `may_linger`, its writer is not asked to announce
+    /// Writes what the channel can send now. For `linger` after its last data, its writer is not asked to announce
     /// the next message, which in a stream would cost a lock for each channel in each frame.
     pub fn write(
         &mut self,
         sink: &mut impl Sink,
         limits: &Limits,
-        may_linger: bool,
+        linger: Option<Duration>,
         now: Instant,
         wakes: &mut Wakes,
     ) -> Turn {
@@ -283,7 +285,9 @@ impl SendChannel {
 
         if wrote_data {
             self.stalled.restart(now);
+            self.last_sent = Some(now);
         }
+        let lingers = linger.zip(self.last_sent).is_some_and(|(linger, last)| wrote_data || now < last + linger);
         let awaits_reservation = self.refused_len.is_some_and(|len| !self.credit.is_reserved(len));
         self.is_out_of_credit = matches!(stop, Stop::NoCredit { .. } | Stop::NoMarkerCredit);
         self.stalled.run_if(awaits_reservation || self.is_out_of_credit, now);
@@ -291,7 +295,7 @@ impl SendChannel {
             Stop::SinkFull => Next::Now,
             Stop::TooLarge => Next::Fail,
             Stop::NoCredit { .. } | Stop::NoMarkerCredit => Next::WhenTold,
-            Stop::Empty if may_linger && wrote_data && self.ending.is_none() => Next::Later,
+            Stop::Empty if lingers && self.ending.is_none() => Next::Later,
             // The last look comes after the watch is set, so that each message is either seen or announced.
             Stop::Empty => match (self.backlog.watch(), self.backlog.is_empty()) {
                 (_, false) => Next::Now,

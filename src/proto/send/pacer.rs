@@ -36,6 +36,7 @@ enum Mode {
     AtOnce {
         writes: u64,
         lone_messages: u64,
+        is_crowded: bool,
     },
     /// It stays one for as long as each gather time brings `least` bytes.
     Stream {
@@ -44,7 +45,7 @@ enum Mode {
     },
 }
 
-const AT_ONCE: Mode = Mode::AtOnce { writes: 0, lone_messages: 0 };
+const AT_ONCE: Mode = Mode::AtOnce { writes: 0, lone_messages: 0, is_crowded: false };
 
 impl Pacer {
     pub fn new(gather: Duration) -> Self {
@@ -67,6 +68,13 @@ impl Pacer {
         }
     }
 
+    /// So many channels have data that the connection is busy, however seldom it gets round to a write.
+    pub fn on_crowd(&mut self) {
+        if let Mode::AtOnce { is_crowded, .. } = &mut self.mode {
+            *is_crowded = true;
+        }
+    }
+
     /// The connection has taken `data`. Returns when it has to look again, if senders will not ask.
     pub fn on_write(&mut self, data: Traffic, was_for_timer: bool, now: Instant) -> Option<Instant> {
         if self.gather.is_zero() {
@@ -76,11 +84,11 @@ impl Pacer {
         let elapsed = now.saturating_duration_since(*self.since.get_or_insert(now));
         let per_gather = || (self.written.bytes as f64 * self.gather.div_duration_f64(elapsed)) as u64;
         let next = match &mut self.mode {
-            Mode::AtOnce { writes, lone_messages } => {
+            Mode::AtOnce { writes, lone_messages, is_crowded } => {
                 *writes += u64::from(data.messages > 0);
                 // The first write of a burst comes after a pause of any length, so it takes two more to show a rate.
                 let is_busy = *writes > 2 && elapsed < self.gather || self.written.bytes >= 2 * FRAME_TARGET as u64;
-                let is_stream = is_busy && 2 * *lone_messages < self.written.messages.max(*writes);
+                let is_stream = (is_busy || *is_crowded) && 2 * *lone_messages < self.written.messages.max(*writes);
                 (elapsed >= self.gather / WATCH_DIVISOR).then(|| match self.next_try {
                     // Full frames go without the timer, so a stream that fills them holds nobody up.
                     next_try if is_stream && next_try.is_none_or(|time| now >= time) => {

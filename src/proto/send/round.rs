@@ -9,6 +9,14 @@ use std::time::{Duration, Instant};
 
 /// With many channels in a stream, each writer reports at least this much at a time.
 const SHORTEST_STRIDE: usize = 1024;
+/// With this many channels a frame holds little of each, and the cost per channel outweighs that per byte. Writing is
+/// then left to the event loop's timer: while the loop is busy the runs grow, whereas a sender that writes stops them.
+const CROWD: usize = FRAME_TARGET / 2048;
+/// How long a channel of a crowd stays listed without data, for each channel. It has to outlast a sender's trip round
+/// them all, even while every message still takes the lock.
+const LINGER_EACH: Duration = Duration::from_micros(20);
+/// A crowd gathers this much longer for each channel, or looking at them would keep the lock from their writers.
+const PAUSE_EACH: Duration = Duration::from_micros(1);
 const REPORTS_PER_GATHER: usize = 4;
 /// When to come back for a message that its writer was preempted in the middle of.
 const RECHECK: Duration = Duration::from_millis(1);
@@ -20,7 +28,9 @@ pub(crate) enum Urgency {
     Planned,
     /// A write soon, which others may share.
     Soon,
-    /// A write now: the caller is about to wait for the outcome, or its stream has a frame's or a gather time's worth.
+    /// A stream has gathered for as long as it may, without filling a frame.
+    Overdue,
+    /// A write now: the caller is about to wait for the outcome, or its stream has filled a frame.
     Now,
 }
 
@@ -85,7 +95,7 @@ impl Round {
     /// How much a writer may append before it reports again, so that together they notice a full frame, and the end
     /// of the gather time.
     pub fn stride(&self) -> usize {
-        let Some(per_gather) = self.pacer.stream_rate() else { return usize::MAX };
+        let Some(per_gather) = self.pacer.stream_rate().filter(|_| self.len() < CROWD) else { return usize::MAX };
         (FRAME_TARGET.min(per_gather as usize / REPORTS_PER_GATHER) / self.len().max(1)).max(SHORTEST_STRIDE)
     }
 
@@ -126,6 +136,9 @@ impl Round {
         if link_is_quiet && self.channels.is_empty() {
             self.pacer.on_lone_message();
         }
+        if self.len() >= CROWD {
+            self.pacer.on_crowd();
+        }
         let may_gather = self.pacer.is_streaming();
         let lacks_credit = channel.backlog.unsent_bytes() > channel.credit.available();
         if channel.is_out_of_credit && !channel.is_listed {
@@ -135,11 +148,15 @@ impl Round {
         self.add(channel);
         if !may_gather {
             self.flush(Urgency::Soon);
+        } else if self.len() >= CROWD && !lacks_credit {
+            self.request(Due::Nothing, Urgency::Planned);
         } else if self.ready_bytes >= FRAME_TARGET as u64 && !lacks_credit {
             self.request(Due::FullFrames, Urgency::Now);
-        } else if lacks_credit || self.deadline.is_some_and(|deadline| now >= deadline) {
+        } else if lacks_credit {
             // The server has to hear of a lack of credit now, or a window could grow only once in each gather time.
-            self.flush(Urgency::Now);
+            self.flush(if self.len() < CROWD { Urgency::Now } else { Urgency::Soon });
+        } else if self.deadline.is_some_and(|deadline| now >= deadline) {
+            self.flush(Urgency::Overdue);
         } else {
             self.request(Due::Nothing, Urgency::Planned);
         }
@@ -151,9 +168,14 @@ impl Round {
         }
     }
 
-    /// Whether channels that send in this pass may stay listed. Only a stream that fills frames is sure to go on.
-    pub fn may_linger(&self) -> bool {
-        self.pacer.is_streaming() && (self.last_was_full || self.ready_bytes >= FRAME_TARGET as u64)
+    /// For how long after its last data a channel may stay listed. Only a stream that fills frames, or a crowd, is
+    /// likely to go on.
+    pub fn linger(&self) -> Option<Duration> {
+        let fills_frames = self.last_was_full || self.ready_bytes >= FRAME_TARGET as u64;
+        match self.pacer.is_streaming() {
+            true if self.len() >= CROWD => Some(LINGER_EACH * self.len() as u32),
+            is_streaming => (is_streaming && fills_frames).then_some(Duration::ZERO),
+        }
     }
 
     /// A pass over the channels is done. `has_more` says that some could have sent more.
@@ -167,6 +189,7 @@ impl Round {
             Due::FullFrames if timer.is_some() && self.ready_bytes < FRAME_TARGET as u64 => Due::Nothing,
             due => due,
         };
-        self.deadline = timer.or((!self.channels.is_empty()).then(|| now + RECHECK));
+        let pause = if self.len() < CROWD { Duration::ZERO } else { PAUSE_EACH * self.len() as u32 };
+        self.deadline = timer.map(|timer| timer + pause).or((!self.channels.is_empty()).then(|| now + RECHECK));
     }
 }

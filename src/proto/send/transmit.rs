@@ -73,11 +73,11 @@ impl Sender {
             sink.record(&Record::Dismiss { channel });
         }
         self.open_channels(sink, &limits, call);
-        let (may_linger, mut data) = (self.round.may_linger(), Traffic::default());
+        let (linger, mut data) = (self.round.linger(), Traffic::default());
         for _ in 0..self.round.len() {
             let Some(number) = (sink.room() > 0).then(|| self.round.next()).flatten() else { break };
             let Some(channel) = self.channels.get_mut(&number) else { continue };
-            let turn = self.census.track(channel, |it| it.write(sink, &limits, may_linger, call.now, call.wakes));
+            let turn = self.census.track(channel, |it| it.write(sink, &limits, linger, call.now, call.wakes));
             filled.receipts.extend(turn.sent.map(|position| Receipt::Channel(number, position)));
             data += turn.data;
             filled.wants_ack |= turn.wants_ack;
