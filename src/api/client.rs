@@ -108,6 +108,7 @@ impl Core {
             write_now: wakers.write_now.clone(),
             gather: if runtime.is_manual { Duration::ZERO } else { config.gather },
             has_checksums: false,
+            is_local: true,
         };
         let outbox = Outbox::new(&config, connection, runtime.pool.clone(), runtime.clock.clone());
         if inbox.is_closing() || runtime.register(|registry| registry.add_client(&outbox)).is_err() {

@@ -19,8 +19,14 @@ pub(crate) fn client(
     // A manual loop writes at every turn, and without credit a sender cannot know how much is ready to go.
     let gather = if is_native && !runtime.is_manual { config.gather } else { Duration::ZERO };
     let Wakers { turn, write_now, .. } = wakers;
-    let connection =
-        Connection { write_soon: turn.clone(), turn, write_now, gather, has_checksums: is_native && !config.has_tls };
+    let connection = Connection {
+        write_soon: turn.clone(),
+        turn,
+        write_now,
+        gather,
+        has_checksums: is_native && !config.has_tls,
+        is_local: false,
+    };
     let outbox = Outbox::new(&config, connection, runtime.pool.clone(), runtime.clock.clone());
     let endpoint: Box<dyn Endpoint> = match config.protocol {
         Protocol::Native => Box::new(ClientEndpoint::new(config, outbox.clone(), runtime.pool.clone(), seed)),

@@ -31,12 +31,16 @@ pub(crate) struct Connection {
     pub gather: Duration,
     /// Whether its frames are sure to have checksums, which writers then help with.
     pub has_checksums: bool,
+    /// Whether a write is only a hand-over within this process.
+    pub is_local: bool,
 }
 
 pub(crate) struct Outbox {
     sender: Mutex<Sender>,
     connection: Connection,
-    /// When the connection will have been idle for as long as a write takes.
+    /// When the connection will have been idle for as long as its last write took.
+    rested_at: AtomicInstant,
+    /// The same, within [`QUIET_AFTER`].
     quiet_at: AtomicInstant,
     /// Copies of what the sender says, for those who ask too often to take its lock.
     is_all_available: AtomicBool,
@@ -52,6 +56,7 @@ impl Outbox {
         Arc::new(Self {
             sender: Mutex::new(Sender::new(config, connection.gather)),
             connection,
+            rested_at: AtomicInstant::new(clock.now()),
             quiet_at: AtomicInstant::new(clock.now()),
             is_all_available: AtomicBool::new(true),
             is_behind: AtomicBool::new(false),
@@ -72,6 +77,9 @@ impl Outbox {
         // a pause on both the connection and the thread, which may be sending to a thousand idle connections in turn.
         let writes_itself = match (urgency, this_thread::note_send(now)) {
             (Urgency::Now, _) | (Urgency::Soon, Before::Sleeping) => true,
+            // A sender that fills a frame faster than it can be written would only wait for another thread. One that
+            // takes longer is the bottleneck itself, and gains by leaving the write to the event loop.
+            (Urgency::Full, _) => self.connection.is_local || now < self.rested_at.get(),
             (Urgency::Overdue, _) => this_thread::has_time_to_write(now),
             (Urgency::Soon, Before::SomethingElse) => link_is_quiet,
             (Urgency::Soon, Before::Sending) | (Urgency::Planned, _) => false,
@@ -125,6 +133,7 @@ impl Outbox {
 
     pub fn end_write(&self, began: Instant) {
         let now = self.clock.now();
+        self.rested_at.set(now + (now - began));
         self.quiet_at.set(now + (now - began).clamp(*QUIET_AFTER.start(), *QUIET_AFTER.end()));
     }
 

@@ -30,7 +30,9 @@ pub(crate) enum Urgency {
     Soon,
     /// A stream has gathered for as long as it may, without filling a frame.
     Overdue,
-    /// A write now: the caller is about to wait for the outcome, or its stream has filled a frame.
+    /// A stream has filled a frame.
+    Full,
+    /// A write now, since the caller is about to wait for the outcome.
     Now,
 }
 
@@ -151,7 +153,7 @@ impl Round {
         } else if self.len() >= CROWD && !lacks_credit {
             self.request(Due::Nothing, Urgency::Planned);
         } else if self.ready_bytes >= FRAME_TARGET as u64 && !lacks_credit {
-            self.request(Due::FullFrames, Urgency::Now);
+            self.request(Due::FullFrames, Urgency::Full);
         } else if lacks_credit {
             // The server has to hear of a lack of credit now, or a window could grow only once in each gather time.
             self.flush(if self.len() < CROWD { Urgency::Now } else { Urgency::Soon });
