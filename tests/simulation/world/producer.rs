@@ -17,6 +17,7 @@ pub enum Job {
     Finish,
 }
 
+#[expect(clippy::large_enum_variant, reason = "a world has only a few")]
 enum Handle {
     Leased(Channel),
     /// It calls `send` on the client.
