@@ -77,6 +77,17 @@ fn a_channel_does_not_wait_for_ever_for_places_that_another_task_keeps() {
 }
 
 #[test]
+fn a_new_channel_has_room_for_a_marker_even_at_the_limit() {
+    let rig = limited(ClientConfig::new());
+    // With no queue, they stay on the client.
+    churn(&rig.client, TaskId(78), 0..LIMIT);
+    wait_until("the limit is known", || rig.client.stats().sessions == 1);
+    let mut channel = rig.client.channel(TaskId(100), TaskId(78)).unwrap();
+    assert!(channel.try_send(b"text").is_err());
+    channel.try_send_marker(b"first").unwrap();
+}
+
+#[test]
 fn a_stalled_consumer_holds_short_channels_back_and_later_gets_them_all() {
     let rig = limited(ClientConfig::new());
     churn(&rig.client, TARGET, 0..LIMIT);

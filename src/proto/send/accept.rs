@@ -222,7 +222,8 @@ impl Sender {
         }
         let channel = accepting(&mut self.channels, name)?;
         let (position, cost) = (channel.appended() + 1, payload.len() as u64 + MARKER_OVERHEAD);
-        if channel.waits_for_place || !channel.buffers.admit_marker(position, cost) {
+        // Even a channel that waits for a place takes one, since callers count on a new channel having room for it.
+        if !channel.buffers.admit_marker(position, cost) {
             return self.refuse(name, Refusal { shortage: Shortage::Channel, wants_credit_for: None }, wait, call);
         }
         channel.has_markers = true;
