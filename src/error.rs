@@ -68,7 +68,7 @@ pub enum Error {
         /// The largest size allowed.
         limit: usize,
     },
-    /// The connection's [`Protocol`](crate::Protocol) has no way to do this. Nothing else is affected.
+    /// The connection's [`Protocol`](crate::Protocol), or its server, has no way to do this. Nothing else is affected.
     #[error("the protocol cannot carry {0}")]
     Unsupported(Unsupported),
     /// There is no room now, and the call does not wait.
@@ -88,7 +88,7 @@ pub enum Error {
     Lost(LostReason),
 }
 
-/// What JStorm's wire format lacks. See [`Error::Unsupported`].
+/// What JStorm's wire format lacks, or a server of an earlier release. See [`Error::Unsupported`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Unsupported {
@@ -104,6 +104,12 @@ pub enum Unsupported {
     /// A [`Client`](crate::Client), whose sends wait for the server's confirmation.
     #[error("the confirmation of a send; use `connect_async`")]
     ConfirmedSend,
+    /// An [`Urgent`](crate::Urgent) marker.
+    #[error("an urgent marker to this server")]
+    Urgent,
+    /// [`Progress`](crate::Progress).
+    #[error("progress to this server")]
+    Progress,
 }
 
 impl Error {
@@ -219,9 +225,9 @@ impl std::ops::AddAssign for Shortfall {
 
 /// A failed `flush`, `close` or `shutdown`: the server is not known to hold everything.
 ///
-/// The counts cover messages and markers. On each channel they are the last ones accepted: first the unconfirmed,
-/// then the ones not sent. After a `flush` that merely timed out, both kinds are still on their way. One that meets a
-/// loss counts all that may still arrive as unconfirmed.
+/// The counts cover messages and markers, but not urgent markers or progress. On each channel they are the last ones
+/// accepted: first the unconfirmed, then the ones not sent. After a `flush` that merely timed out, both kinds are still
+/// on their way. One that meets a loss counts all that may still arrive as unconfirmed.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{error} ({} not sent, {} unconfirmed)", shortfall.not_sent, shortfall.unconfirmed)]
 pub struct FlushError {

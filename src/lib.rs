@@ -59,5 +59,5 @@ pub use event::{LinkChange, LinkEvent};
 pub use id::{ChannelId, TaskId};
 pub use message::TaskMessage;
 pub use reason::LostReason;
-pub use shared::{Batch, Delivery, End, Lost, Marker, Messages, Payloads};
+pub use shared::{Batch, Delivery, End, Lost, Marker, Messages, Overtaken, Payloads, Progress, Urgent};
 pub use stats::{ChannelStats, ChannelTag, Stats, TaskStats};

@@ -127,7 +127,10 @@ impl Reader {
         match delivery {
             _ if is_foreign => self.ending = Some(Ending::Misused("a second channel sent to the pipe's task")),
             Delivery::Batch(batch) => self.messages = Some(batch.into_iter()),
-            Delivery::Marker(_) => self.ending = Some(Ending::Misused("a marker was sent through the pipe")),
+            Delivery::Marker(_) | Delivery::Urgent(_) => {
+                self.ending = Some(Ending::Misused("a marker was sent through the pipe"));
+            }
+            Delivery::Progress(_) => self.ending = Some(Ending::Misused("progress was sent through the pipe")),
             Delivery::End(_) => self.ending = Some(Ending::Finished),
             Delivery::Lost(lost) => self.ending = Some(Ending::Lost(lost.reason().clone())),
         }

@@ -6,7 +6,7 @@ use crate::error::{Error, FlushError, SendError};
 use crate::message::TaskMessage;
 use crate::proto::send::Mark;
 use crate::reason::LostReason;
-use crate::shared::Payload;
+use crate::shared::{Overtaken, Payload};
 use crate::wake::{Wait, Wakes, until};
 use crate::wire::Ending;
 use bytes::Bytes;
@@ -52,6 +52,15 @@ impl Channel {
         pushed.await.map_err(|error| SendError::not_sent(error, ()))
     }
 
+    /// Like [`send_urgent`](Self::send_urgent), on any executor.
+    ///
+    /// # Cancellation
+    ///
+    /// Dropping the future sends nothing.
+    pub async fn send_urgent_async(&mut self, payload: &[u8]) -> Result<Overtaken, SendError<()>> {
+        until(|wait| self.writer.push_urgent(payload, wait)).await.map_err(|error| SendError::not_sent(error, ()))
+    }
+
     /// Like [`flush`](Self::flush), on any executor and with no timeout.
     ///
     /// # Cancellation
@@ -90,6 +99,17 @@ impl Channel {
     ) -> Poll<Result<(), SendError<()>>> {
         self.waiter
             .poll(context.waker(), |wait| self.writer.push_marker(payload, wait))
+            .map_err(|error| SendError::not_sent(error, ()))
+    }
+
+    /// Sends an urgent marker, or has the task woken when it may be able to. `Pending` means that nothing was sent.
+    pub fn poll_send_urgent(
+        &mut self,
+        context: &mut task::Context<'_>,
+        payload: &[u8],
+    ) -> Poll<Result<Overtaken, SendError<()>>> {
+        self.waiter
+            .poll(context.waker(), |wait| self.writer.push_urgent(payload, wait))
             .map_err(|error| SendError::not_sent(error, ()))
     }
 

@@ -5,7 +5,7 @@ use super::client::Core;
 use crate::error::{Error, FlushError, SendError};
 use crate::id::TaskId;
 use crate::reason::LostReason;
-use crate::shared::{Payload, Writer};
+use crate::shared::{Overtaken, Payload, Writer};
 use crate::wake::{PollWaiter, Wait, Wakes};
 use crate::wire::Ending;
 use bytes::Bytes;
@@ -94,6 +94,47 @@ impl Channel {
         self.push_marker(payload, Deadline::Now)
     }
 
+    /// Sends an [`Urgent`](crate::Urgent) marker, which passes all that the channel has queued on both sides. Returns
+    /// what it has passed on this side. That is still delivered, after the marker.
+    ///
+    /// The payload has at most [`Marker::MAX_SIZE`](crate::Marker::MAX_SIZE) bytes. The call waits until the client has
+    /// first reached its server, and while 16 KiB of urgent markers, at 128 bytes each plus payload, wait here for the
+    /// consumer to take earlier ones. With a server of the first release it fails with [`Error::Unsupported`].
+    ///
+    /// ```
+    /// use taskwire::{Context, Delivery, TaskId};
+    ///
+    /// let server = Context::new()?.bind("127.0.0.1:0")?;
+    /// let queue = server.register_queue(TaskId(2))?;
+    /// let mut channel = server.local_client().channel(TaskId(1), TaskId(2))?;
+    /// channel.send(b"record")?;
+    /// let unsent = channel.send_urgent(b"barrier 7")?;
+    ///
+    /// let Delivery::Urgent(urgent) = queue.recv()? else { unreachable!() };
+    /// assert!(urgent.overtaken().iter().chain(unsent.iter()).eq([b"record"]));
+    /// assert!(matches!(queue.recv()?, Delivery::Batch(_)));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn send_urgent(&mut self, payload: &[u8]) -> Result<Overtaken, SendError<()>> {
+        self.push_urgent(payload, Deadline::Never)
+    }
+
+    /// Like [`send_urgent`](Self::send_urgent), if it need not wait.
+    pub fn try_send_urgent(&mut self, payload: &[u8]) -> Result<Overtaken, SendError<()>> {
+        self.push_urgent(payload, Deadline::Now)
+    }
+
+    /// Queues [`Progress`](crate::Progress) in event time behind the data sent so far. It replaces an earlier one that
+    /// is still queued and has no message or marker behind it.
+    ///
+    /// It never waits, so it serves async code too: the next message waits for the room that it takes.
+    ///
+    /// With a server of the first release it fails with [`Error::Unsupported`]. A call before the client has first
+    /// reached its server cannot know that, and its progress is then dropped.
+    pub fn send_progress(&mut self, time: u64) -> Result<(), SendError<()>> {
+        self.writer.push_progress(time).map_err(|error| SendError::not_sent(error, ()))
+    }
+
     /// Waits up to `timeout` until the server holds all that this channel has accepted. A timeout discards nothing.
     pub fn flush(&mut self, timeout: Duration) -> Result<(), FlushError> {
         let mut marks = vec![self.core.outbox().with(|sender, _| sender.mark(&self.writer.name))];
@@ -149,6 +190,11 @@ impl Channel {
 
     fn push_marker(&mut self, payload: &[u8], deadline: Deadline) -> Result<(), SendError<()>> {
         let pushed = self.core.runtime.wait(deadline, |wait| self.writer.push_marker(payload, wait));
+        pushed.map_err(|error| SendError::not_sent(error, ()))
+    }
+
+    fn push_urgent(&mut self, payload: &[u8], deadline: Deadline) -> Result<Overtaken, SendError<()>> {
+        let pushed = self.core.runtime.wait(deadline, |wait| self.writer.push_urgent(payload, wait));
         pushed.map_err(|error| SendError::not_sent(error, ()))
     }
 }

@@ -12,6 +12,7 @@ use crate::id::TaskId;
 use crate::io::{Connection, Tcp};
 use crate::message::TaskMessage;
 use crate::proto::send::Mark;
+use crate::proto::session::features;
 use crate::reason::LostReason;
 use crate::shared::{self, Inbox, Outbox, Pairs};
 use crate::stats::Stats;
@@ -111,6 +112,8 @@ impl Core {
             is_local: true,
         };
         let outbox = Outbox::new(&config, connection, runtime.pool.clone(), runtime.clock.clone());
+        // Its first urgent marker need not wait for the link to start.
+        outbox.with(|sender, call| sender.learn_features(features(false), call));
         if inbox.is_closing() || runtime.register(|registry| registry.add_client(&outbox)).is_err() {
             outbox.fail(&LostReason::ServerClosed);
             drop(shared::Attached(outbox.clone()));

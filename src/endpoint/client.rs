@@ -72,10 +72,11 @@ impl Client {
                 ClientEvent::Confirmed(receipts) => sender.confirm(&receipts, call),
                 ClientEvent::RoundTrip(time) => health.round_trip = Some(time),
                 ClientEvent::ChecksumFailed => health.checksum_failures += 1,
-                ClientEvent::Up(key, limits) => {
+                ClientEvent::Up { key, limits, features } => {
                     (health.connected, health.has_session) = (true, true);
                     health.session = SessionLabel::new(key.id, self.peer);
                     sender.learn_limits(Some(limits), call);
+                    sender.learn_features(features, call);
                     return Some(LinkChange::Up);
                 }
                 ClientEvent::Resumed(key) => {

@@ -5,8 +5,9 @@
 
 use crate::id::TaskId;
 use crate::message::TaskMessage;
+use crate::proto::data::Data;
 use crate::proto::recv::{
-    Arrival, Call, Common, Data, Key, NewChannel, Resource, SHORTEST_SEPARATE_RUN, SessionId, Stage, Task, Tasks,
+    Arrival, Call, Common, Key, NewChannel, Resource, SHORTEST_SEPARATE_RUN, SessionId, Stage, Task, Tasks,
 };
 use crate::reason::LostReason;
 use crate::shared::{Inbox, SharedTask};

@@ -3,6 +3,7 @@
 //!
 //! [`session`] carries numbered frames across connections. [`send`] and [`recv`] are the two ends of its channels.
 
+pub(crate) mod data;
 mod log;
 #[cfg(all(test, not(loom)))]
 mod properties;

@@ -3,7 +3,8 @@
 //! No thread, lock or clock takes part. Records and notices stay in order, as a session keeps them, and are delayed at
 //! random against everything else.
 
-use super::recv::{self, Common, Data, Item, Key, Resource, Routes, SessionId, Task, Tasks};
+use super::data::Data;
+use super::recv::{self, Common, Item, Key, Resource, Routes, SessionId, Taken, Task, Tasks};
 use super::send::{self, Appended, Appender, ChannelRef, Receipt, Sender, longest_in_chunk};
 use super::session::limits;
 use crate::config::{ClientConfig, QueueConfig, ServerConfig};
@@ -185,7 +186,8 @@ impl World {
 
     /// Takes one delivery, and checks that it is the next that its pair owes. Says whether there was one.
     fn take(&mut self, id: TaskId) -> bool {
-        let Poll::Ready(Ok((key, origin, item))) = self.server.with(&id, |task, call| task.take(Wait::Never, call))
+        let Poll::Ready(Ok((key, origin, Taken::Item(item)))) =
+            self.server.with(&id, |task, call| task.take(Wait::Never, call))
         else {
             return false;
         };
@@ -197,6 +199,7 @@ impl World {
                 payloads.map(|(payload, _)| Sent::Message(payload.len())).collect()
             }
             Item::Marker(_) => vec![Sent::Marker],
+            Item::Progress { .. } => unreachable!("none is sent"),
             Item::End(ending) => Vec::from_iter((ending == Ending::Finished).then_some(Sent::End)),
         };
         assert!(!taken.is_empty() && !self.held.contains(&(id, key)), "a loss, or a delivery from a held channel");

@@ -1,8 +1,10 @@
 //! What a consumer takes from its queue.
 
+use super::Overtaken;
 use crate::id::{ChannelId, TaskId};
 use crate::message::TaskMessage;
-use crate::proto::recv::{Data, Item, Key, Origin};
+use crate::proto::data::Data;
+use crate::proto::recv::{Item, Key, Origin, Taken};
 use crate::reason::LostReason;
 use crate::wire::Ending;
 use crate::wire::messages;
@@ -11,8 +13,8 @@ use std::fmt;
 use std::iter::FusedIterator;
 use std::sync::Arc;
 
-/// The next thing from one of a task's channels. Each channel yields batches and markers in the order sent, and then
-/// exactly one `End` or `Lost`.
+/// The next thing from one of a task's channels. Each channel yields batches, markers and progress in the order sent,
+/// and then exactly one `End` or `Lost`. Only an urgent marker comes out of that order.
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Delivery {
@@ -24,12 +26,23 @@ pub enum Delivery {
     End(End),
     /// The channel did not finish and never will. What came before is intact, and the rest is missing.
     Lost(Lost),
+    /// A marker that has passed the data in front of it.
+    Urgent(Urgent),
+    /// How far the channel has come in event time.
+    Progress(Progress),
 }
 
 impl Delivery {
     /// `holder` is asked only for a marker.
-    pub(super) fn new(key: Key, origin: Origin, item: Item, holder: impl FnOnce() -> Arc<dyn Hold>) -> Self {
+    pub(super) fn new(key: Key, origin: Origin, taken: Taken, holder: impl FnOnce() -> Arc<dyn Hold>) -> Self {
+        let item = match taken {
+            Taken::Item(item) => item,
+            Taken::Urgent { payload, passed } => {
+                return Self::Urgent(Urgent { origin, payload, overtaken: Overtaken::new(passed) });
+            }
+        };
         match item {
+            Item::Progress { time, .. } => Self::Progress(Progress { origin, time }),
             Item::Data(data, _) => Self::Batch(Batch { origin, data }),
             Item::Marker(payload) => Self::Marker(Marker { origin, payload, holder: holder(), key }),
             Item::End(Ending::Finished) => Self::End(End { origin }),
@@ -41,6 +54,8 @@ impl Delivery {
         match self {
             Self::Batch(Batch { origin, .. })
             | Self::Marker(Marker { origin, .. })
+            | Self::Urgent(Urgent { origin, .. })
+            | Self::Progress(Progress { origin, .. })
             | Self::End(End { origin })
             | Self::Lost(Lost { origin, .. }) => origin,
         }
@@ -78,7 +93,7 @@ macro_rules! origin_accessors {
     )*};
 }
 
-origin_accessors!(Batch, Marker, End, Lost);
+origin_accessors!(Batch, Marker, Urgent, Progress, End, Lost);
 
 /// Consecutive messages of one channel, in one buffer. It is never empty.
 ///
@@ -101,16 +116,7 @@ impl Batch {
     /// The payloads, borrowed. This is the fast way.
     #[inline]
     pub fn iter(&self) -> Payloads<'_> {
-        match &self.data {
-            Data::Run { bytes, count, uniform } => {
-                let (stride, payload_len) = (uniform.stride(), uniform.payload_len as usize);
-                let irregular = count - uniform.count as usize;
-                Payloads { rest: bytes, left: *count, irregular, stride, prefix_len: stride - payload_len }
-            }
-            Data::Message(payload) => {
-                Payloads { rest: payload, left: 1, irregular: 0, stride: payload.len(), prefix_len: 0 }
-            }
-        }
+        Payloads::of(&self.data)
     }
 
     /// The messages, owned. They share the batch's buffer.
@@ -155,6 +161,22 @@ pub struct Payloads<'a> {
     prefix_len: usize,
 }
 
+impl<'a> Payloads<'a> {
+    #[inline]
+    pub(super) fn of(data: &'a Data) -> Self {
+        match data {
+            Data::Run { bytes, count, uniform } => {
+                let (stride, payload_len) = (uniform.stride(), uniform.payload_len as usize);
+                let irregular = count - uniform.count as usize;
+                Payloads { rest: bytes, left: *count, irregular, stride, prefix_len: stride - payload_len }
+            }
+            Data::Message(payload) => {
+                Payloads { rest: payload, left: 1, irregular: 0, stride: payload.len(), prefix_len: 0 }
+            }
+        }
+    }
+}
+
 impl<'a> Iterator for Payloads<'a> {
     type Item = &'a [u8];
 
@@ -196,7 +218,7 @@ impl Iterator for Messages {
             }
             Data::Message(payload) => {
                 let payload = std::mem::take(payload);
-                self.0.data = Data::Run { bytes: Bytes::new(), count: 0, uniform: Default::default() };
+                self.0.data = Data::run(Bytes::new(), 0);
                 payload
             }
         };
@@ -246,6 +268,45 @@ impl Drop for Marker {
 impl fmt::Debug for Marker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Marker").field("origin", &self.origin).field("payload", &self.payload).finish()
+    }
+}
+
+/// A marker that has passed all that its channel had queued, a held [`Marker`] too. It holds nothing.
+///
+/// Each message that the channel accepted before it is in exactly one of three places: the consumer has already taken
+/// it, or it is in [`overtaken`](Self::overtaken), or it is in the view that
+/// [`send_urgent`](crate::Channel::send_urgent) gave the sender. Nothing that was sent later has been delivered yet.
+#[derive(Clone, Debug)]
+pub struct Urgent {
+    origin: Origin,
+    payload: Bytes,
+    overtaken: Overtaken,
+}
+
+impl Urgent {
+    /// The payload.
+    pub fn payload(&self) -> &[u8] {
+        &self.payload
+    }
+
+    /// What it has passed in this queue.
+    pub fn overtaken(&self) -> &Overtaken {
+        &self.overtaken
+    }
+}
+
+/// The event time that a sender gave to [`send_progress`](crate::Channel::send_progress), behind all that it had sent
+/// by then. It holds nothing.
+#[derive(Clone, Debug)]
+pub struct Progress {
+    origin: Origin,
+    time: u64,
+}
+
+impl Progress {
+    /// The time, in whatever unit the engine uses.
+    pub fn time(&self) -> u64 {
+        self.time
     }
 }
 

@@ -254,7 +254,7 @@ impl Queue {
     /// Takes the next delivery, or has `wait` woken when there may be one.
     pub fn take(self: &Arc<Self>, wait: Wait<'_>) -> Poll<Result<Delivery, RecvError>> {
         let taken = self.inbox.with(&self.task, |task, call| task.take(wait, call));
-        taken.map_ok(|(key, origin, item)| Delivery::new(key, origin, item, || self.clone()))
+        taken.map_ok(|(key, origin, taken)| Delivery::new(key, origin, taken, || self.clone()))
     }
 
     pub fn unregister(&self) {

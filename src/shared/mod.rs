@@ -17,15 +17,17 @@
 mod delivery;
 mod inbox;
 mod outbox;
+mod overtaken;
 mod pairs;
 mod sessions;
 mod table;
 mod this_thread;
 mod writer;
 
-pub use delivery::{Batch, Delivery, End, Lost, Marker, Messages, Payloads};
+pub use delivery::{Batch, Delivery, End, Lost, Marker, Messages, Payloads, Progress, Urgent};
 pub(crate) use inbox::{Inbox, InboxTasks, Queue, SharedTask};
 pub(crate) use outbox::{Attached, Connection, Outbox};
+pub use overtaken::Overtaken;
 pub(crate) use pairs::Pairs;
 pub(crate) use sessions::{ConnectionPermit, Incident, Membership, Sweeper};
 pub(crate) use table::{Identity, Session};

@@ -1,6 +1,6 @@
 //! A channel's one writer.
 
-use super::Outbox;
+use super::{Outbox, Overtaken};
 use crate::error::{Error, Unsupported};
 use crate::id::TaskId;
 use crate::pool::BufferPool;
@@ -133,6 +133,16 @@ impl Writer {
     pub fn push_marker(&mut self, payload: &[u8], wait: Wait<'_>) -> Poll<Result<(), Error>> {
         self.outbox.protocol.check(Unsupported::Marker)?;
         self.outbox.with(|sender, call| sender.push_marker(&self.name, payload, wait, call))
+    }
+
+    pub fn push_urgent(&mut self, payload: &[u8], wait: Wait<'_>) -> Poll<Result<Overtaken, Error>> {
+        self.outbox.protocol.check(Unsupported::Urgent)?;
+        self.outbox.with(|sender, _| sender.push_urgent(&self.name, payload, wait)).map_ok(Overtaken::new)
+    }
+
+    pub fn push_progress(&mut self, time: u64) -> Result<(), Error> {
+        self.outbox.protocol.check(Unsupported::Progress)?;
+        self.outbox.with(|sender, call| sender.push_progress(&self.name, time, call))
     }
 
     /// Undoes what a pending [`push`](Self::push) of `len` bytes, or of a marker, has left behind.

@@ -30,6 +30,10 @@ impl SessionKey {
 
 /// The feature bit for data frames whose bodies have no checksum. It is for connections that TLS protects.
 pub const NO_BODY_CRC: u64 = 1;
+/// The feature bit for urgent markers.
+pub const URGENT: u64 = 1 << 1;
+/// The feature bit for progress.
+pub const PROGRESS: u64 = 1 << 2;
 
 /// A client's request for a new session, or for its old one.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -17,6 +17,7 @@ const RECALL: u8 = 9;
 const REFUSE: u8 = 10;
 const PAUSE: u8 = 11;
 const RELEASE: u8 = 12;
+const URGENT_CREDIT: u8 = 13;
 
 /// One entry of a link frame. Only `AckRequest`, `Ping` and `Goodbye` come from a client.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,9 +48,19 @@ pub enum LinkMessage {
     Pause(TaskId),
     /// It no longer is.
     Release(TaskId),
+    /// The total that a channel may spend, since it opened, on urgent markers.
+    UrgentCredit { channel: ChannelNumber, limit: u64 },
 }
 
 impl LinkMessage {
+    /// The feature bits that a session needs for it.
+    pub fn features(&self) -> u64 {
+        match self {
+            Self::UrgentCredit { .. } => super::URGENT,
+            _ => 0,
+        }
+    }
+
     pub(super) fn encode(&self, put: &mut Put<'_>) {
         match self {
             Self::Ack(seq) => put.byte(ACK).varint(seq.0),
@@ -68,6 +79,7 @@ impl LinkMessage {
             }
             Self::Pause(task) => put.byte(PAUSE).task(*task),
             Self::Release(task) => put.byte(RELEASE).task(*task),
+            Self::UrgentCredit { channel, limit } => put.byte(URGENT_CREDIT).channel(*channel).varint(*limit),
         };
     }
 
@@ -95,6 +107,7 @@ impl LinkMessage {
             REFUSE => Self::Refuse { channel: fields.channel()?, accepted: fields.varint()?, reason: fields.reason()? },
             PAUSE => Self::Pause(fields.task()?),
             RELEASE => Self::Release(fields.task()?),
+            URGENT_CREDIT => Self::UrgentCredit { channel: fields.channel()?, limit: fields.varint()? },
             _ => return Err(WireError::Violation("unknown link message")),
         })
     }

@@ -12,7 +12,7 @@ mod split;
 
 pub use builder::{EncodedFrame, FrameBuilder, Piece};
 pub use frame::{FrameKind, HEADER_LEN, Header, MAGIC, MAX_BODY_LEN};
-pub use handshake::{Hello, Limits, NO_BODY_CRC, SessionKey, VERSION, Welcome};
+pub use handshake::{Hello, Limits, NO_BODY_CRC, PROGRESS, SessionKey, URGENT, VERSION, Welcome};
 pub use link::LinkMessage;
 pub use reader::{Frame, FrameReader};
 pub use record::{Ending, Payment, Record, data_frame};
@@ -21,7 +21,7 @@ pub use split::split;
 /// A frame is closed once it has this many bytes: enough to spread a system call thin, and little enough to stay in
 /// a core's cache between its checksum and its write.
 pub const FRAME_TARGET: usize = 256 * 1024;
-/// A channel's credit for markers. Three quarters of it cover the largest one.
+/// A channel's credit for markers, and as much again for urgent ones. Three quarters of it cover the largest one.
 pub const MARKER_WINDOW: u64 = 16 * 1024;
 /// A session's credit for control messages. Three quarters of it cover the largest one.
 pub const CONTROL_WINDOW: u64 = 256 * 1024;
@@ -29,6 +29,8 @@ pub const CONTROL_WINDOW: u64 = 256 * 1024;
 pub const MAX_MARKER_LEN: usize = 8 * 1024;
 /// The credit that a marker costs besides its payload.
 pub const MARKER_OVERHEAD: u64 = 128;
+/// The data credit that progress costs, if a message has spent some since the progress before it.
+pub const PROGRESS_COST: u64 = 256;
 /// The credit that a control message costs besides its payload.
 pub const CONTROL_OVERHEAD: u64 = 128;
 /// Shorter messages never travel in fragments, which would cost more memory than they pay for in credit.

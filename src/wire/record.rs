@@ -16,6 +16,8 @@ const BLOCKED: u8 = 8;
 const FORFEIT: u8 = 9;
 const DISMISS: u8 = 10;
 const CONTROL: u8 = 11;
+const URGENT: u8 = 12;
+const PROGRESS: u8 = 13;
 
 /// How a channel ends.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,9 +61,22 @@ pub enum Record<'a> {
     Dismiss { channel: ChannelNumber },
     /// A control message from task to task.
     Control { source: TaskId, target: TaskId, payload: &'a [u8] },
+    /// A marker that passes all that its channel has queued.
+    Urgent { channel: ChannelNumber, payload: &'a [u8] },
+    /// How far the channel has come in event time.
+    Progress { channel: ChannelNumber, time: u64 },
 }
 
 impl<'a> Record<'a> {
+    /// The feature bits that a session needs for it.
+    pub fn features(&self) -> u64 {
+        match self {
+            Self::Urgent { .. } => super::URGENT,
+            Self::Progress { .. } => super::PROGRESS,
+            _ => 0,
+        }
+    }
+
     pub(super) fn encode(&self, put: &mut Put<'_>) {
         let length = |bytes: &[u8]| (bytes.len() as u32).to_le_bytes();
         match *self {
@@ -79,6 +94,8 @@ impl<'a> Record<'a> {
             Self::Forfeit { channel, credit } => put.byte(FORFEIT).channel(channel).varint(credit),
             Self::Dismiss { channel } => put.byte(DISMISS).channel(channel),
             Self::Control { source, target, payload } => put.byte(CONTROL).task(source).task(target).blob(payload),
+            Self::Urgent { channel, payload } => put.byte(URGENT).channel(channel).blob(payload),
+            Self::Progress { channel, time } => put.byte(PROGRESS).channel(channel).varint(time),
         };
     }
 
@@ -105,6 +122,8 @@ impl<'a> Record<'a> {
             },
             FORFEIT => Self::Forfeit { channel, credit: fields.varint()? },
             DISMISS => Self::Dismiss { channel },
+            URGENT => Self::Urgent { channel, payload: fields.blob()? },
+            PROGRESS => Self::Progress { channel, time: fields.varint()? },
             _ => return Err(WireError::Violation("unknown record")),
         })
     }

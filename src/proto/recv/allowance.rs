@@ -1,4 +1,4 @@
-//! A receiver's side of a window of fixed size: the credit for markers, and for control messages.
+//! A receiver's side of a window of fixed size: the credit for markers, urgent markers or control messages.
 
 use crate::wire::{WireError, require};
 
@@ -11,6 +11,11 @@ pub(crate) struct Allowance<const WINDOW: u64> {
 }
 
 impl<const WINDOW: u64> Allowance<WINDOW> {
+    /// For credit that a sender has without being told.
+    pub fn granted() -> Self {
+        Self { limit: WINDOW, received: 0, consumed: 0 }
+    }
+
     pub fn limit(&self) -> u64 {
         self.limit
     }

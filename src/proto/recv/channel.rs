@@ -1,21 +1,23 @@
 //! The receiving end of one channel.
 
 use super::allowance::Allowance;
-use super::items::{Data, Item, Items};
+use super::items::{Item, Items};
 use super::notices::SessionId;
 use super::reservations::Turn;
 use super::server::Call;
 use super::window::Window;
 use crate::id::{ChannelId, TaskId};
+use crate::proto::data::{Data, Passed};
 use crate::stats::{ChannelStats, SessionLabel, Stopwatch, Traffic};
 use crate::wire::{
     ChannelNumber, LinkMessage, MARKER_OVERHEAD, MARKER_WINDOW, Payment, Ticket, WireError, messages, require,
 };
 use bytes::Bytes;
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 /// A waiting sender hears this often that its consumer is at work, even if that has earned it no credit yet.
-const SIGN_OF_PROGRESS: Duration = Duration::from_millis(100);
+const SIGN_OF_WORK: Duration = Duration::from_millis(100);
 
 /// Finds a channel in its task, and finds nothing once the channel is gone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,6 +55,21 @@ pub(crate) enum Arrival<'a> {
         backlog: u64,
     },
     Forfeit(u64),
+    Urgent(Bytes),
+    Progress(u64),
+}
+
+impl Arrival<'_> {
+    /// Whether it leaves the channel's request, and its reservation, as they are.
+    pub(super) fn is_signal(&self) -> bool {
+        matches!(self, Self::Urgent(_) | Self::Progress(_))
+    }
+}
+
+/// What a channel gives its consumer.
+pub(crate) enum Taken {
+    Item(Item),
+    Urgent { payload: Bytes, passed: Vec<Passed> },
 }
 
 /// What the channel's sender is doing, as far as the server knows.
@@ -65,6 +82,8 @@ pub(crate) enum Arrival<'a> {
 /// | `Reserved` | The task's reservation | Any record. All but `BeginReserved` give the reservation up. |
 /// | `Receiving` | `Begin` or `BeginReserved` | The last `Fragment`, or `End` as lost. Any other record is a violation. |
 /// | `Ended` | `End`, or the end of the session | The channel is gone when its consumer has taken the end. |
+///
+/// `Urgent` and `Progress` change no state, and `Urgent` may also come between fragments.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum State {
     Flowing,
@@ -86,7 +105,14 @@ pub(super) struct RecvChannel {
     pub has_place: bool,
     pub window: Window,
     pub markers: Allowance<MARKER_WINDOW>,
+    pub urgent_credit: Allowance<MARKER_WINDOW>,
     pub items: Items,
+    /// Each urgent marker, after the value of `accepted` at its arrival.
+    pub urgent: VecDeque<(u64, Bytes)>,
+    /// Messages and markers given to the consumer.
+    taken: u64,
+    /// The credit that the progress in `items` took.
+    queued_progress: u64,
     /// The cost of the data in `items`.
     pub queued: u64,
     /// The part of it that a reservation paid for, not the window.
@@ -103,8 +129,9 @@ pub(super) struct RecvChannel {
     pub is_held: bool,
     /// Whether an earlier channel of the same session and source has yet to deliver its end.
     pub is_behind: bool,
-    /// Whether it is in the task's round of deliverable channels.
+    /// Whether it is in the task's line for an ordinary turn.
     pub is_listed: bool,
+    pub is_listed_as_urgent: bool,
     /// Whether it counts among those that share the task's capacity.
     pub is_borrowing: bool,
     /// Whether anything has arrived or been granted since the last sweep.
@@ -122,7 +149,11 @@ impl RecvChannel {
             has_place: false,
             window: Window::new(window),
             markers: Allowance::default(),
+            urgent_credit: Allowance::granted(),
             items: Items::default(),
+            urgent: VecDeque::new(),
+            taken: 0,
+            queued_progress: 0,
             queued: 0,
             queued_on_reservation: 0,
             accepted: 0,
@@ -133,6 +164,7 @@ impl RecvChannel {
             is_held: false,
             is_behind: false,
             is_listed: false,
+            is_listed_as_urgent: false,
             is_borrowing: false,
             is_active: false,
         }
@@ -140,6 +172,16 @@ impl RecvChannel {
 
     pub fn is_deliverable(&self) -> bool {
         !self.is_held && !self.is_behind && self.has_place
+    }
+
+    /// An urgent marker passes a held one, but not an earlier channel, whose messages its view could not show.
+    pub fn has_urgent_turn(&self) -> bool {
+        !self.urgent.is_empty() && !self.is_behind
+    }
+
+    /// The part of its window that `items` take.
+    pub fn queued_on_credit(&self) -> u64 {
+        self.queued - self.queued_on_reservation + self.queued_progress
     }
 
     /// Its part of the task's level.
@@ -159,11 +201,18 @@ impl RecvChannel {
 
     /// Checks `arrival` against the state and the credit, and queues what it brings, which it returns the size of.
     pub fn accept(&mut self, arrival: Arrival<'_>) -> Result<Traffic, WireError> {
-        if self.window.is_blocked() {
+        if arrival.is_signal() {
+            require(self.has_place, "a channel was used before it had credit")?;
+        } else if self.window.is_blocked() {
             self.window.withdraw_demand();
         }
         let mut data = Traffic::default();
         self.state = match (self.state, arrival) {
+            (_, Arrival::Urgent(payload)) => {
+                self.urgent_credit.receive(payload.len() as u64 + MARKER_OVERHEAD)?;
+                self.urgent.push_back((self.accepted, payload));
+                return Ok(data);
+            }
             (State::Receiving(payment), Arrival::Complete(payload)) => {
                 let message = Data::Message(payload);
                 data = Traffic { messages: 1, bytes: message.cost() };
@@ -173,6 +222,12 @@ impl RecvChannel {
             }
             (State::Receiving(_) | State::Ended, _) | (_, Arrival::Complete(_)) => {
                 return Err(WireError::Violation("a message in fragments was interrupted"));
+            }
+            (_, Arrival::Progress(time)) => {
+                let cost = self.window.receive_progress();
+                self.queued_progress += cost;
+                self.items.push_progress(time, cost);
+                return Ok(data);
             }
             (state, Arrival::Begin { len, payment }) => {
                 match payment {
@@ -224,6 +279,7 @@ impl RecvChannel {
         match &item {
             Item::Data(data, payment) => {
                 self.queued -= data.cost();
+                self.taken += data.count() as u64;
                 match payment {
                     Payment::Credit => self.window.consume(data.cost()),
                     Payment::Reservation => self.queued_on_reservation = 0,
@@ -231,11 +287,27 @@ impl RecvChannel {
             }
             Item::Marker(payload) => {
                 self.markers.consume(payload.len() as u64 + MARKER_OVERHEAD);
+                self.taken += 1;
                 self.is_held = true;
+            }
+            Item::Progress { cost, .. } => {
+                self.queued_progress -= cost;
+                self.window.consume(*cost);
             }
             Item::End(_) => {}
         }
         Some(item)
+    }
+
+    /// The next urgent marker, with what had arrived before it and is still queued.
+    pub fn take_urgent(&mut self, call: &mut Call<'_>) -> Option<Taken> {
+        let (accepted, payload) = self.urgent.pop_front()?;
+        self.urgent_credit.consume(payload.len() as u64 + MARKER_OVERHEAD);
+        if self.state != State::Ended && self.urgent_credit.grant() {
+            let limit = self.urgent_credit.limit();
+            call.post(self.session, LinkMessage::UrgentCredit { channel: self.number, limit });
+        }
+        Some(Taken::Urgent { payload, passed: self.items.view((accepted - self.taken) as usize) })
     }
 
     pub fn has_had_credit(&self) -> bool {
@@ -243,7 +315,7 @@ impl RecvChannel {
     }
 
     pub fn is_owed_a_sign(&self, now: Instant) -> bool {
-        self.is_blocked() && self.last_credit.is_none_or(|last| now >= last + SIGN_OF_PROGRESS)
+        self.is_blocked() && self.last_credit.is_none_or(|last| now >= last + SIGN_OF_WORK)
     }
 
     pub fn post_credit(&mut self, lead: u64, call: &mut Call<'_>) {

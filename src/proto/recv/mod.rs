@@ -15,8 +15,8 @@ mod watermark;
 mod window;
 
 pub(crate) use allocator::Resource;
-pub(crate) use channel::{Arrival, Key, Origin};
-pub(crate) use items::{Data, Item, SHORTEST_SEPARATE_RUN};
+pub(crate) use channel::{Arrival, Key, Origin, Taken};
+pub(crate) use items::{Item, SHORTEST_SEPARATE_RUN};
 pub(crate) use notices::SessionId;
 pub(crate) use routes::{Routes, Tasks};
 pub(crate) use server::{Access, Call, Common};

@@ -74,6 +74,7 @@ enum Topic {
     Task(TaskId),
     Session,
     Credit(ChannelNumber),
+    UrgentCredit(ChannelNumber),
     Reservation(ChannelNumber),
     Recall(ChannelNumber),
     Refusal(ChannelNumber),
@@ -84,6 +85,7 @@ impl Notices {
         let topic = match notice {
             LinkMessage::Pause(task) | LinkMessage::Release(task) => Topic::Task(task),
             LinkMessage::Credit { channel, .. } => Topic::Credit(channel),
+            LinkMessage::UrgentCredit { channel, .. } => Topic::UrgentCredit(channel),
             LinkMessage::Reserved { channel, .. } => Topic::Reservation(channel),
             LinkMessage::Recall(channel) => Topic::Recall(channel),
             LinkMessage::Refuse { channel, .. } => Topic::Refusal(channel),
@@ -110,7 +112,8 @@ impl Notices {
     }
 
     pub fn forget(&mut self, channel: ChannelNumber) {
-        for topic in [Topic::Credit, Topic::Reservation, Topic::Recall, Topic::Refusal].map(|topic| topic(channel)) {
+        let topics = [Topic::Credit, Topic::UrgentCredit, Topic::Reservation, Topic::Recall, Topic::Refusal];
+        for topic in topics.map(|topic| topic(channel)) {
             self.standing.remove(&topic);
             self.unsent.remove(&topic);
         }

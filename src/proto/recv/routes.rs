@@ -1,7 +1,7 @@
 //! One session's channels: checks each record, joins fragments, and takes the result to its task.
 
 use super::channel::{Arrival, Key};
-use super::items::{Data, SHORTEST_SEPARATE_RUN};
+use super::items::SHORTEST_SEPARATE_RUN;
 use super::notices::SessionId;
 use super::server::{Call, Common};
 use super::task::{NewChannel, Task};
@@ -9,6 +9,7 @@ use crate::config::ServerConfig;
 use crate::id::TaskId;
 use crate::message::TaskMessage;
 use crate::pool::{Buffer, BufferPool};
+use crate::proto::data::Data;
 use crate::reason::LostReason;
 use crate::wake::Wakes;
 use crate::wire::{
@@ -55,6 +56,11 @@ struct Assembly {
 
 const UNKNOWN_CHANNEL: WireError = WireError::Violation("a record names a channel that is not open");
 
+fn marker(payload: &[u8]) -> Result<Bytes, WireError> {
+    require(payload.len() <= MAX_MARKER_LEN, "a marker is above the size limit")
+        .map(|()| Bytes::copy_from_slice(payload))
+}
+
 impl<H> Routes<H> {
     /// Makes the session known to the server, which grants its control credit.
     pub fn new(
@@ -94,10 +100,9 @@ impl<H> Routes<H> {
                 Ok(())
             }
             Record::Fragment { channel, bytes } => self.assemble(channel, bytes, tasks),
-            Record::Marker { channel, payload } => {
-                require(payload.len() <= MAX_MARKER_LEN, "a marker is above the size limit")?;
-                self.arrive(channel, Arrival::Marker(Bytes::copy_from_slice(payload)), tasks)
-            }
+            Record::Marker { channel, payload } => self.arrive(channel, Arrival::Marker(marker(payload)?), tasks),
+            Record::Urgent { channel, payload } => self.arrive(channel, Arrival::Urgent(marker(payload)?), tasks),
+            Record::Progress { channel, time } => self.arrive(channel, Arrival::Progress(time), tasks),
             Record::Blocked { channel, ticket, len, backlog } => {
                 require(len <= self.max_message_size, "a message's length is out of range")?;
                 self.arrive(channel, Arrival::Blocked { ticket, len, backlog }, tasks)
@@ -210,7 +215,7 @@ impl<H> Routes<H> {
             return self.arrive(channel, Arrival::Complete(buffer.freeze(len)), tasks);
         }
         // A refused channel has given its room back, so its buffer has to go too.
-        if tasks.with(&route.task, |task, _| task.has(route.key).then(|| task.note_progress(route.key))).is_none() {
+        if tasks.with(&route.task, |task, _| task.has(route.key).then(|| task.note_fragment(route.key))).is_none() {
             *entry = None;
         }
         Ok(())

@@ -1,7 +1,7 @@
 //! A receiver's side of a channel's data credit: how much to grant, and how much to borrow for it.
 
 use super::allocator::{Allocator, Lender, Resource::Loans};
-use crate::wire::{WireError, require};
+use crate::wire::{PROGRESS_COST, WireError, require};
 
 /// A channel whose consumer keeps up may borrow this fraction of what is free.
 const LIVE_DIVISOR: u64 = 32;
@@ -32,7 +32,8 @@ pub(crate) struct Terms {
     pub largest: u64,
 }
 
-/// `limit - consumed`, the most that the channel can have queued, never exceeds `floor + loan`.
+/// `limit - consumed`, the most that the channel can have queued, never exceeds `floor + loan` by more than the
+/// cost of one progress.
 #[derive(Debug)]
 pub(crate) struct Window {
     floor: u64,
@@ -43,6 +44,8 @@ pub(crate) struct Window {
     received: u64,
     consumed: u64,
     demand: Option<Demand>,
+    /// Whether a message has spent credit since the last progress.
+    progress_has_a_cost: bool,
 }
 
 /// What the sender said when it ran out of credit.
@@ -58,7 +61,16 @@ struct Demand {
 impl Window {
     /// A window with no credit yet. The first review grants `floor`.
     pub fn new(floor: u64) -> Self {
-        Self { floor, size: floor, loan: 0, limit: 0, received: 0, consumed: 0, demand: None }
+        Self {
+            floor,
+            size: floor,
+            loan: 0,
+            limit: 0,
+            received: 0,
+            consumed: 0,
+            demand: None,
+            progress_has_a_cost: false,
+        }
     }
 
     pub fn limit(&self) -> u64 {
@@ -95,7 +107,17 @@ impl Window {
     pub fn receive(&mut self, cost: u64) -> Result<(), WireError> {
         require(cost <= self.unused(), "data was sent without credit")?;
         self.received += cost;
+        self.progress_has_a_cost = true;
         Ok(())
+    }
+
+    /// Returns what it costs. That may pass the limit once, and the next message then has to wait for it.
+    pub fn receive_progress(&mut self) -> u64 {
+        let cost = if std::mem::take(&mut self.progress_has_a_cost) { PROGRESS_COST } else { 0 };
+        self.received += cost;
+        self.limit = self.limit.max(self.received);
+        self.demand.iter_mut().for_each(|demand| demand.limit += cost);
+        cost
     }
 
     /// For a sender that knows no credit: raises the limit to cover `cost`, and borrows for that come what may.
@@ -126,13 +148,15 @@ impl Window {
     }
 
     pub fn forfeit(&mut self, credit: u64) -> Result<(), WireError> {
-        self.receive(credit)?;
+        require(credit <= self.unused(), "more credit was forfeited than was left")?;
+        self.received += credit;
         self.consume(credit);
         (self.size, self.demand) = (self.floor, None);
         Ok(())
     }
 
-    /// Nothing more will arrive. `queued` bytes remain for the consumer, and the rest of the loan is repaid.
+    /// Nothing more will arrive. Items that took `queued` of credit remain for the consumer, and the rest of the loan
+    /// is repaid.
     pub fn close(&mut self, queued: u64, lender: &mut impl Lender) {
         (self.size, self.demand) = (self.floor, None);
         self.received = self.consumed + queued;

@@ -56,8 +56,13 @@ struct Refusal {
     wants_credit_for: Option<usize>,
 }
 
+impl Refusal {
+    /// The channel has to move on first, and credit for the message would not help.
+    const CHANNEL: Self = Self { shortage: Shortage::Channel, wants_credit_for: None };
+}
+
 /// The channel, if it still takes messages.
-fn accepting<'a>(
+pub(super) fn accepting<'a>(
     channels: &'a mut IdMap<ChannelNumber, Box<SendChannel>>,
     name: &ChannelRef,
 ) -> Result<&'a mut SendChannel, Error> {
@@ -224,7 +229,7 @@ impl Sender {
         let (position, cost) = (channel.appended() + 1, payload.len() as u64 + MARKER_OVERHEAD);
         // Even a channel that waits for a place takes one, since callers count on a new channel having room for it.
         if !channel.buffers.admit_marker(position, cost) {
-            return self.refuse(name, Refusal { shortage: Shortage::Channel, wants_credit_for: None }, wait, call);
+            return self.refuse(name, Refusal::CHANNEL, wait, call);
         }
         channel.has_markers = true;
         channel.backlog.push_marker(Bytes::copy_from_slice(payload));
@@ -335,7 +340,7 @@ impl Sender {
 
 fn check_place_and_lead(channel: &SendChannel, len: usize, budget: &Budget) -> Result<(), Refusal> {
     if channel.waits_for_place {
-        Err(Refusal { shortage: Shortage::Channel, wants_credit_for: None })
+        Err(Refusal::CHANNEL)
     } else if channel.is_far_ahead(budget) {
         Err(Refusal { shortage: Shortage::Channel, wants_credit_for: Some(len) })
     } else {

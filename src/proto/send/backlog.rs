@@ -2,10 +2,12 @@
 
 use super::chunk::Chunk;
 use super::credit::SendCredit;
+use super::signals::Signals;
 use super::sink::{Run, Sink};
+use crate::proto::data::{Data, Passed};
 use crate::stats::Traffic;
 use crate::wire::messages::{self, Extent};
-use crate::wire::{ChannelNumber, MARKER_OVERHEAD, MIN_FRAGMENTED_LEN, Payment, Piece, Record};
+use crate::wire::{ChannelNumber, MARKER_OVERHEAD, MIN_FRAGMENTED_LEN, PROGRESS_COST, Payment, Piece, Record};
 use bytes::Bytes;
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -26,6 +28,7 @@ pub(super) struct Backlog {
     appended: Position,
     sent: Position,
     traffic: Traffic,
+    pub signals: Signals,
 }
 
 enum Entry {
@@ -37,9 +40,11 @@ enum Entry {
         crc: Option<u32>,
     },
     Message(Piece),
-    /// The rest of a message that is paid for and begun.
-    Fragments(Bytes),
+    /// A message that is paid for and begun, and how much of it has gone.
+    Fragments(Bytes, usize),
     Marker(Bytes),
+    /// The place of a progress that `signals` has.
+    Progress,
 }
 
 /// Why [`Backlog::write`] stopped.
@@ -47,19 +52,25 @@ enum Entry {
 pub(super) enum Stop {
     Empty,
     SinkFull,
-    NoCredit { len: usize },
+    NoCredit {
+        len: usize,
+    },
+    /// For a marker of either kind, or for progress on a channel that has had no credit at all.
     NoMarkerCredit,
     TooLarge,
 }
 
 impl Backlog {
     pub fn is_empty(&self) -> bool {
-        self.entries.is_empty()
+        self.entries.is_empty() && !self.signals.has_urgent()
     }
 
     /// Whether all that waits, and `cost` more of data, can leave whatever the consumer does.
     pub fn is_covered_with(&self, cost: u64, credit: &SendCredit) -> bool {
-        self.unsent_bytes + cost <= credit.available() && self.unsent_marker_cost <= credit.available_for_markers()
+        let progress = self.signals.unsent_progress() as u64 * PROGRESS_COST;
+        self.unsent_bytes + progress + cost <= credit.available()
+            && self.unsent_marker_cost <= credit.available_for_markers()
+            && self.signals.urgent_cost() <= credit.available_for_urgent()
     }
 
     pub fn unsent_bytes(&self) -> u64 {
@@ -145,6 +156,42 @@ impl Backlog {
         self.entries.push_back(Entry::Marker(payload));
     }
 
+    /// Says whether it takes a new entry behind others.
+    pub fn push_progress(&mut self, time: u64) -> bool {
+        self.collect();
+        if let Some(Entry::Progress) = self.entries.back() {
+            self.signals.replace_progress(time);
+            return false;
+        }
+        self.signals.push_progress(time);
+        self.entries.push_back(Entry::Progress);
+        self.entries.len() > 1
+    }
+
+    /// The server has turned out to take no signals. Only progress can have been accepted before that was known.
+    pub fn forget_signals(&mut self) {
+        self.entries.retain(|entry| !matches!(entry, Entry::Progress));
+        self.signals.discard();
+        self.signals.confirmed = self.signals.accepted();
+    }
+
+    /// Shares the messages and markers that are not wholly sent.
+    pub fn view(&mut self) -> Vec<Passed> {
+        self.collect();
+        let passed = self.entries.iter().filter_map(|entry| match entry {
+            Entry::Run { chunk, range, count, .. } => {
+                let run = Run { chunk, range: range.clone(), count: *count, crc: None };
+                Some(Passed::Data(Data::run(run.share().bytes, *count)))
+            }
+            Entry::Message(Piece { bytes, .. }) | Entry::Fragments(bytes, _) => {
+                Some(Passed::Data(Data::Message(bytes.clone())))
+            }
+            Entry::Marker(payload) => Some(Passed::Marker(payload.clone())),
+            Entry::Progress => None,
+        });
+        passed.collect()
+    }
+
     fn count_in(&mut self, data: Extent) {
         self.appended += data.count as u64;
         self.unsent_bytes += data.len as u64;
@@ -155,6 +202,7 @@ impl Backlog {
     pub fn discard(&mut self) -> impl Send + use<> {
         self.seal();
         (self.unsent_bytes, self.unsent_marker_cost) = (0, 0);
+        self.signals.discard();
         std::mem::take(&mut self.entries)
     }
 
@@ -166,6 +214,10 @@ impl Backlog {
         credit: &mut SendCredit,
         max_message_size: usize,
     ) -> Stop {
+        // Its view has promised that all of this arrives after it.
+        if self.signals.has_urgent() {
+            return Stop::NoMarkerCredit;
+        }
         while !self.entries.is_empty() {
             if sink.room() == 0 {
                 return Stop::SinkFull;
@@ -227,14 +279,22 @@ impl Backlog {
                 self.unsent_bytes -= cost;
                 if let Some(bytes) = sink.message(channel, std::mem::replace(payload, Bytes::new().into()), payment) {
                     sink.record(&Record::Begin { channel, len, payment });
-                    *entry = Entry::Fragments(bytes);
+                    *entry = Entry::Fragments(bytes, 0);
                     return Ok(());
                 }
                 true
             }
-            Entry::Fragments(rest) => {
-                sink.fragment(channel, rest.split_to(sink.room().min(rest.len())));
-                rest.is_empty()
+            Entry::Fragments(message, sent) => {
+                let end = message.len().min(*sent + sink.room());
+                sink.fragment(channel, message.slice(std::mem::replace(sent, end)..end));
+                end == message.len()
+            }
+            Entry::Progress if !credit.is_granted() => return Err(Stop::NoMarkerCredit),
+            Entry::Progress => {
+                credit.spend_on_progress();
+                self.signals.pop_progress().inspect(|&time| sink.record(&Record::Progress { channel, time }));
+                self.entries.pop_front();
+                return Ok(());
             }
             Entry::Marker(payload) => {
                 let cost = payload.len() as u64 + MARKER_OVERHEAD;

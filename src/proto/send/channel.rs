@@ -3,6 +3,7 @@
 use super::backlog::{Backlog, Position, Stop};
 use super::buffers::{Budget, Buffers};
 use super::credit::SendCredit;
+use super::signals::Serial;
 use super::sink::Sink;
 use crate::error::{Error, Shortfall};
 use crate::id::{ChannelId, TaskId};
@@ -20,7 +21,7 @@ use std::time::{Duration, Instant};
 /// | `Unopened` | `Open` | `AwaitingQueue`, once the session has a place for it |
 /// | `AwaitingQueue` | `End` as lost | `Parked` on a `Credit` of nothing, `Flowing` on any other |
 /// | `Parked` | `End`, if it has failed | `Flowing` on a `Credit` of something |
-/// | `Flowing` | Data, markers, `Blocked`, `Forfeit`, and `End` once all else is sent | `Ended` with its `End` |
+/// | `Flowing` | Data, markers, signals, `Blocked`, `Forfeit`, and `End` once all else is sent | `Ended` with its `End` |
 /// | `Ended` | Nothing | It is forgotten when the `End` is acknowledged. |
 ///
 /// A `Refuse` makes the client forget it in any state after `Unopened`, and answer with `Dismiss`.
@@ -41,6 +42,7 @@ pub(crate) struct Loss {
     pub confirmed: Position,
     /// The position of the last thing that the channel had accepted.
     pub last: Position,
+    pub confirmed_signals: Serial,
     pub shortfall: Shortfall,
 }
 
@@ -124,6 +126,8 @@ pub(super) struct Turn {
     pub next: Next,
     /// The position that the frame's acknowledgement confirms, if it has moved.
     pub sent: Option<Position>,
+    /// The same for its signals.
+    pub sent_signals: Option<Serial>,
     pub data: Traffic,
     pub wants_ack: bool,
 }
@@ -245,11 +249,14 @@ impl SendChannel {
         self.confirmed = self.confirmed.max(accepted.min(self.backlog.sent()));
         let shortfall = self.shortfall();
         let end_is_lost = self.ending == Some(Ending::Finished) && self.confirmed <= self.backlog.appended();
-        // A consumer that took every message and then dropped its queue has no use for the end.
-        let is_loss = !shortfall.is_empty() || end_is_lost && *reason != LostReason::QueueDropped;
-        let last = self.appended();
-        let confirmed = if is_loss { self.confirmed } else { last };
-        self.name.loss.get_or_init(|| Loss { reason: reason.clone(), confirmed, last, shortfall });
+        let signal_is_lost = self.backlog.signals.confirmed < self.backlog.signals.accepted();
+        // A consumer that took every message and then dropped its queue has no use for those.
+        let is_loss = !shortfall.is_empty() || (end_is_lost || signal_is_lost) && *reason != LostReason::QueueDropped;
+        // A later flush waits for `last`, and so learns of a lost signal too.
+        let last = self.appended() + u64::from(signal_is_lost);
+        let (confirmed, confirmed_signals) =
+            if is_loss { (self.confirmed, self.backlog.signals.confirmed) } else { (last, Serial::ALL) };
+        self.name.loss.get_or_init(|| Loss { reason: reason.clone(), confirmed, last, confirmed_signals, shortfall });
         (self.ending, self.refused_len) = (Some(Ending::Lost(reason.clone())), None);
         self.buffers.close_chunk(0);
         self.buffers.release(Position::MAX, budget);
@@ -266,17 +273,20 @@ impl SendChannel {
         now: Instant,
         wakes: &mut Wakes,
     ) -> Turn {
-        let (before, room_before) = (self.sent(), sink.room());
+        let (before, signals_before, room_before) = (self.sent(), self.backlog.signals.sent(), sink.room());
         self.backlog.collect();
         self.forget_overtaken_retry(now, wakes);
         let unsent = self.backlog.unsent_bytes();
         let stop = self.backlog.write(self.name.number, sink, &mut self.credit, limits.max_message_size);
         let data = Traffic { messages: self.sent() - before, bytes: unsent - self.backlog.unsent_bytes() };
-        let wrote_data = self.sent() > before || sink.room() < room_before;
+        let sent_signals = Some(self.backlog.signals.sent()).filter(|sent| *sent > signals_before);
+        let wrote_data = self.sent() > before || sink.room() < room_before && sent_signals.is_none();
         // A channel that is using its credit need not give it back.
         let must_forfeit = std::mem::take(&mut self.is_recalled) && !wrote_data && !self.is_copying;
         match stop {
             Stop::NoCredit { len } => self.ask_for(len, self.backlog.unsent_bytes(), sink),
+            // A request would void a reservation, and may not come between fragments.
+            Stop::NoMarkerCredit if self.backlog.signals.has_urgent() => {}
             // With no backlog, this asks for nothing. It lets the server's statistics show the stall.
             Stop::NoMarkerCredit => self.ask_for(0, 0, sink),
             Stop::Empty => self.write_after_data(must_forfeit, sink, limits, now, wakes),
@@ -304,8 +314,9 @@ impl SendChannel {
             },
         };
         let sent = self.sent();
-        let wants_ack = self.has_failed() || stop != Stop::SinkFull && self.confirmed < self.awaited.min(sent);
-        Turn { next, sent: (sent > before).then_some(sent), data, wants_ack }
+        let is_awaited = self.confirmed < self.awaited.min(sent) || self.backlog.signals.wants_ack();
+        let wants_ack = self.has_failed() || stop != Stop::SinkFull && is_awaited;
+        Turn { next, sent: (sent > before).then_some(sent), sent_signals, data, wants_ack }
     }
 
     /// With nothing left in the backlog: the end, a forfeit, or a request for the message that was refused.

@@ -4,6 +4,7 @@ use super::backlog::Position;
 use super::channel::ChannelRef;
 use super::round::Urgency;
 use super::sender::{Call, Phase, Sender};
+use super::signals::Serial;
 use crate::error::{Error, FlushError, Shortfall};
 use crate::reason::LostReason;
 use crate::wake::Wait;
@@ -15,23 +16,27 @@ use std::task::{Poll, ready};
 pub(crate) struct Mark {
     pub(super) channel: Option<ChannelRef>,
     pub(super) position: Position,
+    signals: Serial,
 }
 
 impl Sender {
     /// Marks the last thing that the channel has accepted, and has the server asked to acknowledge it at once.
     pub fn mark(&mut self, name: &ChannelRef) -> Mark {
-        let position = match self.channels.get_mut(&name.number).filter(|channel| !channel.has_failed()) {
+        let (position, signals) = match self.channels.get_mut(&name.number).filter(|channel| !channel.has_failed()) {
             Some(channel) => {
                 let position = channel.appended();
-                if std::mem::replace(&mut channel.awaited, position).max(channel.confirmed) < position {
+                let signals = &mut channel.backlog.signals;
+                let serial = signals.accepted();
+                let is_new = std::mem::replace(&mut channel.awaited, position).max(channel.confirmed) < position;
+                if is_new | (std::mem::replace(&mut signals.awaited, serial).max(signals.confirmed) < serial) {
                     self.round.add(channel);
                     self.round.flush(Urgency::Now);
                 }
-                position
+                (position, serial)
             }
-            None => name.loss().map_or(0, |loss| loss.last),
+            None => (name.loss().map_or(0, |loss| loss.last), Serial::default()),
         };
-        Mark { channel: Some(name.clone()), position }
+        Mark { channel: Some(name.clone()), position, signals }
     }
 
     /// The same for the control lane.
@@ -40,7 +45,7 @@ impl Sender {
         if std::mem::replace(&mut self.control.awaited, position) < position {
             self.round.flush(Urgency::Now);
         }
-        Mark { channel: None, position }
+        Mark { channel: None, position, signals: Serial::default() }
     }
 
     /// Marks everything accepted so far.
@@ -64,22 +69,22 @@ impl Sender {
     }
 
     pub fn poll_confirmed(&mut self, mark: &Mark, wait: Wait<'_>) -> Poll<Result<(), Error>> {
-        let (confirmed, failure, waiters) = match &mark.channel {
+        let (confirmed, signals, failure, waiters) = match &mark.channel {
             None => {
                 let failure = if let Phase::Lost(reason) = &self.phase { Some(reason) } else { None };
-                (self.control.confirmed, failure, Some(&mut self.control.waiters))
+                (self.control.confirmed, Serial::ALL, failure, Some(&mut self.control.waiters))
             }
             Some(name) => match (name.loss(), self.channels.get_mut(&name.number)) {
-                (Some(loss), _) => (loss.confirmed, Some(&loss.reason), None),
-                (None, Some(channel)) => (channel.confirmed, None, Some(&mut channel.waiters)),
+                (Some(loss), _) => (loss.confirmed, loss.confirmed_signals, Some(&loss.reason), None),
+                (None, Some(it)) => (it.confirmed, it.backlog.signals.confirmed, None, Some(&mut it.waiters)),
                 // Without a loss, a channel is forgotten only when the server holds its end.
-                (None, None) => (Position::MAX, None, None),
+                (None, None) => (Position::MAX, Serial::ALL, None, None),
             },
         };
         match (failure, waiters) {
-            (Some(reason), _) if confirmed < mark.position => Poll::Ready(Err(Error::Lost(reason.clone()))),
-            (None, Some(waiters)) if confirmed < mark.position => waiters.add(wait),
-            _ => Poll::Ready(Ok(())),
+            _ if confirmed >= mark.position && signals >= mark.signals => Poll::Ready(Ok(())),
+            (Some(reason), _) => Poll::Ready(Err(Error::Lost(reason.clone()))),
+            (None, waiters) => waiters.map_or(Poll::Ready(Ok(())), |waiters| waiters.add(wait)),
         }
     }
 

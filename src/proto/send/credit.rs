@@ -1,6 +1,6 @@
 //! A sender's side of a channel's credit.
 
-use crate::wire::Ticket;
+use crate::wire::{MARKER_WINDOW, PROGRESS_COST, Ticket};
 
 /// What a channel may still send, and what it has asked for.
 #[derive(Debug, Default)]
@@ -11,11 +11,15 @@ pub(super) struct SendCredit {
     data_spent: u64,
     marker_limit: u64,
     marker_spent: u64,
+    urgent_limit: u64,
+    urgent_spent: u64,
+    /// Whether a message has spent credit since the last progress.
+    progress_has_a_cost: bool,
     last_ticket: Ticket,
     request: Option<Request>,
 }
 
-/// Any later record on the channel voids a request, and its reservation, on both sides.
+/// Any later record on the channel, but for a signal, voids a request, and its reservation, on both sides.
 #[derive(Debug)]
 struct Request {
     len: usize,
@@ -27,6 +31,18 @@ impl SendCredit {
         self.lead = Some(lead);
         self.data_limit = self.data_limit.max(data);
         self.marker_limit = self.marker_limit.max(markers);
+        if self.is_granted() {
+            self.grant_urgent(MARKER_WINDOW);
+        }
+    }
+
+    pub fn grant_urgent(&mut self, limit: u64) {
+        self.urgent_limit = self.urgent_limit.max(limit);
+    }
+
+    /// Whether the channel has ever had credit.
+    pub fn is_granted(&self) -> bool {
+        self.data_limit > 0 || self.marker_limit > 0
     }
 
     pub fn available(&self) -> u64 {
@@ -42,10 +58,31 @@ impl SendCredit {
         self.marker_limit - self.marker_spent
     }
 
+    pub fn available_for_urgent(&self) -> u64 {
+        self.urgent_limit - self.urgent_spent
+    }
+
+    /// Pays for messages. A cost of nothing is that of a reserved one.
     pub fn spend(&mut self, cost: u64) {
         debug_assert!(cost <= self.available());
         self.data_spent += cost;
+        self.progress_has_a_cost |= cost > 0;
         self.request = None;
+    }
+
+    /// Progress never waits for credit. What it takes is missing for the next message.
+    pub fn spend_on_progress(&mut self) {
+        if std::mem::take(&mut self.progress_has_a_cost) {
+            self.data_spent += PROGRESS_COST;
+            self.data_limit = self.data_limit.max(self.data_spent);
+        }
+    }
+
+    /// Pays for an urgent marker, if it can.
+    pub fn spend_on_urgent(&mut self, cost: u64) -> bool {
+        let covered = self.is_granted() && cost <= self.available_for_urgent();
+        self.urgent_spent += if covered { cost } else { 0 };
+        covered
     }
 
     /// Pays for a marker, if it can.
@@ -81,7 +118,8 @@ impl SendCredit {
     /// Gives up all credit but `keep`, and any reservation. Returns the amount.
     pub fn forfeit(&mut self, keep: u64) -> u64 {
         let spare = self.available().saturating_sub(keep);
-        self.spend(spare);
+        self.data_spent += spare;
+        self.request = None;
         spare
     }
 }

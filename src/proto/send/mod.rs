@@ -12,6 +12,8 @@ mod opening;
 mod pacer;
 mod round;
 mod sender;
+mod signalling;
+mod signals;
 mod sink;
 mod transmit;
 

@@ -1,7 +1,7 @@
 //! All of one client's channels, and what they share.
 //!
-//! Its methods are in three files, by who calls them: `accept` for those who send, `close` for those who flush and
-//! close, and `transmit` for the connection.
+//! Its methods are in several files, by who calls them: `accept` and `signalling` for those who send, `close` for those
+//! who flush and close, and `transmit` and `opening` for the connection.
 
 use super::buffers::Budget;
 use super::channel::{SendChannel, State};
@@ -15,7 +15,7 @@ use crate::reason::LostReason;
 use crate::stats::{SessionLabel, Stats, Traffic};
 use crate::wake::{WaitList, Wakes};
 use crate::wire::{ChannelNumber, Limits};
-use std::collections::{HashSet, VecDeque};
+use std::collections::{BTreeSet, HashSet, VecDeque};
 use std::time::{Duration, Instant};
 
 /// The circumstances of one call.
@@ -101,6 +101,8 @@ pub(crate) struct Sender {
     /// Refused channels, which the server remembers until it hears that we know.
     pub(super) dismissals: Vec<ChannelNumber>,
     pub(super) round: Round,
+    /// The channels whose urgent markers may have credit.
+    pub(super) urgent: BTreeSet<ChannelNumber>,
     pub(super) control: ControlLane,
     pub(super) control_went_alone: bool,
     pub(super) budget: Budget,
@@ -110,6 +112,8 @@ pub(crate) struct Sender {
     /// The lower of the two sides' limits, as far as it is known.
     pub(super) max_message_size: usize,
     pub(super) limits: Option<Limits>,
+    /// The bits that the server has agreed to, once that is known.
+    pub(super) features: Option<u64>,
     /// Until the first dial has an outcome, the senders that wait to learn the server's size limit.
     pub(super) awaiting_limits: Option<WaitList>,
     pub(super) paused: HashSet<TaskId>,
@@ -140,6 +144,7 @@ impl Sender {
             awaiting_queue: VecDeque::new(),
             dismissals: Vec::new(),
             round: Round::new(gather),
+            urgent: BTreeSet::new(),
             control: ControlLane::default(),
             control_went_alone: false,
             budget: Budget::new(config),
@@ -147,6 +152,7 @@ impl Sender {
             queue_timeout: config.queue_timeout,
             max_message_size: config.link.max_message_size,
             limits: None,
+            features: None,
             awaiting_limits: Some(WaitList::default()),
             paused: HashSet::new(),
             pauses: 0,
@@ -225,6 +231,7 @@ impl Sender {
         let Some(mut channel) = self.channels.remove(&number) else { return };
         self.census.remove(&channel);
         self.round.remove(&mut channel);
+        self.urgent.remove(&number);
         channel.buffers.wait_for(None, &mut self.budget);
         self.past_traffic += channel.backlog.traffic();
         if !self.unopened.is_empty() {

@@ -6,6 +6,7 @@ use super::channel::{Next, State};
 use super::opening::PATIENCE;
 use super::round::Urgency;
 use super::sender::{Call, Phase, Sender};
+use super::signals::Serial;
 use super::sink::Sink;
 use crate::reason::LostReason;
 use crate::stats::Traffic;
@@ -19,6 +20,7 @@ const MOST_PAUSED_TASKS: usize = 1 << 16;
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Receipt {
     Channel(ChannelNumber, Position),
+    Signals(ChannelNumber, Serial),
     Control(Position),
 }
 
@@ -53,14 +55,15 @@ impl Sender {
         self.control.shortfall().not_sent > 0
     }
 
-    /// Gives the control lane, and then each channel that has something, one turn at `sink`.
+    /// Gives the control lane, the urgent markers, and then each channel that has something, one turn at `sink`.
     pub fn fill(&mut self, sink: &mut impl Sink, call: &mut Call<'_>) -> Filled {
         let mut filled = Filled::default();
         let Some(limits) = self.limits.filter(|_| self.round.is_due()) else { return filled };
         filled.receipts.extend(self.control.write(sink).map(Receipt::Control));
         filled.wants_ack = self.control.wants_ack();
-        // A frame is delivered only when all of it has come, so control goes alone. It never does so twice in a row,
-        // or a flood of it would starve the data.
+        self.write_urgent(sink, &mut filled.receipts, call);
+        // A frame is delivered only when all of it has come, so these go alone. They never do so twice in a row, or a
+        // flood of them would starve the data.
         self.control_went_alone = !filled.receipts.is_empty() && !self.control_went_alone;
         if self.control_went_alone {
             filled.has_more = true;
@@ -79,6 +82,7 @@ impl Sender {
             let Some(channel) = self.channels.get_mut(&number) else { continue };
             let turn = self.census.track(channel, |it| it.write(sink, &limits, linger, call.now, call.wakes));
             filled.receipts.extend(turn.sent.map(|position| Receipt::Channel(number, position)));
+            filled.receipts.extend(turn.sent_signals.map(|serial| Receipt::Signals(number, serial)));
             data += turn.data;
             filled.wants_ack |= turn.wants_ack;
             filled.has_more |= matches!(turn.next, Next::Now | Next::Fail);
@@ -92,7 +96,7 @@ impl Sender {
         let is_full = sink.room() == 0;
         self.round.end_pass(data, is_full, filled.has_more || is_full, call.now);
         // Only data may wait to gather.
-        if self.control.can_send() || !self.dismissals.is_empty() || self.can_open() {
+        if self.control.can_send() || !self.urgent.is_empty() || !self.dismissals.is_empty() || self.can_open() {
             self.round.flush(Urgency::Soon);
         }
         filled.has_more = self.round.is_due();
@@ -102,6 +106,7 @@ impl Sender {
     pub fn on_notice(&mut self, notice: LinkMessage, call: &mut Call<'_>) {
         let number = match notice {
             LinkMessage::Credit { channel, .. }
+            | LinkMessage::UrgentCredit { channel, .. }
             | LinkMessage::Reserved { channel, .. }
             | LinkMessage::Recall(channel)
             | LinkMessage::Refuse { channel, .. } => channel,
@@ -124,6 +129,7 @@ impl Sender {
                     self.round.flush(Urgency::Soon);
                 }
             }
+            LinkMessage::UrgentCredit { limit, .. } => channel.credit.grant_urgent(limit),
             LinkMessage::Reserved { ticket, .. } => channel.credit.reserve(ticket),
             LinkMessage::Refuse { accepted, reason, .. } => {
                 self.fail_channel(number, &reason, accepted, call);
@@ -135,6 +141,10 @@ impl Sender {
         }
         if channel.refused_len.is_some() {
             channel.wake(call.now, call.wakes);
+        }
+        if channel.backlog.signals.has_urgent() {
+            self.urgent.insert(number);
+            self.round.flush(Urgency::Soon);
         }
         if channel.waits_for_server() {
             self.round.add(channel);
@@ -167,6 +177,11 @@ impl Sender {
         for receipt in receipts {
             match *receipt {
                 Receipt::Control(position) => self.control.confirm(position, &mut self.budget, call.wakes),
+                Receipt::Signals(number, serial) => {
+                    let Some(channel) = self.channels.get_mut(&number).filter(|it| !it.has_failed()) else { continue };
+                    channel.backlog.signals.confirmed = serial;
+                    channel.waiters.wake_all(call.wakes);
+                }
                 Receipt::Channel(number, position) => {
                     let Some(channel) = self.channels.get_mut(&number) else { continue };
                     if !channel.has_failed() {

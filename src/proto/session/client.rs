@@ -22,7 +22,11 @@ const RESCUE_FRAME_LEN: usize = 4096;
 
 /// What a [`ClientSession`] has learnt, in the order in which it has to be acted on.
 pub(crate) enum ClientEvent<R> {
-    Up(SessionKey, Limits),
+    Up {
+        key: SessionKey,
+        limits: Limits,
+        features: u64,
+    },
     Resumed(SessionKey),
     Down(Arc<str>),
     ChecksumFailed,
@@ -297,7 +301,10 @@ impl<R> ClientSession<R> {
             LinkMessage::Ping(_) | LinkMessage::AckRequest => {
                 return Err(WireError::Violation("the server sent a client's message"));
             }
-            notice => self.events.push_back(ClientEvent::Notice(notice)),
+            notice => {
+                require(notice.features() & !self.features == 0, "a notice needs a feature that was not agreed")?;
+                self.events.push_back(ClientEvent::Notice(notice));
+            }
         }
         Ok(())
     }
@@ -334,7 +341,7 @@ impl<R> ClientSession<R> {
             self.made_progress(now);
         }
         self.events.push_back(match self.key.replace(welcome.session) {
-            None => ClientEvent::Up(welcome.session, welcome.limits),
+            None => ClientEvent::Up { key: welcome.session, limits: welcome.limits, features: agreed },
             Some(_) => ClientEvent::Resumed(welcome.session),
         });
         Ok(())

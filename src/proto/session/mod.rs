@@ -12,6 +12,7 @@ pub(crate) use link::{Link, Want, invalid_data};
 pub(crate) use server::{ServerSession, Verdict, judge_hello, limits};
 
 /// The features that one end can use. TLS already finds damage, so checksums under it would only cost time.
-fn features(has_tls: bool) -> u64 {
-    if has_tls { crate::wire::NO_BODY_CRC } else { 0 }
+pub(crate) fn features(has_tls: bool) -> u64 {
+    use crate::wire::{NO_BODY_CRC, PROGRESS, URGENT};
+    URGENT | PROGRESS | if has_tls { NO_BODY_CRC } else { 0 }
 }

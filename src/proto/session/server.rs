@@ -56,6 +56,7 @@ pub(crate) struct ServerSession {
     key: SessionKey,
     /// The client's number for the one connection that may use the session.
     connection: Option<u64>,
+    features: u64,
     received: Seq,
     unacked_bytes: usize,
     /// When to send an acknowledgement at the latest. It is also the heartbeat.
@@ -70,6 +71,7 @@ impl ServerSession {
         Self {
             key,
             connection: None,
+            features: 0,
             received: Seq(0),
             unacked_bytes: 0,
             ack_due: now,
@@ -88,9 +90,10 @@ impl ServerSession {
         // Slower than the client's, whose pings get answers: this one matters when they queue behind its data.
         self.heartbeat = Link::heartbeat_for(hello.silence_timeout, 4);
         (self.ack_due, self.ping) = (now, None);
+        self.features = hello.features & features(config.has_tls);
         Some(Welcome {
             version: VERSION,
-            features: hello.features & features(config.has_tls),
+            features: self.features,
             session: self.key,
             received: self.received,
             silence_timeout: config.link.silence_timeout,
@@ -121,7 +124,14 @@ impl ServerSession {
                 let (seq, mut records) = data_frame(frame.body)?;
                 require(seq <= self.received.next(), "a data frame was skipped")?;
                 if seq > self.received {
-                    records.try_for_each(|record| on_record(record?))?;
+                    records.try_for_each(|record| {
+                        let record = record?;
+                        require(
+                            record.features() & !self.features == 0,
+                            "a record needs a feature that was not agreed",
+                        )?;
+                        on_record(record)
+                    })?;
                     self.received = seq;
                 }
                 self.unacked_bytes = self.unacked_bytes.saturating_add(frame.body.len());

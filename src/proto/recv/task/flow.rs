@@ -29,7 +29,12 @@ impl Task {
         }
         if !channel.is_listed && channel.is_deliverable() && !channel.items.is_empty() {
             channel.is_listed = true;
-            self.round.push_back(index);
+            self.turns.ordinary.push_back(index);
+            self.waiters.wake_all(call.wakes);
+        }
+        if !channel.is_listed_as_urgent && channel.has_urgent_turn() {
+            channel.is_listed_as_urgent = true;
+            self.turns.urgent.push_back(index);
             self.waiters.wake_all(call.wakes);
         }
         self.grant(index, consumer_is_present, call);
@@ -37,7 +42,7 @@ impl Task {
         // With nothing queued ahead, a reserved message can always be delivered, which frees the room again.
         let channel = &mut self.channels[index];
         match channel.state {
-            State::Asking { len, .. } if channel.is_waiting() && channel.items.is_empty() => {
+            State::Asking { len, .. } if channel.is_waiting() && !channel.items.has_more_than_progress() => {
                 channel.turn.get_or_insert_with(|| self.reservations.join(index, len));
             }
             _ => self.reservations.leave(channel.turn.take()),
@@ -75,7 +80,7 @@ impl Task {
     }
 
     /// Repeats the channel's credit, so that its sender can tell a slow consumer from one that has stopped.
-    pub(super) fn show_progress(&mut self, index: usize, call: &mut Call<'_>) {
+    pub(super) fn show_consumer_is_at_work(&mut self, index: usize, call: &mut Call<'_>) {
         let channel = &mut self.channels[index];
         if channel.is_owed_a_sign(call.now) {
             channel.post_credit(self.load.share_of(channel, true).lead, call);

@@ -40,7 +40,7 @@ impl Task {
     pub fn drop_queue(&mut self, call: &mut Call<'_>) -> impl Send + use<> {
         self.stage = Stage::Gone;
         self.release_senders(call);
-        self.round.clear();
+        self.turns = Default::default();
         call.allocator().withdraw(&mut self.claims);
         let indices = self.indices().into_iter();
         indices.map(|index| self.refuse(index, LostReason::QueueDropped, call).items).collect::<Vec<_>>()
@@ -164,7 +164,7 @@ impl Task {
             log::receiver_lost(name, reason, call.wakes);
         }
         channel.state = State::Ended;
-        channel.window.close(channel.queued - channel.queued_on_reservation, call);
+        channel.window.close(channel.queued_on_credit(), call);
         channel.items.push(Item::End(ending));
         self.settle(key.index, false, call);
     }
@@ -174,7 +174,7 @@ impl Task {
         self.channels[key.index].accepted
     }
 
-    /// Gives back all that the channel had. It is not in the round, unless the whole task is going.
+    /// Gives back all that the channel had. It waits for no turn, unless the whole task is going.
     pub(super) fn remove(&mut self, index: usize, call: &mut Call<'_>) -> RecvChannel {
         let mut channel = self.channels.remove(index);
         self.load.level -= channel.level();

@@ -4,11 +4,12 @@
 
 mod flow;
 mod membership;
+mod turns;
 
 pub(crate) use membership::NewChannel;
 
 use super::allocator::Claims;
-use super::channel::{Arrival, Key, Origin, RecvChannel, State};
+use super::channel::{Arrival, Key, Origin, RecvChannel, State, Taken};
 use super::items::Item;
 use super::notices::SessionId;
 use super::reservations::Reservations;
@@ -22,8 +23,9 @@ use crate::stats::{ChannelStats, TaskStats, Traffic};
 use crate::wake::{Wait, WaitList};
 use crate::wire::{Payment, WireError, require};
 use slab::Slab;
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::task::Poll;
+use turns::{Turn, Turns};
 
 /// Where a task is in its life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,8 +45,7 @@ pub(crate) struct Task {
     pairs: BTreeMap<(SessionId, TaskId, ChannelId), usize>,
     /// The channels that wait for a place, oldest first.
     parked: BTreeMap<ChannelId, usize>,
-    /// The deliverable channels that have something, in the order of their turns.
-    round: VecDeque<usize>,
+    turns: Turns,
     load: Load,
     reservations: Reservations,
     claims: Claims,
@@ -69,7 +70,7 @@ impl Task {
             channels: Slab::new(),
             pairs: BTreeMap::new(),
             parked: BTreeMap::new(),
-            round: VecDeque::new(),
+            turns: Turns::default(),
             load: Load {
                 capacity: 0,
                 guaranteed_window: config.guaranteed_window as u64,
@@ -134,10 +135,14 @@ impl Task {
     }
 
     fn accept(&mut self, index: usize, arrival: Arrival<'_>, call: &mut Call<'_>) -> Result<(), WireError> {
-        let before = self.channels[index].state;
+        let (before, is_signal) = (self.channels[index].state, arrival.is_signal());
         let data = self.update(index, |channel| channel.accept(arrival))?;
+        if is_signal {
+            self.settle(index, self.is_hungry, call);
+            return Ok(());
+        }
         let channel = &mut self.channels[index];
-        // Any record ends the channel's request, and a reservation that it has not begun to use.
+        // Any other record ends the channel's request, and a reservation that it has not begun to use.
         self.reservations.leave(channel.turn.take());
         if matches!(before, State::Reserved { .. }) && channel.state != State::Receiving(Payment::Reservation) {
             self.reservations.release(index, call);
@@ -177,22 +182,43 @@ impl Task {
     }
 
     /// A fragment of the channel's message has arrived.
-    pub fn note_progress(&mut self, key: Key) {
+    pub fn note_fragment(&mut self, key: Key) {
         self.channels[key.index].is_active = true;
     }
 
     /// The next item, from the channel whose turn it is. A marker holds its channel until [`release`](Self::release).
-    pub fn take(&mut self, wait: Wait<'_>, call: &mut Call<'_>) -> Poll<Result<(Key, Origin, Item), RecvError>> {
-        let next = self.round.pop_front().and_then(|index| Some((index, self.update(index, RecvChannel::take)?)));
-        self.is_hungry = next.is_none();
+    pub fn take(&mut self, wait: Wait<'_>, call: &mut Call<'_>) -> Poll<Result<(Key, Origin, Taken), RecvError>> {
+        let turn = self.turns.next(|index| !self.channels[index].urgent.is_empty());
+        self.is_hungry = turn.is_none();
         (self.load.consumer_has_started, self.was_taken_from) = (true, true);
-        let Some((index, item)) = next else {
+        let taken = turn.and_then(|turn| {
+            let (Turn::Urgent(index) | Turn::Ordinary(index)) = turn;
+            let origin = self.channels[index].origin;
+            let taken = match turn {
+                Turn::Urgent(_) => self.take_urgent(index, call)?,
+                Turn::Ordinary(_) => Taken::Item(self.take_item(index, call)?),
+            };
+            Some((Key { index, channel: origin.channel }, origin, taken))
+        });
+        let Some(taken) = taken else {
             self.reserve_next(true, call);
             let is_drained = self.is_closed && self.channels.is_empty();
             return if is_drained { Poll::Ready(Err(RecvError::Closed)) } else { self.waiters.add(wait) };
         };
+        Poll::Ready(Ok(taken))
+    }
+
+    fn take_urgent(&mut self, index: usize, call: &mut Call<'_>) -> Option<Taken> {
         let channel = &mut self.channels[index];
-        let origin = channel.origin;
+        channel.is_listed_as_urgent = false;
+        let taken = channel.take_urgent(call);
+        self.settle(index, true, call);
+        taken
+    }
+
+    fn take_item(&mut self, index: usize, call: &mut Call<'_>) -> Option<Item> {
+        let item = self.update(index, RecvChannel::take)?;
+        let channel = &mut self.channels[index];
         channel.is_listed = false;
         channel.blocked.restart(call.now);
         if let Item::Data(_, Payment::Reservation) = item {
@@ -204,9 +230,9 @@ impl Task {
             self.reserve_next(true, call);
         } else {
             self.settle(index, true, call);
-            self.show_progress(index, call);
+            self.show_consumer_is_at_work(index, call);
         }
-        Poll::Ready(Ok((Key { index, channel: origin.channel }, origin, item)))
+        Some(item)
     }
 
     /// The marker that held the channel has been dropped.

@@ -1,0 +1,88 @@
+//! What a client does with urgent markers and progress, which only a server with the feature takes.
+
+use super::accept::accepting;
+use super::channel::ChannelRef;
+use super::round::Urgency;
+use super::sender::{Call, Sender};
+use super::sink::Sink;
+use super::transmit::Receipt;
+use crate::error::{Error, Unsupported};
+use crate::proto::data::Passed;
+use crate::wake::Wait;
+use crate::wire::{MAX_MARKER_LEN, PROGRESS, PROGRESS_COST, URGENT};
+use std::task::Poll;
+
+impl Sender {
+    /// The server has agreed to these features, for good.
+    pub fn learn_features(&mut self, features: u64, call: &mut Call<'_>) {
+        self.features = Some(features);
+        for channel in self.channels.values_mut() {
+            if features & PROGRESS == 0 {
+                channel.backlog.forget_signals();
+            }
+            channel.waiters.wake_all(call.wakes);
+        }
+    }
+
+    fn lacks(&self, feature: u64) -> bool {
+        self.features.is_some_and(|features| features & feature == 0)
+    }
+
+    /// Queues an urgent marker, and returns what it passes here: all that is not yet whole in numbered frames.
+    pub fn push_urgent(
+        &mut self,
+        name: &ChannelRef,
+        payload: &[u8],
+        wait: Wait<'_>,
+    ) -> Poll<Result<Vec<Passed>, Error>> {
+        if payload.len() > MAX_MARKER_LEN {
+            return Poll::Ready(Err(Error::TooLarge { size: payload.len(), limit: MAX_MARKER_LEN }));
+        }
+        if self.lacks(URGENT) {
+            return Poll::Ready(Err(Error::Unsupported(Unsupported::Urgent)));
+        }
+        let channel = accepting(&mut self.channels, name)?;
+        // Accepted before the server is known, it could turn out to be unsendable after its view has been stored.
+        if self.features.is_none() || !channel.backlog.signals.push_urgent(payload) {
+            return channel.waiters.add(wait);
+        }
+        self.urgent.insert(name.number);
+        self.round.flush(Urgency::Now);
+        Poll::Ready(Ok(channel.backlog.view()))
+    }
+
+    pub fn push_progress(&mut self, name: &ChannelRef, time: u64, call: &mut Call<'_>) -> Result<(), Error> {
+        if self.lacks(PROGRESS) {
+            return Err(Error::Unsupported(Unsupported::Progress));
+        }
+        let channel = accepting(&mut self.channels, name)?;
+        if channel.backlog.push_progress(time) {
+            // Messages go into an open chunk unchecked, so without room the next one has to ask for a new chunk.
+            let has_credit = channel.backlog.is_covered_with(0, &channel.credit);
+            match channel.buffers.admit(PROGRESS_COST, has_credit, &mut self.budget) {
+                Ok(()) => channel.buffers.hold(channel.backlog.appended(), PROGRESS_COST),
+                Err(_) => channel.close_chunk(&mut self.budget),
+            }
+        }
+        self.round.add_data(channel, call.link_is_quiet, call.now);
+        self.offer_budget(call);
+        Ok(())
+    }
+
+    /// Writes the urgent markers that have credit, ahead of every channel's data.
+    pub(super) fn write_urgent(&mut self, sink: &mut impl Sink, receipts: &mut Vec<Receipt>, call: &mut Call<'_>) {
+        while sink.room() > 0
+            && let Some(number) = self.urgent.pop_first()
+        {
+            let Some(channel) = self.channels.get_mut(&number) else { continue };
+            let (signals, room) = (&mut channel.backlog.signals, sink.room());
+            signals.write_urgent(number, sink, &mut channel.credit);
+            if sink.room() < room {
+                receipts.push(Receipt::Signals(number, signals.sent()));
+                channel.waiters.wake_all(call.wakes);
+                // Its data has waited for them.
+                self.round.add(channel);
+            }
+        }
+    }
+}
