@@ -27,6 +27,7 @@ mod sync;
 mod wake;
 mod wire;
 
+pub mod checkpoint;
 #[cfg(feature = "harness")]
 pub mod harness;
 #[cfg(feature = "unstable-internals")]

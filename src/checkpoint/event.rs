@@ -1,0 +1,77 @@
+//! What an aligner yields.
+
+use super::{Barrier, Checkpoint, Input};
+use crate::{Batch, Delivery, End, Lost, TaskId};
+
+/// The next thing that a task has to act on. Deal with each one before receiving the next.
+///
+/// A checkpoint yields `Started`, `Snapshot` and `Complete`, in that order, unless `Abandoned` cuts it short. It ends
+/// before the next one starts.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Event {
+    /// Messages of an input. Process all of them, whether or not a checkpoint also stores them.
+    Batch(Batch),
+    /// The least progress of the inputs has risen to this time. Inputs that have ended or are idle do not count.
+    Progress(u64),
+    /// A checkpoint's first barrier has arrived, and its [`deadline`](super::Aligner::deadline) is set.
+    Started(Barrier),
+    /// Copy the task's state now, and send the barrier on every output.
+    #[non_exhaustive]
+    Snapshot {
+        /// The checkpoint's barrier.
+        barrier: Barrier,
+        /// Whether every input has brought the barrier as an ordinary marker, or has ended. If not, the checkpoint is
+        /// in a hurry, and the barrier should go on as an urgent marker.
+        aligned: bool,
+    },
+    /// Every input has brought its barrier or has ended. Store this beside the snapshot.
+    Complete(Checkpoint),
+    /// The checkpoint will not complete. Discard its snapshot, if it has one. No message is lost by this.
+    #[non_exhaustive]
+    Abandoned {
+        /// The checkpoint's barrier.
+        barrier: Barrier,
+        /// Why.
+        cause: Cause,
+    },
+    /// An input's channel has finished, and nothing waits for that input any more. If another channel is to follow,
+    /// call [`add_input`](super::Aligner::add_input) before the next receive.
+    End(End),
+    /// A channel was cut short, whether or not it is an input's.
+    ///
+    /// A lost input keeps its last progress, and every checkpoint that needs its barrier is abandoned. That lasts until
+    /// the engine accepts the loss with [`add_input`](super::Aligner::add_input) or
+    /// [`remove_input`](super::Aligner::remove_input).
+    Lost(Lost),
+    /// The server of this task's queue has closed, and the queue is drained. Its inputs that had not ended are lost.
+    Closed(TaskId),
+    /// Every input has ended or been removed, and no checkpoint is under way.
+    Finished,
+    /// An input's delivery that means nothing to the aligner, such as a marker that is no barrier. No checkpoint
+    /// stores it.
+    Other(Delivery),
+    /// A delivery from a source that is no input. It has no part in checkpoints or progress.
+    Undeclared(Delivery),
+}
+
+/// Why a checkpoint was abandoned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Cause {
+    /// The engine called [`abandon`](super::Aligner::abandon).
+    #[error("the engine abandoned it")]
+    Requested,
+    /// This later barrier came as an urgent marker, or on an input that had not brought the checkpoint's own.
+    #[error("checkpoint {} superseded it", .0.id())]
+    Superseded(Barrier),
+    /// Its in-flight messages came to more than [`max_in_flight`](super::AlignerConfig::max_in_flight).
+    #[error("its in-flight messages are above the limit")]
+    TooLarge,
+    /// This input was lost before it brought the barrier.
+    #[error("the input {0} is lost")]
+    Lost(Input),
+    /// This input had two channels at once, from different clients. They have no common order for a barrier to divide.
+    #[error("the input {0} has two channels at once")]
+    Overlap(Input),
+}

@@ -1,0 +1,95 @@
+//! The messages that a checkpoint stores beside its snapshot.
+
+use super::{Barrier, Input};
+use crate::{Batch, Overtaken};
+use std::collections::BTreeMap;
+
+/// Without these two, empty messages or a trickle of tiny batches would take memory that no limit counts.
+const MESSAGE_OVERHEAD: usize = 4;
+const PART_OVERHEAD: usize = 128;
+
+/// A task's complete checkpoint: the messages that were sent before the barrier, and are neither in the task's snapshot
+/// nor in a sender's [`Overtaken`]. An aligned checkpoint has none.
+///
+/// It shares their buffers, and keeps those alive.
+#[derive(Clone, Debug)]
+pub struct Checkpoint {
+    barrier: Barrier,
+    inputs: BTreeMap<Input, InFlight>,
+    size: usize,
+}
+
+impl Checkpoint {
+    pub(super) fn new(barrier: Barrier) -> Self {
+        Self { barrier, inputs: BTreeMap::new(), size: 0 }
+    }
+
+    /// Its barrier.
+    pub fn barrier(&self) -> Barrier {
+        self.barrier
+    }
+
+    /// The messages of each input that has any.
+    pub fn in_flight(&self) -> impl Iterator<Item = &InFlight> {
+        self.inputs.values()
+    }
+
+    /// Their size in bytes, as [`max_in_flight`](super::AlignerConfig::max_in_flight) counts it.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    pub(super) fn add_batch(&mut self, input: Input, batch: &Batch) {
+        self.count(batch.iter());
+        self.entry(input).taken.push(batch.clone());
+    }
+
+    /// The view is the last that `input` adds.
+    pub(super) fn add_view(&mut self, input: Input, view: Overtaken) {
+        if !view.is_empty() {
+            self.count(view.iter());
+            self.entry(input).overtaken = view;
+        }
+    }
+
+    fn count<'a>(&mut self, payloads: impl Iterator<Item = &'a [u8]>) {
+        let sizes = payloads.map(|payload| payload.len() + MESSAGE_OVERHEAD);
+        self.size = sizes.chain([PART_OVERHEAD]).fold(self.size, usize::saturating_add);
+    }
+
+    fn entry(&mut self, input: Input) -> &mut InFlight {
+        self.inputs.entry(input).or_insert_with(|| InFlight {
+            input,
+            taken: Vec::new(),
+            overtaken: Overtaken::default(),
+        })
+    }
+}
+
+/// One input's messages in a [`Checkpoint`]. It is never empty.
+#[derive(Clone, Debug)]
+pub struct InFlight {
+    input: Input,
+    /// What the task took between its snapshot and this input's barrier.
+    taken: Vec<Batch>,
+    /// What that barrier passed in the queue.
+    overtaken: Overtaken,
+}
+
+#[expect(clippy::len_without_is_empty, reason = "it never is")]
+impl InFlight {
+    /// The input that they came from.
+    pub fn input(&self) -> Input {
+        self.input
+    }
+
+    /// How many messages it has.
+    pub fn len(&self) -> usize {
+        self.taken.iter().map(Batch::len).sum::<usize>() + self.overtaken.len()
+    }
+
+    /// The payloads, in the order sent.
+    pub fn iter(&self) -> impl Iterator<Item = &[u8]> + Clone {
+        self.taken.iter().flatten().chain(self.overtaken.iter())
+    }
+}
