@@ -1,0 +1,12 @@
+//! The aligner, behind real handles.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod barriers;
+mod exactness;
+mod inputs;
+mod progress;
+mod rig;
+mod unaligned;
+mod waiting;
