@@ -1,10 +1,11 @@
 //! An engine of tokio tasks that takes consistent checkpoints. Sources of different speeds send numbers and barriers to
-//! one operator, which aligns the barriers and snapshots its sum.
+//! one operator, which aligns the barriers and snapshots its sum. When a barrier is late, it goes on unaligned.
 //!
 //! `cargo run --release --example tokio_engine`
 
 use std::time::Duration;
-use taskwire::{Channel, Context, Delivery, TaskId, TaskQueue};
+use taskwire::checkpoint::{Aligner, AlignerConfig, Barrier, Event, InFlight};
+use taskwire::{Channel, Context, TaskId, TaskQueue};
 use tokio::task::JoinSet;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
@@ -13,6 +14,7 @@ const OPERATOR: TaskId = TaskId(100);
 const SOURCES: u32 = 3;
 const CHECKPOINTS: u64 = 5;
 const NUMBERS_PER_CHECKPOINT: u64 = 200_000;
+const ALIGNMENT_TIMEOUT: Duration = Duration::from_millis(30);
 
 #[tokio::main]
 async fn main() -> Result<()> {
@@ -31,12 +33,12 @@ async fn main() -> Result<()> {
         outcome??;
     }
     tokio::time::timeout(Duration::from_secs(30), client.close_async()).await??;
-    let snapshots = operator.await??;
+    let restored = operator.await??;
     server.close_async().await?;
 
-    // A snapshot that took in one number from after a barrier, or missed one from before, has the wrong sum.
+    // A checkpoint that took in one number from after a barrier, or missed one from before, has the wrong sum.
     let sum_before = |barrier| u64::from(SOURCES) * (0..barrier * NUMBERS_PER_CHECKPOINT).sum::<u64>();
-    if !snapshots.into_iter().eq((1..=CHECKPOINTS).map(sum_before)) {
+    if !restored.into_iter().eq((1..=CHECKPOINTS).map(sum_before)) {
         return Err("a checkpoint is inconsistent".into());
     }
     println!("all {CHECKPOINTS} checkpoints are consistent");
@@ -49,35 +51,46 @@ async fn source(mut output: Channel, lag: Duration) -> Result<()> {
         for number in checkpoint * NUMBERS_PER_CHECKPOINT..(checkpoint + 1) * NUMBERS_PER_CHECKPOINT {
             output.send_async(&number.to_le_bytes()).await?;
         }
-        output.send_marker_async(&checkpoint.to_le_bytes()).await?;
+        output.send_marker_async(&Barrier::new(checkpoint).encode()).await?;
     }
     Ok(output.finish()?)
 }
 
-/// Returns the sum at each checkpoint.
+/// Returns the sum that each checkpoint would be restored to.
 async fn operator(input: TaskQueue) -> Result<Vec<u64>> {
-    let (mut sum, mut snapshots) = (0, Vec::new());
-    let (mut open, mut barriers) = (SOURCES as usize, Vec::new());
-    while open > 0 {
-        match input.recv_async().await? {
-            Delivery::Batch(batch) => {
-                for payload in &batch {
-                    sum += u64::from_le_bytes(payload.try_into()?);
-                }
+    let mut aligner = Aligner::new(AlignerConfig::new().timeout(ALIGNMENT_TIMEOUT));
+    aligner.add_queue(&input, (0..SOURCES).map(TaskId));
+    let (mut sum, mut snapshot, mut restored) = (0, 0, Vec::new());
+    loop {
+        match next_event(&mut aligner).await? {
+            Event::Batch(batch) => sum += add_up(batch.iter())?,
+            Event::Snapshot { .. } => snapshot = sum,
+            Event::Complete(checkpoint) => {
+                let in_flight = add_up(checkpoint.in_flight().flat_map(InFlight::iter))?;
+                println!("checkpoint {}: sum {snapshot}, plus {in_flight} in flight", checkpoint.barrier().id());
+                restored.push(snapshot + in_flight);
             }
-            // Keeping the marker holds its channel. That source soon has to wait, and the others go on.
-            Delivery::Marker(barrier) => barriers.push(barrier),
-            Delivery::End(_) => open -= 1,
-            // A real engine would go back to its last snapshot.
-            Delivery::Lost(lost) => return Err(lost.reason().clone().into()),
+            // A real engine would tell its coordinator, and go on.
+            Event::Abandoned { cause, .. } => return Err(cause.into()),
+            // A real engine would go back to its last checkpoint.
+            Event::Lost(lost) => return Err(lost.reason().clone().into()),
+            Event::Finished => return Ok(restored),
             _ => {}
         }
-        if open > 0 && barriers.len() == open {
-            let checkpoint = u64::from_le_bytes(barriers[0].payload().try_into()?);
-            println!("checkpoint {checkpoint}: sum {sum}");
-            snapshots.push(sum);
-            barriers.clear();
+    }
+}
+
+/// Lends the aligner tokio's timer, so that its timeout also passes while no input sends.
+async fn next_event(aligner: &mut Aligner) -> Result<Event> {
+    if let Some(deadline) = aligner.deadline() {
+        match tokio::time::timeout_at(deadline.into(), aligner.recv_async()).await {
+            Ok(event) => return Ok(event?),
+            Err(_) => aligner.stop_aligning(),
         }
     }
-    Ok(snapshots)
+    Ok(aligner.recv_async().await?)
+}
+
+fn add_up<'a>(payloads: impl Iterator<Item = &'a [u8]>) -> Result<u64> {
+    payloads.map(|payload| Ok(u64::from_le_bytes(payload.try_into()?))).sum()
 }
