@@ -5,7 +5,7 @@
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker};
 use taskwire::internals::network::Signal;
-use taskwire::{Bytes, Channel, Error, SendError};
+use taskwire::{Bytes, Channel, Error, Overtaken, SendError};
 
 /// A call that has begun and not returned. Dropping it cancels it.
 pub type Pending<T> = Pin<Box<dyn Future<Output = T>>>;
@@ -20,7 +20,7 @@ pub fn once<T>(call: impl Future<Output = T>) -> Poll<T> {
 }
 
 /// A `try_` call's outcome, as a polled call would give it.
-pub fn tried<T>(outcome: Result<(), SendError<T>>) -> Poll<Result<(), Error>> {
+pub fn tried<T, P>(outcome: Result<T, SendError<P>>) -> Poll<Result<T, Error>> {
     match outcome {
         Err(error) if error.is_full() => Poll::Pending,
         outcome => Poll::Ready(outcome.map_err(cause)),
@@ -49,5 +49,13 @@ pub fn send_marker(channel: &mut Channel, payload: &[u8], signal: Option<&Signal
     match signal {
         Some(signal) => channel.poll_send_marker(&mut context(signal), payload).map_err(cause),
         None => tried(channel.try_send_marker(payload)),
+    }
+}
+
+pub fn send_urgent(channel: &mut Channel, payload: &[u8], signal: Option<&Signal>) -> Poll<Result<Overtaken, Error>> {
+    match signal {
+        Some(signal) => channel.poll_send_urgent(&mut context(signal), payload).map_err(cause),
+        None if payload.len().is_multiple_of(2) => tried(channel.try_send_urgent(payload)),
+        None => once(channel.send_urgent_async(payload)).map_err(cause),
     }
 }

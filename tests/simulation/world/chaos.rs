@@ -1,6 +1,6 @@
 //! The first part of a run: random work and random faults.
 
-use super::ledger::Item;
+use super::flow::Item;
 use super::producer::Job;
 use super::settings::{KIB, LONGEST_CHAOS, LONGEST_MESSAGE};
 use super::{World, trace};
@@ -19,13 +19,14 @@ impl World {
             if dice.is_spent() || self.network.elapsed() > LONGEST_CHAOS {
                 break;
             }
-            match dice.index(16) {
+            match dice.index(19) {
                 0..=4 => self.pass_time(dice),
                 5..=9 => self.disturb_producer(dice),
                 10 | 11 => self.disturb_path(dice),
                 12 | 13 => self.disturb_consumer(dice),
                 14 => self.disturb_client(dice),
-                _ => self.disturb_server(dice),
+                15 => self.disturb_server(dice),
+                _ => self.signal(dice),
             }
         }
     }
@@ -68,11 +69,44 @@ impl World {
         match choice {
             0..=17 => (0..count).for_each(|_| producer.assign(Job::Send(item))),
             18..=21 => producer.assign(Job::Confirm(item)),
-            22..=26 => (0..count).for_each(|_| producer.try_send(item, client, ledger)),
+            22..=26 => (0..count).for_each(|_| producer.try_once(Job::Send(item), client, ledger)),
             27 | 28 => producer.give_up(client, ledger),
             29 if ledger.excuses_nothing() => producer.lease(client, ledger),
             30 if producer.is_leased() => producer.assign(Job::Finish),
             31 if producer.is_leased() => producer.abandon(ledger),
+            _ => {}
+        }
+    }
+
+    /// Has a producer send urgent markers or progress.
+    fn signal(&mut self, dice: &mut Dice<'_>) {
+        let sender = dice.index(self.senders.len());
+        let sender = &mut self.senders[sender];
+        let mut leased: Vec<_> = sender.producers.iter_mut().filter(|producer| producer.is_leased()).collect();
+        let (Some(client), count @ 1..) = (&sender.client, leased.len()) else { return };
+        let producer = leased.swap_remove(dice.index(count));
+        let (job, count) = match dice.index(16) {
+            0..=4 => (Job::Urgent(dice.size(0..=20)), dice.size(1..=3)),
+            5 | 6 => (Job::Urgent(dice.size(0..=Marker::MAX_SIZE)), dice.size(1..=5)),
+            7 => (Job::Urgent(Marker::MAX_SIZE), dice.size(1..=3)),
+            8..=13 => (Job::Progress, dice.size(1..=3)),
+            _ => (Job::Progress, dice.size(1..=30)),
+        };
+        let between = [Item::Message(0), Item::Message(dice.size(0..=1500)), Item::Marker(1)];
+        let (between, choice) = (Job::Send(dice.pick(&between)), dice.index(32));
+        trace!("flow {}: action {choice} with {count} of {job:?} and {between:?}", producer.source);
+        for _ in 0..count {
+            match choice {
+                0..=11 => producer.interrupt(job),
+                12..=15 => producer.try_once(job, client, &mut self.ledger),
+                16..=22 => [between, job].into_iter().for_each(|job| producer.assign(job)),
+                _ => producer.assign(job),
+            }
+        }
+        match choice {
+            21..=26 => producer.assign(Job::Flush),
+            27 => producer.assign(Job::Finish),
+            15 => producer.abandon(&mut self.ledger),
             _ => {}
         }
     }
@@ -114,7 +148,7 @@ impl World {
             10 | 11 => receiver.consumer(task).release_markers(&mut self.ledger),
             12 => receiver.control.is_stalled ^= true,
             13 if self.settings.is_harsh => {
-                self.ledger.excuse(&LostReason::QueueDropped);
+                self.ledger.drop_queue(task);
                 receiver.drop_queue(task, &mut self.ledger);
             }
             _ => receiver.register(task, &self.settings),

@@ -1,91 +1,13 @@
 //! What was sent and what was promised, against which every delivery is checked.
 
-use super::settings::LONGEST_MESSAGE;
+use super::flow::{Count, Flow, Item};
 use super::trace;
-use std::fmt;
 use std::mem::{Discriminant, discriminant};
 use std::ops::{Index, IndexMut};
-use std::sync::LazyLock;
-use taskwire::internals::wire::messages::encoded_len;
-use taskwire::{Bytes, ChannelId, Delivery, Error, FlushError, LostReason, TaskId, TaskMessage};
+use taskwire::{Delivery, Error, FlushError, LostReason, TaskId, TaskMessage};
 
-/// Payloads are slices of this, at offsets that differ from message to message.
-static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
-    let mut noise = vec![0; LONGEST_MESSAGE + OFFSETS];
-    fastrand::Rng::with_seed(0).fill(&mut noise);
-    noise
-});
-const OFFSETS: usize = 65_521;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Item {
-    Message(usize),
-    Marker(usize),
-}
-
-impl Item {
-    pub fn len(self) -> usize {
-        let (Self::Message(len) | Self::Marker(len)) = self;
-        len
-    }
-}
-
-/// `Ok` for a clean end.
-pub type Ending = Result<(), LostReason>;
-
-/// A number of items for each of some flows.
-pub type Counts = Vec<(TaskId, usize)>;
-
-/// A channel or a control lane. Each has a source task of its own, which names it.
-pub struct Flow {
-    pub source: TaskId,
-    /// `None` for a control lane.
-    pub target: Option<TaskId>,
-    pub sent: Vec<Item>,
-    /// How the sender ended it.
-    pub intent: Option<Ending>,
-    /// How many items the server is said to hold.
-    confirmed: usize,
-    pub delivered: usize,
-    pub delivered_bytes: u64,
-    pub channel: Option<ChannelId>,
-    pub is_held: bool,
-    outcome: Option<Ending>,
-    /// Whether a queue that was dropped, or never registered, had a part of it.
-    pub is_discarded: bool,
-}
-
-impl fmt::Debug for Flow {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { source, intent, confirmed, delivered, outcome, .. } = self;
-        write!(f, "flow {source}: {} sent, {confirmed} confirmed, {delivered} delivered; ", self.sent.len())?;
-        write!(f, "ended as {intent:?}, seen to end as {outcome:?}")
-    }
-}
-
-impl Flow {
-    pub fn payload(&self, position: usize, item: Item) -> Bytes {
-        Bytes::from_static(self.noise(position, item))
-    }
-
-    fn noise(&self, position: usize, item: Item) -> &'static [u8] {
-        &NOISE[(self.source.0 as usize * 7919 + position * 13) % OFFSETS..][..item.len()]
-    }
-
-    pub fn confirm(&mut self, count: usize) {
-        self.confirmed = self.confirmed.max(count);
-    }
-
-    fn deliver(&mut self, item: Item, payload: &[u8]) {
-        let (source, position) = (self.source, self.delivered);
-        assert_eq!(Some(&item), self.sent.get(position), "flow {source} is out of order at {position}");
-        assert!(payload == self.noise(position, item), "flow {source} has the wrong payload at {position}");
-        self.delivered += 1;
-        if let Item::Message(len) = item {
-            self.delivered_bytes += encoded_len(len) as u64;
-        }
-    }
-}
+/// A count for each of some flows.
+pub type Counts = Vec<(TaskId, Count)>;
 
 /// What a failed flush or close said about these flows, which had accepted so many items by then.
 struct Claim {
@@ -122,20 +44,13 @@ impl IndexMut<TaskId> for Ledger {
 impl Ledger {
     pub fn add_flow(&mut self, target: Option<TaskId>) -> TaskId {
         let source = TaskId(self.flows.len() as u32);
-        self.flows.push(Flow {
-            source,
-            target,
-            sent: Vec::new(),
-            intent: None,
-            confirmed: 0,
-            delivered: 0,
-            delivered_bytes: 0,
-            channel: None,
-            is_held: false,
-            outcome: None,
-            is_discarded: false,
-        });
+        self.flows.push(Flow::new(source, target));
         source
+    }
+
+    pub fn drop_queue(&mut self, task: TaskId) {
+        self.excuse(&LostReason::QueueDropped);
+        self.flows.iter_mut().for_each(|flow| flow.has_met_a_drop |= flow.target == Some(task));
     }
 
     pub fn excuse(&mut self, reason: &LostReason) {
@@ -159,7 +74,7 @@ impl Ledger {
     }
 
     pub fn accepted(&self, sources: impl IntoIterator<Item = TaskId>) -> Counts {
-        sources.into_iter().map(|source| (source, self[source].sent.len())).collect()
+        sources.into_iter().map(|source| (source, self[source].accepted())).collect()
     }
 
     /// Takes note of a failed flush or close that has to account for `covered`.
@@ -175,7 +90,7 @@ impl Ledger {
     /// How many items there are in all, and how many of them have been delivered.
     fn tally(&self, counts: &Counts) -> (u64, u64) {
         counts.iter().fold((0, 0), |(accepted, delivered), &(source, count)| {
-            (accepted + count as u64, delivered + self[source].delivered.min(count) as u64)
+            (accepted + count.items as u64, delivered + self[source].delivered.items.min(count.items) as u64)
         })
     }
 
@@ -196,9 +111,14 @@ impl Ledger {
         let flow = &mut self[source];
         assert_eq!(flow.target, Some(task), "flow {source} reached the wrong task");
         assert_eq!(*flow.channel.get_or_insert(delivery.channel()), delivery.channel(), "flow {source} came twice");
-        assert!(!flow.is_held, "flow {source} delivered while it was held");
         assert_eq!(flow.outcome, None, "flow {source} delivered after its end");
+        if let Delivery::Urgent(urgent) = delivery {
+            return flow.deliver_urgent(urgent);
+        }
+        assert!(!flow.is_held, "flow {source} delivered while it was held");
+        assert!(flow.confirmed.urgent <= flow.delivered.urgent, "an urgent marker waits in the queue: {flow:?}");
         let outcome = match delivery {
+            Delivery::Progress(progress) => return flow.deliver_progress(progress.time()),
             Delivery::Batch(batch) => {
                 assert!(batch.len() > 0 && batch.iter().count() == batch.len(), "a batch miscounts its messages");
                 return batch.iter().for_each(|payload| flow.deliver(Item::Message(payload.len()), payload));
@@ -208,8 +128,8 @@ impl Ledger {
             Delivery::Lost(lost) => Err(lost.reason().clone()),
             _ => panic!("unknown delivery: {delivery:?}"),
         };
-        trace!("  flow {source} ends as {outcome:?} after {} of {}", flow.delivered, flow.sent.len());
-        let is_as_intended = flow.intent.as_ref() == Some(&outcome) && flow.delivered == flow.sent.len();
+        trace!("  flow {source} ends as {outcome:?} after {:?} of {:?}", flow.delivered, flow.accepted());
+        let is_as_intended = flow.intent.as_ref() == Some(&outcome) && flow.delivered == flow.accepted();
         flow.outcome = Some(outcome.clone());
         match outcome {
             _ if is_as_intended => {}
@@ -220,12 +140,14 @@ impl Ledger {
 
     /// Call it when nothing more can arrive. The server is said to hold the clean ends of `finished`.
     pub fn settle(&self, finished: impl Iterator<Item = TaskId>) {
-        for flow in self.flows.iter().filter(|flow| !flow.is_discarded) {
-            let due = if self.excuses_nothing() { flow.sent.len() } else { flow.confirmed };
-            assert!(flow.delivered >= due, "{due} items were due: {flow:?}");
+        for flow in self.flows.iter().filter(|flow| flow.is_due()) {
+            let due = if self.excuses_nothing() { flow.accepted() } else { flow.confirmed };
+            assert!(flow.delivered.max(due) == flow.delivered, "{due:?} were due: {flow:?}");
             assert!(flow.channel.is_none() || flow.outcome.is_some(), "a channel never ended: {flow:?}");
         }
-        for flow in finished.map(|source| &self[source]).filter(|flow| !flow.is_discarded && !flow.sent.is_empty()) {
+        self.flows.iter().for_each(Flow::check_views_again);
+        let is_due = |flow: &&Flow| flow.is_due() && flow.accepted() != Count::default();
+        for flow in finished.map(|source| &self[source]).filter(is_due) {
             assert_eq!(flow.outcome, Some(Ok(())), "a confirmed end never came: {flow:?}");
         }
         for claim in &self.claims {
@@ -247,7 +169,8 @@ impl Ledger {
             Ok(()) => Some("channels finished".to_owned()),
             Err(reason) => Some(format!("channels lost: {}", kind(reason))),
         });
-        ends.chain(self.claims.iter().map(move |claim| match claim.error.error() {
+        let signals = self.flows.iter().flat_map(Flow::signal_outcomes).map(str::to_owned);
+        ends.chain(signals).chain(self.claims.iter().map(move |claim| match claim.error.error() {
             Error::Lost(reason) => format!("flushes failed: {}", kind(reason)),
             error => format!("flushes failed: {error:?}"),
         }))

@@ -4,12 +4,14 @@
 
 mod audit;
 mod chaos;
+mod flow;
 mod ledger;
 mod producer;
 mod receiver;
 mod recovery;
 mod sender;
 mod settings;
+mod signals;
 
 use crate::dice::Dice;
 use ledger::Ledger;

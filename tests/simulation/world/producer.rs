@@ -1,6 +1,8 @@
 //! A task that sends one flow.
 
-use super::ledger::{Item, Ledger};
+use super::flow::Item;
+use super::ledger::Ledger;
+use super::signals::time_of;
 use super::trace;
 use crate::calls::{self, Pending, cause, context, tried};
 use std::collections::VecDeque;
@@ -14,6 +16,10 @@ pub enum Job {
     Send(Item),
     /// Sends, and waits until the server holds it.
     Confirm(Item),
+    /// An urgent marker of this length. It and all below need a `Channel`.
+    Urgent(usize),
+    Progress,
+    Flush,
     Finish,
 }
 
@@ -83,6 +89,15 @@ impl Producer {
         }
     }
 
+    /// Does `job` first, and then goes back to the send that it was waiting in. A flush is given up.
+    pub fn interrupt(&mut self, job: Job) {
+        if self.is_leased() {
+            self.is_flushing = false;
+            self.jobs.push_front(job);
+            self.signal.raise();
+        }
+    }
+
     /// Does a few jobs, unless it waits and has not been woken. Says whether it tried.
     pub fn act(&mut self, client: &AsyncClient, ledger: &mut Ledger) -> bool {
         if self.is_idle() || !self.signal.take() {
@@ -95,10 +110,10 @@ impl Producer {
         true
     }
 
-    /// Sends `item` if there is room now, and otherwise never comes back to it.
-    pub fn try_send(&mut self, item: Item, client: &AsyncClient, ledger: &mut Ledger) {
+    /// Does `job` if there is room now, and otherwise never comes back to it.
+    pub fn try_once(&mut self, job: Job, client: &AsyncClient, ledger: &mut Ledger) {
         if self.is_idle() {
-            self.assign(Job::Send(item));
+            self.assign(job);
             self.give_up(client, ledger);
         }
     }
@@ -138,6 +153,7 @@ impl Producer {
                 self.finish(ledger);
                 return Poll::Ready(());
             }
+            Some(job @ (Job::Urgent(_) | Job::Progress | Job::Flush)) => return self.signal(job, signal, ledger),
             Some(Job::Send(item)) => (item, false),
             Some(Job::Confirm(item)) => (item, true),
         };
@@ -177,6 +193,26 @@ impl Producer {
         Poll::Ready(())
     }
 
+    fn signal(&mut self, job: Job, signal: Option<&Signal>, ledger: &mut Ledger) -> Poll<()> {
+        let (Handle::Leased(channel), flow) = (&mut self.handle, &mut ledger[self.source]) else {
+            panic!("{job:?} needs a channel")
+        };
+        let sent = match job {
+            Job::Urgent(len) => {
+                ready!(calls::send_urgent(channel, flow.urgent_payload(flow.urgent.len(), len), signal))
+                    .map(|unsent| flow.accept_urgent(len, unsent))
+            }
+            Job::Progress => {
+                channel.send_progress(time_of(flow.progress.len())).map(|()| flow.accept_progress()).map_err(cause)
+            }
+            _ => Ok(()),
+        };
+        self.is_flushing = matches!(job, Job::Flush);
+        self.jobs.pop_front();
+        sent.unwrap_or_else(|error| self.fail(&error, ledger));
+        Poll::Ready(())
+    }
+
     fn poll_call(&mut self, client: &AsyncClient, ledger: &mut Ledger) -> Poll<()> {
         let Some(call) = &mut self.call else { return Poll::Ready(()) };
         let before = accepted(client);
@@ -186,7 +222,8 @@ impl Producer {
         let flow = &mut ledger[self.source];
         match (outcome, item) {
             (Ok(()), Some(_)) => panic!("a send succeeded and queued nothing"),
-            (Ok(()), None) => flow.confirm(if confirms { flow.sent.len() } else { 0 }),
+            (Ok(()), None) if confirms => flow.confirm(flow.accepted()),
+            (Ok(()), None) => {}
             (Err(error), Some(item)) => self.conclude_send(item, Err(error), ledger),
             (Err(error), None) => self.fail(&error, ledger),
         }
@@ -203,7 +240,7 @@ impl Producer {
 
     fn conclude_flush(&mut self, flushed: Result<(), FlushError>, ledger: &mut Ledger) {
         self.is_flushing = false;
-        let count = ledger[self.source].sent.len();
+        let count = ledger[self.source].accepted();
         let Err(failure) = flushed else { return ledger[self.source].confirm(count) };
         let error = failure.error().clone();
         let is_final = matches!(error, Error::Lost(_));

@@ -2,7 +2,7 @@
 
 use super::World;
 use super::audit::far_end;
-use super::ledger::Item;
+use super::flow::Item;
 use super::producer::{Job, Producer};
 use super::sender::Sender;
 use crate::dice::Dice;
@@ -17,6 +17,7 @@ impl World {
             self.start_server(&mut Dice::Scripted(&[]));
         }
         self.pass_the_stalled();
+        self.pass_the_held();
         self.drain();
         self.count_credit();
         self.close_clients();
@@ -51,6 +52,27 @@ impl World {
         };
         let free: Vec<_> = self.producers().map(|producer| producer.source).filter(is_free).collect();
         self.confirm("the channels that nothing holds have delivered", &free, ANY_LENS);
+    }
+
+    /// An urgent marker has to get through a held channel, however full that is.
+    fn pass_the_held(&mut self) {
+        let (receiver, ledger) = (self.receivers.last().unwrap(), &self.ledger);
+        let mut awaited = Vec::new();
+        for producer in self.senders.iter_mut().flat_map(|sender| &mut sender.producers) {
+            let flow = &ledger[producer.source];
+            if flow.is_held && flow.target.is_some_and(|task| receiver.consumers[task.0 as usize].is_consuming()) {
+                let is_open = producer.is_leased() && flow.intent.is_none();
+                producer.interrupt(Job::Urgent(3));
+                awaited.push((flow.source, flow.urgent.len() + usize::from(is_open)));
+            }
+        }
+        self.reach("urgent markers have passed the held ones", |world| {
+            // A client forgets a channel that it has lost.
+            let mut channels = world.live_clients().flat_map(|(_, stats)| stats.channels);
+            let is_owed =
+                |source| awaited.iter().any(|it| it.0 == source && world.ledger[source].delivered.urgent < it.1);
+            !channels.any(|channel| is_owed(channel.source))
+        });
     }
 
     fn drain(&mut self) {

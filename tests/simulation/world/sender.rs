@@ -1,6 +1,7 @@
 //! A worker with one client, and the tasks that send through it.
 
-use super::ledger::{Counts, Ending, Ledger};
+use super::flow::Ending;
+use super::ledger::{Counts, Ledger};
 use super::producer::Producer;
 use super::settings::{ClientSettings, Settings};
 use super::trace;

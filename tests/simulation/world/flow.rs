@@ -1,0 +1,134 @@
+//! What one channel or control lane has sent, and how much of that has been delivered.
+
+use super::settings::LONGEST_MESSAGE;
+use super::signals::{SentProgress, SentUrgent};
+use std::fmt;
+use std::sync::LazyLock;
+use taskwire::internals::wire::messages::encoded_len;
+use taskwire::{Bytes, ChannelId, LostReason, TaskId};
+
+/// Payloads are slices of this, at offsets that differ from message to message.
+static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    let mut noise = vec![0; LONGEST_MESSAGE + OFFSETS];
+    fastrand::Rng::with_seed(0).fill(&mut noise);
+    noise
+});
+const OFFSETS: usize = 65_521;
+
+pub fn noise(source: TaskId, position: usize, len: usize) -> &'static [u8] {
+    &NOISE[(source.0 as usize * 7919 + position * 13) % OFFSETS..][..len]
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Item {
+    Message(usize),
+    Marker(usize),
+}
+
+impl Item {
+    pub fn len(self) -> usize {
+        let (Self::Message(len) | Self::Marker(len)) = self;
+        len
+    }
+}
+
+/// `Ok` for a clean end.
+pub type Ending = Result<(), LostReason>;
+
+/// How far a flow has come in each of the three things that it numbers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Count {
+    pub items: usize,
+    pub urgent: usize,
+    pub progress: usize,
+}
+
+impl Count {
+    pub fn max(self, other: Self) -> Self {
+        Self {
+            items: self.items.max(other.items),
+            urgent: self.urgent.max(other.urgent),
+            progress: self.progress.max(other.progress),
+        }
+    }
+}
+
+/// A channel or a control lane. Each has a source task of its own, which names it.
+pub struct Flow {
+    pub source: TaskId,
+    /// `None` for a control lane.
+    pub target: Option<TaskId>,
+    pub sent: Vec<Item>,
+    pub urgent: Vec<SentUrgent>,
+    pub progress: Vec<SentProgress>,
+    /// How the sender ended it.
+    pub intent: Option<Ending>,
+    /// What the server is said to hold.
+    pub confirmed: Count,
+    pub delivered: Count,
+    pub delivered_bytes: u64,
+    pub channel: Option<ChannelId>,
+    pub is_held: bool,
+    pub outcome: Option<Ending>,
+    /// Whether a queue that was dropped, or never registered, had a part of it.
+    pub is_discarded: bool,
+    /// Whether its target dropped a queue while it was there.
+    pub has_met_a_drop: bool,
+}
+
+impl fmt::Debug for Flow {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { source, intent, confirmed, delivered, outcome, .. } = self;
+        write!(f, "flow {source}: sent {:?}, confirmed {confirmed:?}, delivered {delivered:?}; ", self.accepted())?;
+        write!(f, "ended as {intent:?}, seen to end as {outcome:?}")
+    }
+}
+
+impl Flow {
+    pub fn new(source: TaskId, target: Option<TaskId>) -> Self {
+        Self {
+            source,
+            target,
+            sent: Vec::new(),
+            urgent: Vec::new(),
+            progress: Vec::new(),
+            intent: None,
+            confirmed: Count::default(),
+            delivered: Count::default(),
+            delivered_bytes: 0,
+            channel: None,
+            is_held: false,
+            outcome: None,
+            is_discarded: false,
+            has_met_a_drop: false,
+        }
+    }
+
+    pub fn payload(&self, position: usize, item: Item) -> Bytes {
+        Bytes::from_static(noise(self.source, position, item.len()))
+    }
+
+    pub fn accepted(&self) -> Count {
+        Count { items: self.sent.len(), urgent: self.urgent.len(), progress: self.progress.len() }
+    }
+
+    /// A flush or close forgives a dropped queue for signals and an end, even if the channel was still parked there.
+    pub fn is_due(&self) -> bool {
+        !(self.is_discarded || self.has_met_a_drop && self.sent.is_empty())
+    }
+
+    pub fn confirm(&mut self, count: Count) {
+        self.confirmed = self.confirmed.max(count);
+    }
+
+    pub fn deliver(&mut self, item: Item, payload: &[u8]) {
+        let (source, position) = (self.source, self.delivered.items);
+        assert_eq!(Some(&item), self.sent.get(position), "flow {source} is out of order at {position}");
+        assert!(payload == noise(source, position, item.len()), "flow {source} has the wrong payload at {position}");
+        self.check_no_signal_is_due();
+        self.delivered.items += 1;
+        if let Item::Message(len) = item {
+            self.delivered_bytes += encoded_len(len) as u64;
+        }
+    }
+}
