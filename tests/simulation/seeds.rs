@@ -5,6 +5,17 @@ use crate::world::{Summary, simulate};
 use std::panic::catch_unwind;
 
 const MOST_FAILURES: usize = 10;
+const USUAL_SEEDS: u64 = 200;
+/// The checks of these would pass unnoticed if no run got that far.
+const MUST_BE_REACHED: [&str; 7] = [
+    "urgent markers that passed a marker",
+    "urgent markers that passed messages on both sides",
+    "checkpoints complete: aligned",
+    "checkpoints complete: unaligned, with messages at a sender",
+    "checkpoints complete: unaligned, with messages at the receiver",
+    "checkpoints complete: unaligned by the receiver, with messages at the receiver",
+    "checkpoints complete: upgraded by a sender, with messages at a sender",
+];
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
@@ -12,7 +23,7 @@ fn setting(name: &str, default: u64) -> u64 {
 
 #[test]
 fn every_promise_holds_under_random_faults() {
-    let (first, count) = (setting("TASKWIRE_FIRST_SEED", 0), setting("TASKWIRE_SEEDS", 200));
+    let (first, count) = (setting("TASKWIRE_FIRST_SEED", 0), setting("TASKWIRE_SEEDS", USUAL_SEEDS));
     println!("{count} seeds from {first}");
     let mut total = Summary::default();
     let fails = |&seed: &u64| match catch_unwind(|| simulate(Dice::seeded(seed))) {
@@ -28,6 +39,7 @@ fn every_promise_holds_under_random_faults() {
     let failed: Vec<_> = (first..first + count).filter(fails).take(MOST_FAILURES).collect();
     println!("{total:#?}");
     assert!(failed.is_empty(), "these seeds failed: {failed:?}");
+    MUST_BE_REACHED.iter().for_each(|what| assert!(count < USUAL_SEEDS || total.has(what), "no {what}"));
 }
 
 #[test]

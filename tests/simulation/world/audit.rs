@@ -41,7 +41,10 @@ impl World {
             let flow = &self.ledger[channel.source];
             assert!(channel.credit <= settings.max_window as u64, "above the largest window: {channel:?}");
             assert_eq!(channel.queued_bytes + flow.delivered_bytes, channel.bytes, "bytes went missing: {channel:?}");
-            assert_eq!(channel.held, flow.is_held, "the hold is wrong: {channel:?}");
+            assert!(
+                channel.held == flow.is_held || channel.held && flow.is_at_a_barrier(),
+                "the hold is wrong: {channel:?}"
+            );
         }
         for task in &stats.tasks {
             let unheld = stats.channels.iter().filter(|channel| channel.target == task.task && !channel.held);

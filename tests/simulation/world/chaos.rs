@@ -19,19 +19,20 @@ impl World {
             if dice.is_spent() || self.network.elapsed() > LONGEST_CHAOS {
                 break;
             }
-            match dice.index(19) {
+            match dice.index(if self.settings.aligner.is_some() { 22 } else { 19 }) {
                 0..=4 => self.pass_time(dice),
                 5..=9 => self.disturb_producer(dice),
                 10 | 11 => self.disturb_path(dice),
                 12 | 13 => self.disturb_consumer(dice),
                 14 => self.disturb_client(dice),
                 15 => self.disturb_server(dice),
-                _ => self.signal(dice),
+                16..=18 => self.signal(dice),
+                _ => self.coordinate(dice),
             }
         }
     }
 
-    fn pass_time(&mut self, dice: &mut Dice<'_>) {
+    pub(super) fn pass_time(&mut self, dice: &mut Dice<'_>) {
         let time = dice.millis(&[0, 1, 3, 10, 30, 30, 120, 400]);
         // Stopping early lets the next event strike in the middle of things.
         let steps = dice.pick(&[1, 3, 10, 30, 100, 300]);
@@ -161,7 +162,7 @@ impl World {
         trace!("client {index}: action {choice}");
         match choice {
             0..=4 if sender.producers.len() <= MOST_FLOWS_PER_CLIENT => {
-                sender.open(self.settings.any_task(dice), dice, ledger);
+                sender.open(&self.settings, dice, ledger);
             }
             5..=7 => sender.flush(ledger),
             8..=10 => sender.time_out(self.settings.is_harsh, ledger),

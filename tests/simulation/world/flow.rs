@@ -1,9 +1,12 @@
 //! What one channel or control lane has sent, and how much of that has been delivered.
 
+use super::barriers::SentBarrier;
 use super::settings::LONGEST_MESSAGE;
 use super::signals::{SentProgress, SentUrgent};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::LazyLock;
+use taskwire::checkpoint::Barrier;
 use taskwire::internals::wire::messages::encoded_len;
 use taskwire::{Bytes, ChannelId, LostReason, TaskId};
 
@@ -23,12 +26,16 @@ pub fn noise(source: TaskId, position: usize, len: usize) -> &'static [u8] {
 pub enum Item {
     Message(usize),
     Marker(usize),
+    /// A marker that an aligner takes without yielding it.
+    Barrier(Barrier),
 }
 
 impl Item {
     pub fn len(self) -> usize {
-        let (Self::Message(len) | Self::Marker(len)) = self;
-        len
+        match self {
+            Self::Message(len) | Self::Marker(len) => len,
+            Self::Barrier(barrier) => barrier.encode().len(),
+        }
     }
 }
 
@@ -61,6 +68,9 @@ pub struct Flow {
     pub sent: Vec<Item>,
     pub urgent: Vec<SentUrgent>,
     pub progress: Vec<SentProgress>,
+    /// Whether an aligner is told of it. That keeps its progress and its barriers to itself.
+    pub is_input: bool,
+    pub barriers: BTreeMap<Barrier, SentBarrier>,
     /// How the sender ended it.
     pub intent: Option<Ending>,
     /// What the server is said to hold.
@@ -92,6 +102,8 @@ impl Flow {
             sent: Vec::new(),
             urgent: Vec::new(),
             progress: Vec::new(),
+            is_input: false,
+            barriers: BTreeMap::new(),
             intent: None,
             confirmed: Count::default(),
             delivered: Count::default(),
@@ -105,7 +117,17 @@ impl Flow {
     }
 
     pub fn payload(&self, position: usize, item: Item) -> Bytes {
-        Bytes::from_static(noise(self.source, position, item.len()))
+        match item {
+            Item::Barrier(barrier) => barrier.encode().into(),
+            _ => Bytes::from_static(noise(self.source, position, item.len())),
+        }
+    }
+
+    pub fn accept(&mut self, item: Item) {
+        if let Item::Barrier(barrier) = item {
+            self.accept_barrier_marker(barrier);
+        }
+        self.sent.push(item);
     }
 
     pub fn accepted(&self) -> Count {
@@ -122,9 +144,11 @@ impl Flow {
     }
 
     pub fn deliver(&mut self, item: Item, payload: &[u8]) {
+        let next = self.sent[self.delivered.items..].iter().position(|sent| *sent == item);
+        self.skip_barriers(self.delivered.items + next.unwrap_or(0));
         let (source, position) = (self.source, self.delivered.items);
         assert_eq!(Some(&item), self.sent.get(position), "flow {source} is out of order at {position}");
-        assert!(payload == noise(source, position, item.len()), "flow {source} has the wrong payload at {position}");
+        assert!(payload == self.payload(position, item), "flow {source} has the wrong payload at {position}");
         self.check_no_signal_is_due();
         self.delivered.items += 1;
         if let Item::Message(len) = item {

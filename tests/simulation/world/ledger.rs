@@ -1,9 +1,11 @@
 //! What was sent and what was promised, against which every delivery is checked.
 
+use super::barriers::Complete;
 use super::flow::{Count, Flow, Item};
 use super::trace;
 use std::mem::{Discriminant, discriminant};
 use std::ops::{Index, IndexMut};
+use taskwire::checkpoint::Barrier;
 use taskwire::{Delivery, Error, FlushError, LostReason, TaskId, TaskMessage};
 
 /// A count for each of some flows.
@@ -23,6 +25,9 @@ struct Claim {
 pub struct Ledger {
     flows: Vec<Flow>,
     claims: Vec<Claim>,
+    checkpoints: Vec<Complete>,
+    /// For the run's summary.
+    notes: Vec<String>,
     /// The kinds of loss for which this run has given cause.
     excuses: Vec<Discriminant<LostReason>>,
 }
@@ -46,6 +51,19 @@ impl Ledger {
         let source = TaskId(self.flows.len() as u32);
         self.flows.push(Flow::new(source, target));
         source
+    }
+
+    pub fn flows(&self) -> &[Flow] {
+        &self.flows
+    }
+
+    pub fn note(&mut self, what: impl Into<String>) {
+        self.notes.push(what.into());
+    }
+
+    pub fn complete(&mut self, checkpoint: Complete) {
+        checkpoint.check(self);
+        self.checkpoints.push(checkpoint);
     }
 
     pub fn drop_queue(&mut self, task: TaskId) {
@@ -88,14 +106,14 @@ impl Ledger {
     }
 
     /// How many items there are in all, and how many of them have been delivered.
-    fn tally(&self, counts: &Counts) -> (u64, u64) {
+    fn tally(&self, counts: &Counts, delivered_of: fn(&Flow) -> Count) -> (u64, u64) {
         counts.iter().fold((0, 0), |(accepted, delivered), &(source, count)| {
-            (accepted + count.items as u64, delivered + self[source].delivered.items.min(count.items) as u64)
+            (accepted + count.items as u64, delivered + delivered_of(&self[source]).items.min(count.items) as u64)
         })
     }
 
     fn check_not_sent(&self, claim: &Claim) {
-        let ((accepted, delivered), error) = (self.tally(&claim.accepted), &claim.error);
+        let ((accepted, delivered), error) = (self.tally(&claim.accepted, |flow| flow.delivered), &claim.error);
         assert!(error.not_sent() + error.unconfirmed() <= accepted, "\"{error}\" of only {accepted}");
         assert!(delivered + error.not_sent() <= accepted, "\"{error}\", yet {delivered} of {accepted} arrived");
     }
@@ -113,23 +131,31 @@ impl Ledger {
         assert_eq!(*flow.channel.get_or_insert(delivery.channel()), delivery.channel(), "flow {source} came twice");
         assert_eq!(flow.outcome, None, "flow {source} delivered after its end");
         if let Delivery::Urgent(urgent) = delivery {
-            return flow.deliver_urgent(urgent);
+            // An input's urgent barriers are checked by what its checkpoints store.
+            return if Barrier::decode(urgent.payload()).is_none() {
+                flow.deliver_urgent(urgent)
+            };
         }
         assert!(!flow.is_held, "flow {source} delivered while it was held");
         assert!(flow.confirmed.urgent <= flow.delivered.urgent, "an urgent marker waits in the queue: {flow:?}");
         let outcome = match delivery {
+            Delivery::Progress(_) if flow.is_input => return,
             Delivery::Progress(progress) => return flow.deliver_progress(progress.time()),
             Delivery::Batch(batch) => {
                 assert!(batch.len() > 0 && batch.iter().count() == batch.len(), "a batch miscounts its messages");
                 return batch.iter().for_each(|payload| flow.deliver(Item::Message(payload.len()), payload));
             }
-            Delivery::Marker(marker) => return flow.deliver(Item::Marker(marker.payload().len()), marker.payload()),
+            Delivery::Marker(marker) => {
+                let payload = marker.payload();
+                return flow
+                    .deliver(Barrier::decode(payload).map_or(Item::Marker(payload.len()), Item::Barrier), payload);
+            }
             Delivery::End(_) => Ok(()),
             Delivery::Lost(lost) => Err(lost.reason().clone()),
             _ => panic!("unknown delivery: {delivery:?}"),
         };
         trace!("  flow {source} ends as {outcome:?} after {:?} of {:?}", flow.delivered, flow.accepted());
-        let is_as_intended = flow.intent.as_ref() == Some(&outcome) && flow.delivered == flow.accepted();
+        let is_as_intended = flow.intent.as_ref() == Some(&outcome) && flow.delivered_at_most() == flow.accepted();
         flow.outcome = Some(outcome.clone());
         match outcome {
             _ if is_as_intended => {}
@@ -142,10 +168,12 @@ impl Ledger {
     pub fn settle(&self, finished: impl Iterator<Item = TaskId>) {
         for flow in self.flows.iter().filter(|flow| flow.is_due()) {
             let due = if self.excuses_nothing() { flow.accepted() } else { flow.confirmed };
-            assert!(flow.delivered.max(due) == flow.delivered, "{due:?} were due: {flow:?}");
+            assert!(flow.delivered_at_most().max(due) == flow.delivered_at_most(), "{due:?} were due: {flow:?}");
             assert!(flow.channel.is_none() || flow.outcome.is_some(), "a channel never ended: {flow:?}");
         }
         self.flows.iter().for_each(Flow::check_views_again);
+        // A sender may have upgraded its barrier since.
+        self.checkpoints.iter().for_each(|checkpoint| checkpoint.check(self));
         let is_due = |flow: &&Flow| flow.is_due() && flow.accepted() != Count::default();
         for flow in finished.map(|source| &self[source]).filter(is_due) {
             assert_eq!(flow.outcome, Some(Ok(())), "a confirmed end never came: {flow:?}");
@@ -154,7 +182,7 @@ impl Ledger {
             if claim.is_final {
                 self.check_not_sent(claim);
             }
-            let ((accepted, delivered), error) = (self.tally(&claim.covered), &claim.error);
+            let ((accepted, delivered), error) = (self.tally(&claim.covered, Flow::delivered_at_most), &claim.error);
             assert!(
                 delivered + error.not_sent() + error.unconfirmed() >= accepted
                     || claim.accepted.iter().any(|&(source, _)| self[source].is_discarded),
@@ -170,9 +198,12 @@ impl Ledger {
             Err(reason) => Some(format!("channels lost: {}", kind(reason))),
         });
         let signals = self.flows.iter().flat_map(Flow::signal_outcomes).map(str::to_owned);
-        ends.chain(signals).chain(self.claims.iter().map(move |claim| match claim.error.error() {
-            Error::Lost(reason) => format!("flushes failed: {}", kind(reason)),
-            error => format!("flushes failed: {error:?}"),
-        }))
+        let checkpoints = self.checkpoints.iter().flat_map(|checkpoint| checkpoint.outcomes(self));
+        ends.chain(signals).chain(checkpoints).chain(self.notes.iter().cloned()).chain(self.claims.iter().map(
+            move |claim| match claim.error.error() {
+                Error::Lost(reason) => format!("flushes failed: {}", kind(reason)),
+                error => format!("flushes failed: {error:?}"),
+            },
+        ))
     }
 }

@@ -2,8 +2,11 @@
 //!
 //! Senders and consumers here are as strict as blocked threads: one that had to wait tries again only when woken.
 
+mod aligning;
 mod audit;
+mod barriers;
 mod chaos;
+mod coordinator;
 mod flow;
 mod ledger;
 mod producer;
@@ -21,6 +24,7 @@ use settings::Settings;
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
+use taskwire::checkpoint::Barrier;
 use taskwire::internals::network::Network;
 
 static IS_TRACING: LazyLock<bool> = LazyLock::new(|| std::env::var_os("TASKWIRE_TRACE").is_some());
@@ -43,6 +47,10 @@ impl Summary {
         *self.0.entry(what.into()).or_default() += count;
     }
 
+    pub fn has(&self, what: &str) -> bool {
+        self.0.get(what).is_some_and(|&count| count > 0)
+    }
+
     pub fn absorb(&mut self, other: Self) {
         other.0.into_iter().for_each(|(what, count)| self.add(what, count));
     }
@@ -63,6 +71,8 @@ struct World {
     /// Every server that there has been, oldest first. Consumers go on draining the dead ones.
     receivers: Vec<Receiver>,
     ledger: Ledger,
+    /// That of the last checkpoint that was started. The first has id 1.
+    barrier: Barrier,
     /// Decides who runs next.
     random: fastrand::Rng,
 }
@@ -74,7 +84,8 @@ impl World {
         let settings = Settings::choose(dice, &mut ledger);
         trace!("{settings:#?}");
         let (network, random) = (Network::new(seed), fastrand::Rng::with_seed(seed));
-        let mut world = Self { network, settings, senders: Vec::new(), receivers: Vec::new(), ledger, random };
+        let (senders, receivers, barrier) = (Vec::new(), Vec::new(), Barrier::new(0));
+        let mut world = Self { network, settings, senders, receivers, ledger, barrier, random };
         if !dice.one_in(8) {
             world.start_server(dice);
         }
@@ -96,7 +107,7 @@ impl World {
 
     fn start_client(&mut self, dice: &mut Dice<'_>) {
         let mut sender = Sender::start(&mut self.network, &self.settings, dice, &mut self.ledger);
-        (0..dice.size(1..=3)).for_each(|_| sender.open(self.settings.any_task(dice), dice, &mut self.ledger));
+        (0..dice.size(1..=3)).for_each(|_| sender.open(&self.settings, dice, &mut self.ledger));
         self.senders.push(sender);
     }
 

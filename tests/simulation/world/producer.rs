@@ -8,6 +8,7 @@ use crate::calls::{self, Pending, cause, context, tried};
 use std::collections::VecDeque;
 use std::task::{Poll, ready};
 use std::time::Duration;
+use taskwire::checkpoint::Barrier;
 use taskwire::internals::network::{Signal, accepted, confirming};
 use taskwire::{AsyncClient, Channel, Error, FlushError, LostReason, Outbound, TaskId, TaskMessage};
 
@@ -18,6 +19,8 @@ pub enum Job {
     Confirm(Item),
     /// An urgent marker of this length. It and all below need a `Channel`.
     Urgent(usize),
+    /// It is an upgrade if the barrier has gone as a marker.
+    UrgentBarrier(Barrier),
     Progress,
     Flush,
     Finish,
@@ -153,15 +156,20 @@ impl Producer {
                 self.finish(ledger);
                 return Poll::Ready(());
             }
-            Some(job @ (Job::Urgent(_) | Job::Progress | Job::Flush)) => return self.signal(job, signal, ledger),
+            // An interruption has put this barrier, or a later one, in front of it.
+            Some(Job::Send(Item::Barrier(barrier))) if !ledger[self.source].may_send(barrier) => {
+                self.jobs.pop_front();
+                return Poll::Ready(());
+            }
             Some(Job::Send(item)) => (item, false),
             Some(Job::Confirm(item)) => (item, true),
+            Some(job) => return self.signal(job, signal, ledger),
         };
         let flow = &ledger[self.source];
         let payload = flow.payload(flow.sent.len(), item);
         let sent = if let Handle::Leased(channel) = &mut self.handle {
             let sent = ready!(match item {
-                Item::Marker(_) => calls::send_marker(channel, &payload, signal),
+                Item::Marker(_) | Item::Barrier(_) => calls::send_marker(channel, &payload, signal),
                 Item::Message(len) if len % 2 == 0 => calls::send(channel, &payload, signal),
                 Item::Message(_) => calls::send_bytes(channel, &payload, signal),
             });
@@ -202,6 +210,10 @@ impl Producer {
                 ready!(calls::send_urgent(channel, flow.urgent_payload(flow.urgent.len(), len), signal))
                     .map(|unsent| flow.accept_urgent(len, unsent))
             }
+            Job::UrgentBarrier(barrier) if flow.may_send(barrier) || flow.may_upgrade(barrier) => {
+                ready!(calls::send_urgent(channel, &barrier.encode(), signal))
+                    .map(|unsent| flow.accept_urgent_barrier(barrier, unsent))
+            }
             Job::Progress => {
                 channel.send_progress(time_of(flow.progress.len())).map(|()| flow.accept_progress()).map_err(cause)
             }
@@ -232,7 +244,7 @@ impl Producer {
 
     fn conclude_send(&mut self, item: Item, sent: Result<(), Error>, ledger: &mut Ledger) {
         match sent {
-            Ok(()) => ledger[self.source].sent.push(item),
+            Ok(()) => ledger[self.source].accept(item),
             Err(Error::TooLarge { size, .. }) => assert!(size == item.len() && size > self.surest_limit),
             Err(error) => self.fail(&error, ledger),
         }

@@ -1,5 +1,6 @@
 //! A worker with one server, and the tasks that consume from it.
 
+use super::aligning::Aligning;
 use super::ledger::Ledger;
 use super::settings::Settings;
 use crate::calls::{context, once};
@@ -38,6 +39,7 @@ pub struct Consumer {
     pub keeps_markers: bool,
     markers: Vec<Marker>,
     queue: Option<TaskQueue>,
+    aligning: Option<Aligning>,
 }
 
 impl Consumer {
@@ -78,10 +80,20 @@ impl Receiver {
         &mut self.consumers[task.0 as usize]
     }
 
+    pub fn aligning(&self) -> Option<&Aligning> {
+        self.consumers.iter().find_map(|consumer| consumer.aligning.as_ref())
+    }
+
+    pub fn aligning_mut(&mut self) -> Option<&mut Aligning> {
+        self.consumers.iter_mut().find_map(|consumer| consumer.aligning.as_mut())
+    }
+
     pub fn register(&mut self, task: TaskId, settings: &Settings) {
         if self.is_live && self.consumer(task).queue.is_none() {
             let queue = self.server.register_queue_with(task, settings.queue.clone()).unwrap();
             let consumer = self.consumer(task);
+            let signal = consumer.reader.signal.clone();
+            consumer.aligning = settings.aligner_of(task).map(|it| Aligning::new(&queue, it.max_in_flight, signal));
             consumer.queue = Some(queue);
             consumer.reader.signal.raise();
         }
@@ -91,7 +103,8 @@ impl Receiver {
     pub fn drop_queue(&mut self, task: TaskId, ledger: &mut Ledger) {
         if self.consumer(task).queue.is_some() {
             self.discard(task, ledger);
-            self.consumer(task).queue = None;
+            let consumer = self.consumer(task);
+            (consumer.queue, consumer.aligning) = (None, None);
         }
     }
 
@@ -138,8 +151,16 @@ impl Receiver {
     /// Receives once, whether or not the consumer is stalled or has been woken.
     pub fn receive(&mut self, task: TaskId, ledger: &mut Ledger) {
         let is_live = self.is_live;
-        let Consumer { reader, keeps_markers, markers, queue: Some(queue) } = self.consumer(task) else { return };
-        let Some(delivery) = reader.take(is_live, |signal| queue.poll_recv(&mut context(signal))) else { return };
+        let Consumer { reader, keeps_markers, markers, queue: Some(queue), aligning } = self.consumer(task) else {
+            return;
+        };
+        let taken = if let Some(aligning) = aligning {
+            aligning.learn_inputs(ledger);
+            reader.take(is_live, |_| aligning.poll_recv(ledger)).flatten()
+        } else {
+            reader.take(is_live, |signal| queue.poll_recv(&mut context(signal)))
+        };
+        let Some(delivery) = taken else { return };
         ledger.deliver(task, &delivery);
         if let (Delivery::Marker(marker), true) = (delivery, *keeps_markers) {
             ledger[marker.source()].is_held = true;

@@ -16,9 +16,11 @@ impl World {
         if self.live_receiver().is_none() {
             self.start_server(&mut Dice::Scripted(&[]));
         }
+        self.stop_checkpoints();
         self.pass_the_stalled();
         self.pass_the_held();
         self.drain();
+        self.make_last_checkpoint();
         self.count_credit();
         self.close_clients();
         self.close_server();
@@ -26,7 +28,7 @@ impl World {
         self.ledger.settle(self.senders.iter().flat_map(|sender| sender.finished(&self.ledger)));
     }
 
-    fn producers(&self) -> impl Iterator<Item = &Producer> {
+    pub(super) fn producers(&self) -> impl Iterator<Item = &Producer> {
         self.senders.iter().flat_map(|sender| &sender.producers)
     }
 
@@ -67,11 +69,9 @@ impl World {
             }
         }
         self.reach("urgent markers have passed the held ones", |world| {
-            // A client forgets a channel that it has lost.
-            let mut channels = world.live_clients().flat_map(|(_, stats)| stats.channels);
             let is_owed =
                 |source| awaited.iter().any(|it| it.0 == source && world.ledger[source].delivered.urgent < it.1);
-            !channels.any(|channel| is_owed(channel.source))
+            !world.live_sources().into_iter().any(is_owed)
         });
     }
 
@@ -85,6 +85,8 @@ impl World {
                 consumer.release_markers(&mut self.ledger);
             }
         }
+        // A queue that has only now been registered has a new aligner.
+        self.abandon_checkpoints();
         let all: Vec<_> = self.producers().map(|producer| producer.source).collect();
         self.confirm("every channel has delivered", &all, ANY_LENS);
         self.reach("every flush and close has returned", |world| !world.senders.iter().any(Sender::is_in_a_call));
@@ -110,6 +112,11 @@ impl World {
     fn live_clients(&self) -> impl Iterator<Item = (&AsyncClient, Stats)> {
         let clients = self.senders.iter().filter(|sender| sender.is_open()).filter_map(|sender| sender.client.as_ref());
         clients.map(|client| (client, client.stats())).filter(|(_, stats)| stats.sessions > 0)
+    }
+
+    /// The flows that an open client has neither lost nor brought to their end.
+    pub(super) fn live_sources(&self) -> Vec<TaskId> {
+        self.live_clients().flat_map(|(_, stats)| stats.channels).map(|channel| channel.source).collect()
     }
 
     fn is_at_rest(&self) -> bool {

@@ -71,13 +71,16 @@ impl Sender {
         self.call.is_some()
     }
 
-    pub fn open(&mut self, target: TaskId, dice: &mut Dice<'_>, ledger: &mut Ledger) {
+    pub fn open(&mut self, settings: &Settings, dice: &mut Dice<'_>, ledger: &mut Ledger) {
+        let target = settings.any_task(dice);
         let Some(client) = self.client.as_ref().filter(|_| self.is_open) else { return };
         let mut producer = Producer::new(ledger.add_flow(Some(target)), self.surest_limit);
         trace!("  flow {} goes to task {target}", producer.source);
         if !dice.one_in(4) {
             producer.lease(client, ledger);
         }
+        // Only a `Channel` can send barriers.
+        ledger[producer.source].is_input = producer.is_leased() && settings.aligner_of(target).is_some();
         self.producers.push(producer);
     }
 

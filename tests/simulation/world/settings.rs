@@ -29,8 +29,15 @@ pub struct Settings {
     pub session_timeout: Duration,
     pub task_count: usize,
     pub queue: QueueConfig,
+    /// If there is one, the first task reads through an aligner.
+    pub aligner: Option<AlignerSettings>,
     queue_timeout: Duration,
     silence_timeout: Duration,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct AlignerSettings {
+    pub max_in_flight: Option<usize>,
 }
 
 #[derive(Debug)]
@@ -71,7 +78,12 @@ impl Settings {
             queue: dice.pick(&[queue.clone(), queue.clone().watermarks(0.0, 0.1), queue.without_watermarks()]),
             queue_timeout: if wants_queue_soon { dice.millis(&[20, 200]) } else { 10 * AMPLE },
             silence_timeout: dice.millis(&[300, 1000, 3000]),
+            aligner: dice.one_in(3).then(|| AlignerSettings { max_in_flight: dice.one_in(8).then_some(8 * KIB) }),
         }
+    }
+
+    pub fn aligner_of(&self, task: TaskId) -> Option<AlignerSettings> {
+        self.aligner.filter(|_| task == TaskId(0))
     }
 
     pub fn tasks(&self) -> impl Iterator<Item = TaskId> + use<> {

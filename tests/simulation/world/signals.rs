@@ -15,7 +15,7 @@ pub struct SentUrgent {
 
 pub struct SentProgress {
     /// How many items, and how many urgent markers, were accepted before it.
-    items: usize,
+    pub items: usize,
     urgent: usize,
 }
 
@@ -24,16 +24,25 @@ pub fn time_of(index: usize) -> u64 {
     (index as u64).pow(4)
 }
 
+fn items_in(view: &Overtaken) -> usize {
+    view.len() + view.markers().count()
+}
+
 impl Flow {
     pub fn urgent_payload(&self, index: usize, len: usize) -> &'static [u8] {
         noise(self.source, 4001 + index, len)
     }
 
     pub fn accept_urgent(&mut self, len: usize, unsent: Overtaken) {
-        let accepted = self.sent.len();
-        let cut = accepted.checked_sub(unsent.len() + unsent.markers().count()).expect("more was passed than sent");
-        self.check_view(&unsent, cut, accepted);
+        let (cut, accepted) = (self.check_unsent(&unsent), self.sent.len());
         self.urgent.push(SentUrgent { len, cut, accepted, unsent, untaken: None });
+    }
+
+    /// A sender's view has to show the last items accepted. Returns the position of the first.
+    pub(super) fn check_unsent(&self, unsent: &Overtaken) -> usize {
+        let cut = self.sent.len().checked_sub(items_in(unsent)).expect("more was passed than sent");
+        self.check_view(unsent, cut, self.sent.len());
+        cut
     }
 
     pub fn accept_progress(&mut self) {
@@ -42,10 +51,13 @@ impl Flow {
 
     /// What was taken and the two views have to join with no gap and no overlap.
     pub(super) fn deliver_urgent(&mut self, urgent: &Urgent) {
-        let (index, taken) = (self.delivered.urgent, self.delivered.items);
+        let index = self.delivered.urgent;
         let sent = self.urgent.get(index).unwrap_or_else(|| panic!("an urgent marker was made up: {self:?}"));
         assert!(urgent.payload() == self.urgent_payload(index, sent.len), "the wrong urgent marker: {self:?}");
-        self.check_view(urgent.overtaken(), taken, sent.cut);
+        let cut = sent.cut;
+        self.skip_barriers(cut.saturating_sub(items_in(urgent.overtaken())));
+        let taken = self.delivered.items;
+        self.check_view(urgent.overtaken(), taken, cut);
         self.urgent[index].untaken = Some((taken, urgent.overtaken().clone()));
         self.delivered.urgent += 1;
     }
@@ -66,7 +78,7 @@ impl Flow {
         let next = self.delivered.items;
         let urgent = self.urgent.get(self.delivered.urgent);
         assert!(urgent.is_none_or(|sent| next < sent.cut), "an item came before its urgent marker: {self:?}");
-        let progress = self.progress.get(self.delivered.progress);
+        let progress = self.progress.get(self.delivered.progress).filter(|_| !self.is_input);
         assert!(progress.is_none_or(|sent| next < sent.items), "progress was dropped or passed: {self:?}");
     }
 
@@ -79,15 +91,15 @@ impl Flow {
     }
 
     /// Checks that `view` shows exactly the items from `start` up to `end`.
-    pub fn check_view(&self, view: &Overtaken, start: usize, end: usize) {
+    fn check_view(&self, view: &Overtaken, start: usize, end: usize) {
         let (mut messages, mut markers) = (view.iter(), view.markers());
         let is_right = start <= end
             && (start..end).all(|position| {
                 let (item, in_front) = (self.sent[position], view.len() - messages.len());
-                let payload = noise(self.source, position, item.len());
+                let payload = &self.payload(position, item)[..];
                 match item {
                     Item::Message(_) => messages.next() == Some(payload),
-                    Item::Marker(_) => markers.next() == Some((in_front, payload)),
+                    Item::Marker(_) | Item::Barrier(_) => markers.next() == Some((in_front, payload)),
                 }
             });
         let is_exact = is_right && messages.next().is_none() && markers.next().is_none();
