@@ -1,26 +1,20 @@
-//! A round trip through engine-driven reactors, a control message in a flood, a link with a long round trip, and what
-//! batching costs a steady stream and a closed loop.
+//! A round trip through engine-driven reactors, a control message in a flood, and what batching costs a steady stream
+//! and a closed loop.
 //!
-//! `cargo bench --bench latency [round_trip] [control] [long_link] [stream[/1|10|50]] [bursts[/same|separate]]`
+//! `cargo bench --bench latency [round_trip] [control] [stream[/1|10|50]] [bursts[/same|separate]]`
 
 #[path = "latency/bursts.rs"]
 mod bursts;
-#[path = "../tests/support/loopback.rs"]
-mod loopback;
-#[allow(dead_code, reason = "only its delay is used here")]
-#[path = "../tests/support/proxy.rs"]
-mod proxy;
 #[path = "latency/stream.rs"]
 mod stream;
 mod support;
 
-use proxy::{Direction, Faults, Proxy};
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::OnceLock;
 use std::thread;
 use std::time::{Duration, Instant};
-use support::links::{Receiver, Sender, Workers, bare_tcp, flood};
+use support::links::{Receiver, Sender, Workers, bare_tcp};
 use support::{SMALL, Samples, interleave, is_selected};
 use taskwire::{Channel, Context, Delivery, Outbound, Reactor, TaskId, TaskMessage, TaskQueue};
 
@@ -28,13 +22,9 @@ const TASK: TaskId = TaskId(0);
 const TRIPS: usize = 10_000;
 
 fn main() {
-    for (name, scenario) in [
-        ("round_trip", round_trip as fn()),
-        ("control", control),
-        ("long_link", long_link),
-        ("stream", stream::run),
-        ("bursts", bursts::run),
-    ] {
+    for (name, scenario) in
+        [("round_trip", round_trip as fn()), ("control", control), ("stream", stream::run), ("bursts", bursts::run)]
+    {
         if is_selected(name) {
             scenario();
         }
@@ -173,27 +163,4 @@ fn control() {
         let share = control.median() / data.median();
         println!("  limited by {limit}: data {data}, control {control}, {share:.2} of the data's");
     }
-}
-
-fn long_link() {
-    const ROUND_TRIP: Duration = Duration::from_millis(10);
-    const LARGEST_WINDOW: f64 = (4 << 20) as f64;
-    const SIZE: usize = 1024;
-    const COUNT: u64 = 500_000;
-    let [share] = interleave(|| {
-        let proxy = Proxy::without_target();
-        for direction in [Direction::ToServer, Direction::ToClient] {
-            proxy.set_faults(direction, Faults { delay: ROUND_TRIP / 2, ..Faults::default() });
-        }
-        let workers = Workers::through(|server| {
-            proxy.set_target(Some(server));
-            proxy.address()
-        });
-        let mut link = workers.link(TASK, 1);
-        // The window starts small and has to grow by itself.
-        flood(&mut link, 1, SIZE, COUNT / 10);
-        let round_trips = flood(&mut link, 1, SIZE, COUNT).div_duration_f64(ROUND_TRIP);
-        [(COUNT as usize * SIZE) as f64 / round_trips / LARGEST_WINDOW]
-    });
-    println!("one channel with a round trip of {ROUND_TRIP:?}\n  {share} of the largest window per round trip");
 }

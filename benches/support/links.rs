@@ -5,7 +5,9 @@ use std::io::{BufRead, BufReader, BufWriter, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::thread;
 use std::time::{Duration, Instant};
-use taskwire::{AsyncClient, Channel, ClientConfig, Context, Delivery, Server, ServerConfig, TaskId, TaskQueue};
+use taskwire::{
+    AsyncClient, Channel, ClientConfig, Context, Delivery, QueueConfig, Server, ServerConfig, TaskId, TaskQueue,
+};
 
 pub const BARE_BUFFER: usize = 256 * 1024;
 
@@ -77,8 +79,12 @@ impl Workers {
     }
 
     pub fn link(&self, task: TaskId, channels: usize) -> (Vec<Channel>, TaskQueue) {
+        self.link_with(task, channels, QueueConfig::new())
+    }
+
+    pub fn link_with(&self, task: TaskId, channels: usize, queue: QueueConfig) -> (Vec<Channel>, TaskQueue) {
         let open = |source| self.client.channel(TaskId(source), task).unwrap();
-        ((0..channels as u32).map(open).collect(), self.server.register_queue(task).unwrap())
+        ((0..channels as u32).map(open).collect(), self.server.register_queue_with(task, queue).unwrap())
     }
 }
 

@@ -98,8 +98,8 @@ impl Channel {
     /// what it has passed on this side. That is still delivered, after the marker.
     ///
     /// The payload has at most [`Marker::MAX_SIZE`](crate::Marker::MAX_SIZE) bytes. The call waits until the client has
-    /// first reached its server, and while 16 KiB of urgent markers, at 128 bytes each plus payload, wait here for the
-    /// consumer to take earlier ones. With a server of the first release it fails with [`Error::Unsupported`].
+    /// first reached its server, and while 16 KiB of urgent markers, at 128 bytes each plus payload, have not been
+    /// taken by the consumer. With a server of the first release it fails with [`Error::Unsupported`].
     ///
     /// ```
     /// use taskwire::{Context, Delivery, TaskId};

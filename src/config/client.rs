@@ -1,4 +1,6 @@
-use super::{FOREVER, KIB, LARGEST_BUFFER, LinkConfig, MIB, Protocol, check_duration, check_not_below, check_range};
+use super::{
+    Cap, FOREVER, KIB, LARGEST_BUFFER, LinkConfig, MIB, Protocol, check_duration, check_not_below, check_range,
+};
 use crate::error::Error;
 use std::time::Duration;
 
@@ -11,7 +13,7 @@ pub struct ClientConfig {
     #[cfg(feature = "jstorm")]
     pub(crate) worker_port: u16,
     pub(crate) guaranteed_buffer: usize,
-    pub(crate) max_buffer: usize,
+    pub(crate) max_buffer: Cap,
     pub(crate) budget: usize,
     pub(crate) gather: Duration,
     pub(crate) connect_timeout: Duration,
@@ -31,7 +33,7 @@ impl Default for ClientConfig {
             #[cfg(feature = "jstorm")]
             worker_port: 0,
             guaranteed_buffer: 64 * KIB,
-            max_buffer: 5 * MIB,
+            max_buffer: Cap::Default(5 * MIB),
             budget: 128 * MIB,
             gather: Duration::from_millis(1),
             connect_timeout: Duration::from_secs(60),
@@ -78,18 +80,19 @@ impl ClientConfig {
         self
     }
 
-    /// The bytes, unsent or unacknowledged, at which a channel takes no more. Default: 5 MiB.
-    /// The message or the batch that crosses it is still taken. Keep it above the server's `max_window`, since a
-    /// channel moves no more than this per round trip.
+    /// The bytes, unsent or unacknowledged, at which a channel takes no more. Default: 5 MiB, and more when the server
+    /// opens the channel's window for a long link. The message or the batch that crosses it is still taken. If you set
+    /// it, keep it above the server's window, since a channel moves no more than this per round trip.
     ///
     /// A channel is full sooner if it shares a running task with many others: beyond its credit and its guaranteed
     /// buffer, it then keeps only its share of that task's [`capacity`](crate::QueueConfig::capacity).
     pub fn max_buffer(mut self, bytes: usize) -> Self {
-        self.max_buffer = bytes;
+        self.max_buffer = Cap::Chosen(bytes);
         self
     }
 
     /// The bytes that all channels together may borrow above their guaranteed buffers. Default: 128 MiB.
+    /// A quarter of it, or 1 MiB if that is more, may await acknowledgement. So a client moves that much per round trip.
     pub fn budget(mut self, bytes: usize) -> Self {
         self.budget = bytes;
         self
@@ -99,6 +102,8 @@ impl ClientConfig {
     ///
     /// A lone message, a short burst, a marker and whatever is flushed never wait for it. Zero turns gathering off,
     /// which costs a steady sender many more system calls and wake-ups. A manual context writes at every turn.
+    ///
+    /// With 128 or more busy channels, a stream gathers a microsecond longer for each of them.
     pub fn gather(mut self, time: Duration) -> Self {
         self.gather = time;
         self
@@ -136,8 +141,8 @@ impl ClientConfig {
         self.link.check()?;
         self.protocol.check_tls(self.has_tls)?;
         check_range("guaranteed_buffer", self.guaranteed_buffer, 4 * KIB..=LARGEST_BUFFER)?;
-        check_not_below(("max_buffer", self.max_buffer), ("guaranteed_buffer", self.guaranteed_buffer))?;
-        check_range("max_buffer", self.max_buffer, 0..=LARGEST_BUFFER)?;
+        check_not_below(("max_buffer", self.max_buffer.bytes()), ("guaranteed_buffer", self.guaranteed_buffer))?;
+        check_range("max_buffer", self.max_buffer.bytes(), 0..=LARGEST_BUFFER)?;
         check_range("budget", self.budget, 4 * KIB..=usize::MAX)?;
         check_range("gather", self.gather, Duration::ZERO..=Duration::from_secs(1))?;
         check_duration("connect_timeout", self.connect_timeout)?;

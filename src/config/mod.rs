@@ -1,5 +1,6 @@
 //! Settings, split by owner. Setters never fail; the constructor that takes the settings checks them.
 
+mod cap;
 mod client;
 mod context;
 mod link;
@@ -9,6 +10,7 @@ mod server;
 #[cfg(feature = "tls")]
 mod tls;
 
+pub(crate) use cap::Cap;
 pub use client::ClientConfig;
 pub use context::ContextConfig;
 pub(crate) use context::Resolve;

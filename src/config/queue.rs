@@ -1,11 +1,13 @@
-use super::{KIB, LARGEST_BUFFER, MIB, check_range};
+use super::{Cap, KIB, LARGEST_BUFFER, MIB, check_range};
 use crate::error::Error;
+use std::time::Duration;
 
 /// Settings of a [`TaskQueue`](crate::TaskQueue).
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct QueueConfig {
-    pub(crate) capacity: usize,
+    pub(crate) capacity: Cap,
+    pub(crate) target_delay: Option<Duration>,
     pub(crate) marks: Option<Marks>,
 }
 
@@ -18,7 +20,7 @@ pub(crate) struct Marks {
 
 impl Default for QueueConfig {
     fn default() -> Self {
-        Self { capacity: 4 * MIB, marks: Some(Marks { low: 0.2, high: 0.8 }) }
+        Self { capacity: Cap::Default(4 * MIB), target_delay: None, marks: Some(Marks { low: 0.2, high: 0.8 }) }
     }
 }
 
@@ -31,9 +33,32 @@ impl QueueConfig {
     /// The backlog in bytes that counts as full, from 4 KiB to 1 GiB. Default: 4 MiB.
     ///
     /// The task's busy channels share it as credit above their guaranteed windows. It is no hard limit: what is
-    /// already in flight is always accepted.
+    /// already in flight is always accepted. Unless you set it, channels on a long link get more credit if the consumer
+    /// keeps up.
     pub fn capacity(mut self, bytes: usize) -> Self {
-        self.capacity = bytes;
+        self.capacity = Cap::Chosen(bytes);
+        self
+    }
+
+    /// Keeps no more in front of the task than its consumer drains in this time, from 1 ms to an hour. Default: off.
+    ///
+    /// A marker then waits about this long, however slow the consumer is. Windows, the senders' buffers and batches all
+    /// shrink to fit, but one message always fits on each side of a channel. A long link adds about two round trips.
+    ///
+    /// It binds a sender from its channel's first credit. Until then the sender may queue its whole
+    /// [`max_buffer`](crate::ClientConfig::max_buffer), unless it flushes after its first message. A client of the first
+    /// release also keeps up to twice its [`guaranteed_buffer`](crate::ClientConfig::guaranteed_buffer).
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use taskwire::{Context, QueueConfig, TaskId};
+    ///
+    /// let server = Context::new()?.bind("127.0.0.1:0")?;
+    /// let queue = server.register_queue_with(TaskId(7), QueueConfig::new().target_delay(Duration::from_millis(100)))?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn target_delay(mut self, delay: Duration) -> Self {
+        self.target_delay = Some(delay);
         self
     }
 
@@ -51,7 +76,10 @@ impl QueueConfig {
     }
 
     pub(crate) fn check(&self) -> Result<(), Error> {
-        check_range("capacity", self.capacity, 4 * KIB..=LARGEST_BUFFER)?;
+        check_range("capacity", self.capacity.bytes(), 4 * KIB..=LARGEST_BUFFER)?;
+        if let Some(delay) = self.target_delay {
+            check_range("target_delay", delay, Duration::from_millis(1)..=Duration::from_secs(3600))?;
+        }
         match self.marks {
             Some(Marks { low, high }) if !(0.0 <= low && low < high && high <= 1.0) => Err(Error::invalid_setting(
                 "watermarks",

@@ -1,4 +1,4 @@
-use super::{KIB, LARGEST_BUFFER, LinkConfig, MIB, Protocol, check_not_below, check_range};
+use super::{Cap, KIB, LARGEST_BUFFER, LinkConfig, MIB, Protocol, check_not_below, check_range};
 use crate::error::Error;
 
 /// Settings of a [`Server`](crate::Server). Its windows govern every client that sends to it.
@@ -8,7 +8,7 @@ pub struct ServerConfig {
     pub(crate) link: LinkConfig,
     pub(crate) protocol: Protocol,
     pub(crate) guaranteed_window: usize,
-    pub(crate) max_window: usize,
+    pub(crate) max_window: Cap,
     pub(crate) budget: usize,
     pub(crate) max_channels: usize,
     pub(crate) max_sessions: usize,
@@ -27,7 +27,7 @@ impl Default for ServerConfig {
             link: LinkConfig::default(),
             protocol: Protocol::default(),
             guaranteed_window: 32 * KIB,
-            max_window: 4 * MIB,
+            max_window: Cap::Default(4 * MIB),
             budget: 128 * MIB,
             max_channels: Self::DEFAULT_MAX_CHANNELS,
             max_sessions: 4096,
@@ -62,16 +62,16 @@ impl ServerConfig {
     }
 
     /// The credit in bytes that each channel has whatever the others do, from 4 KiB. Default: 32 KiB.
-    /// It is not part of the budget.
+    /// It is not part of the budget. Only a queue's [`target_delay`](crate::QueueConfig::target_delay) gives less.
     pub fn guaranteed_window(mut self, bytes: usize) -> Self {
         self.guaranteed_window = bytes;
         self
     }
 
-    /// The most credit in bytes that a channel can have. Default: 4 MiB.
-    /// A channel moves at most this much per round trip; a larger message travels alone.
+    /// The most credit in bytes that a channel can have. Default: 4 MiB, and more on a long link if the consumer keeps
+    /// up. A channel moves at most this much per round trip; a larger message travels alone.
     pub fn max_window(mut self, bytes: usize) -> Self {
-        self.max_window = bytes;
+        self.max_window = Cap::Chosen(bytes);
         self
     }
 
@@ -142,8 +142,8 @@ impl ServerConfig {
         #[cfg(feature = "tls")]
         self.tls.iter().try_for_each(super::ServerTls::check)?;
         check_range("guaranteed_window", self.guaranteed_window, 4 * KIB..=LARGEST_BUFFER)?;
-        check_not_below(("max_window", self.max_window), ("guaranteed_window", self.guaranteed_window))?;
-        check_range("max_window", self.max_window, 0..=LARGEST_BUFFER)?;
+        check_not_below(("max_window", self.max_window.bytes()), ("guaranteed_window", self.guaranteed_window))?;
+        check_range("max_window", self.max_window.bytes(), 0..=LARGEST_BUFFER)?;
         check_range("max_channels", self.max_channels, 1..=MOST)?;
         check_range("max_sessions", self.max_sessions, 1..=MOST)?;
         check_range("max_connections", self.max_connections, 1..=MOST)?;

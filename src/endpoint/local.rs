@@ -9,7 +9,7 @@ use crate::config::EventHook;
 use crate::event::LinkChange;
 use crate::proto::recv::Routes;
 use crate::proto::send::{Run, Sink};
-use crate::proto::session::limits;
+use crate::proto::session::{features, limits};
 use crate::reason::LostReason;
 use crate::shared::{Attached, ConnectionPermit, Inbox, InboxTasks, Membership, Outbox, Session, SharedTask};
 use crate::stats::SessionLabel;
@@ -107,7 +107,7 @@ impl LocalLink {
         };
         let session = shared.lock();
         let label = SessionLabel::new(session.secret, None);
-        inbox.attach(session.id, self.wakers.write_now.clone(), label, turn.wakes);
+        inbox.attach(session.id, self.wakers.write_now.clone(), label, features(false), turn.wakes);
         self.outbox.in_turn(turn.now, turn.wakes, |sender, call| {
             (sender.health.connected, sender.health.has_session, sender.health.session) = (true, true, label);
             sender.health.round_trip = Some(std::time::Duration::ZERO);

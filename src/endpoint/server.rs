@@ -107,7 +107,13 @@ impl ServerEndpoint {
             return Ok(());
         };
         let label = SessionLabel::new(session.secret, self.peer);
-        self.membership.inbox.attach(session.id, self.wakers.turn_unhurried.clone(), label, turn.wakes);
+        self.membership.inbox.attach(
+            session.id,
+            self.wakers.turn_unhurried.clone(),
+            label,
+            welcome.features,
+            turn.wakes,
+        );
         drop(session);
         link.send_magic();
         link.send(welcome.encode());
@@ -132,6 +138,8 @@ impl ServerEndpoint {
         let (mut tasks, mut outcome) = (inbox.tasks(turn.now, turn.wakes), Ok(()));
         let has_more = repeat(|| {
             let read = link.read(input, turn.scratch, turn.now, |frame| {
+                // The turn may have begun long before this frame came, and a round trip must never look shorter than it is.
+                tasks.now = inbox.clock.now();
                 let share = |part: &[u8]| frame.share(part);
                 session
                     .protocol

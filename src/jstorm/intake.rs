@@ -63,7 +63,7 @@ impl Intake {
         connection: Waker,
         wakes: &mut Wakes,
     ) -> Self {
-        inbox.attach(session, connection, label, wakes);
+        inbox.attach(session, connection, label, 0, wakes);
         let (routes, awaited, gone, control) = Default::default();
         Self { inbox, session, routes, awaited, gone, overflow: 0, control, reserved: 0, discarded: 0 }
     }

@@ -38,6 +38,19 @@ impl Data {
         }
     }
 
+    /// Copies of its messages, in runs of up to `len` bytes or one message. Shared, the last of them would keep the whole
+    /// buffer alive after most of its credit had gone back.
+    pub fn pieces(&self, len: usize) -> Vec<Self> {
+        let Self::Run { bytes, .. } = self else { return vec![self.clone()] };
+        let (mut rest, mut pieces) = (&bytes[..], Vec::new());
+        while let Some((first, _)) = messages::split_first(rest) {
+            let piece = messages::scan(&rest[..len.max(messages::encoded_len(first.len())).min(rest.len())]);
+            pieces.push(Self::run(Bytes::copy_from_slice(&rest[..piece.len]), piece.count));
+            rest = &rest[piece.len..];
+        }
+        pieces
+    }
+
     /// Shares the first `most` messages, which is at least one.
     pub fn first(&self, most: usize) -> Self {
         match self {

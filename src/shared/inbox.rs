@@ -170,7 +170,7 @@ impl Inbox {
 
 pub(crate) struct InboxTasks<'a> {
     inbox: &'a Inbox,
-    now: Instant,
+    pub now: Instant,
     wakes: &'a mut Wakes,
 }
 

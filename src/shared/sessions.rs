@@ -129,8 +129,8 @@ impl Inbox {
     }
 
     /// From now on `connection` is woken for the session's notices, and all that still stand are due again.
-    pub fn attach(&self, session: SessionId, connection: Waker, label: SessionLabel, wakes: &mut Wakes) {
-        let replaced = self.state.lock().common.remotes.add(session).attach(connection, label);
+    pub fn attach(&self, session: SessionId, connection: Waker, label: SessionLabel, features: u64, wakes: &mut Wakes) {
+        let replaced = self.state.lock().common.remotes.add(session).attach(connection, label, features);
         replaced.iter().for_each(|old| wakes.wake(old));
     }
 

@@ -35,6 +35,35 @@ impl Stopwatch {
     }
 }
 
+/// The rate of a consumer, in periods that end with a delivery.
+#[derive(Default)]
+pub(crate) struct Rate {
+    since: Option<Instant>,
+    bytes: u64,
+    /// The bytes and the length of the period before.
+    last: (u64, Duration),
+}
+
+impl Rate {
+    const SHORTEST_PERIOD: Duration = Duration::from_millis(500);
+
+    /// The bytes count towards the time that follows, in which the consumer works on them.
+    pub fn add(&mut self, bytes: u64, now: Instant) {
+        let since = self.since.get_or_insert(now);
+        if now >= *since + Self::SHORTEST_PERIOD {
+            self.last = (std::mem::take(&mut self.bytes), now - std::mem::replace(since, now));
+        }
+        self.bytes += bytes;
+    }
+
+    pub fn per_second(&self, now: Instant) -> u64 {
+        let elapsed = self.since.map_or(Duration::ZERO, |since| now.saturating_duration_since(since));
+        // A period that has outlasted the one before shows a consumer that has slowed or stopped.
+        let (bytes, time) = if elapsed > self.last.1 { (self.bytes, elapsed) } else { self.last };
+        if time.is_zero() { 0 } else { (bytes as f64 / time.as_secs_f64()) as u64 }
+    }
+}
+
 /// Messages and their encoded size.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Traffic {

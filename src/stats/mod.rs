@@ -3,7 +3,7 @@
 mod meters;
 mod tag;
 
-pub(crate) use meters::{Stopwatch, Traffic};
+pub(crate) use meters::{Rate, Stopwatch, Traffic};
 pub use tag::ChannelTag;
 pub(crate) use tag::SessionLabel;
 
@@ -65,6 +65,12 @@ pub struct TaskStats {
     pub level: u64,
     /// The queue's capacity.
     pub capacity: u64,
+    /// How much data the queue lets its senders have queued or on the way now: the sum of its channels' windows.
+    pub size: u64,
+    /// How long the oldest queued message has waited here, on held channels too. Zero if there is none.
+    pub oldest: Duration,
+    /// The bytes a second that the consumer has taken, over about the last half second or its last delivery.
+    pub rate: u64,
     /// Whether the task is under flow control.
     pub paused: bool,
     /// How many remotes have been told so.
@@ -107,4 +113,6 @@ pub struct ChannelStats {
     pub stalled: Duration,
     /// On a server, whether a marker holds the channel.
     pub held: bool,
+    /// For how long that marker has held it, or zero.
+    pub held_for: Duration,
 }

@@ -34,6 +34,8 @@ pub const NO_BODY_CRC: u64 = 1;
 pub const URGENT: u64 = 1 << 1;
 /// The feature bit for progress.
 pub const PROGRESS: u64 = 1 << 2;
+/// The feature bit for windows that are sized by time.
+pub const SIZED: u64 = 1 << 3;
 
 /// A client's request for a new session, or for its old one.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -18,6 +18,7 @@ const REFUSE: u8 = 10;
 const PAUSE: u8 = 11;
 const RELEASE: u8 = 12;
 const URGENT_CREDIT: u8 = 13;
+const SIZED: u8 = 14;
 
 /// One entry of a link frame. Only `AckRequest`, `Ping` and `Goodbye` come from a client.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,6 +51,8 @@ pub enum LinkMessage {
     Release(TaskId),
     /// The total that a channel may spend, since it opened, on urgent markers.
     UrgentCredit { channel: ChannelNumber, limit: u64 },
+    /// The channel's window is sized by time, and is now at most this large. From here on its lead is exact.
+    Sized { channel: ChannelNumber, window: u64 },
 }
 
 impl LinkMessage {
@@ -57,6 +60,7 @@ impl LinkMessage {
     pub fn features(&self) -> u64 {
         match self {
             Self::UrgentCredit { .. } => super::URGENT,
+            Self::Sized { .. } => super::SIZED,
             _ => 0,
         }
     }
@@ -80,6 +84,7 @@ impl LinkMessage {
             Self::Pause(task) => put.byte(PAUSE).task(*task),
             Self::Release(task) => put.byte(RELEASE).task(*task),
             Self::UrgentCredit { channel, limit } => put.byte(URGENT_CREDIT).channel(*channel).varint(*limit),
+            Self::Sized { channel, window } => put.byte(SIZED).channel(*channel).varint(*window),
         };
     }
 
@@ -108,6 +113,7 @@ impl LinkMessage {
             PAUSE => Self::Pause(fields.task()?),
             RELEASE => Self::Release(fields.task()?),
             URGENT_CREDIT => Self::UrgentCredit { channel: fields.channel()?, limit: fields.varint()? },
+            SIZED => Self::Sized { channel: fields.channel()?, window: fields.varint()? },
             _ => return Err(WireError::Violation("unknown link message")),
         })
     }

@@ -12,7 +12,7 @@ mod split;
 
 pub use builder::{EncodedFrame, FrameBuilder, Piece};
 pub use frame::{FrameKind, HEADER_LEN, Header, MAGIC, MAX_BODY_LEN};
-pub use handshake::{Hello, Limits, NO_BODY_CRC, PROGRESS, SessionKey, URGENT, VERSION, Welcome};
+pub use handshake::{Hello, Limits, NO_BODY_CRC, PROGRESS, SIZED, SessionKey, URGENT, VERSION, Welcome};
 pub use link::LinkMessage;
 pub use reader::{Frame, FrameReader};
 pub use record::{Ending, Payment, Record, data_frame};
@@ -25,6 +25,8 @@ pub const FRAME_TARGET: usize = 256 * 1024;
 pub const MARKER_WINDOW: u64 = 16 * 1024;
 /// A session's credit for control messages. Three quarters of it cover the largest one.
 pub const CONTROL_WINDOW: u64 = 256 * 1024;
+/// The credit that a channel never has to give back, once its window is sized by time.
+pub const SMALLEST_WINDOW: u64 = 512;
 /// The largest marker payload.
 pub const MAX_MARKER_LEN: usize = 8 * 1024;
 /// The credit that a marker costs besides its payload.

@@ -5,9 +5,8 @@ use taskwire::{ClientConfig, LinkConfig, ServerConfig};
 
 pub const POOL: usize = 16 * MIB;
 const PINNED: usize = 16 * MIB;
-/// With one I/O thread.
-const CONTEXT: usize = POOL + PINNED + 64 * KIB;
-const MARKER_WINDOW: usize = 16 * KIB;
+/// A channel's markers with the progress between them, and its urgent markers.
+const MARKERS: usize = (3 + 1) * 16 * KIB;
 const CONTROL_WINDOW: usize = 256 * KIB;
 const READ_BUFFER: usize = 640 * KIB;
 
@@ -51,14 +50,14 @@ impl Settings {
         ClientConfig::new().link(self.link()).guaranteed_buffer(self.guaranteed_buffer).budget(self.budget)
     }
 
-    /// A server and its context, without the control lane. Each session has one connection, and none is refused.
+    /// A server and its context, without the control lane. Each session has one connection, and no channel is refused
+    /// or parked.
     pub fn server_bound(self, load: Load) -> usize {
         let Load { sessions, channels, tasks, read_tasks, largest } = load;
         let queued = (channels * self.guaranteed_window + self.budget) * 9 / 4;
         let reserved = (channels * largest).min(self.budget.max(self.max_message_size) + read_tasks * largest) * 5 / 4;
-        let markers = channels * MARKER_WINDOW * 9 / 4;
         let bookkeeping = 4 * KIB * (channels + tasks) + 16 * KIB * sessions;
-        queued + reserved + markers + READ_BUFFER * sessions + bookkeeping + CONTEXT
+        queued + reserved + channels * MARKERS + READ_BUFFER * sessions + bookkeeping + context(largest)
     }
 
     /// All the clients and their one context.
@@ -66,10 +65,16 @@ impl Settings {
         let channels = load.channels.div_ceil(load.sessions);
         let buffered = (channels * self.guaranteed_buffer + self.budget + load.largest) * 5 / 4;
         let replay = (self.budget / 4).max(MIB) * 5 / 4 + 2 * MIB;
-        let markers = channels * MARKER_WINDOW * 9 / 4;
+        let markers = channels * MARKERS;
         let bookkeeping = 4 * KIB * channels + 16 * KIB;
-        load.sessions * (buffered + replay + markers + 2 * CONTROL_WINDOW + READ_BUFFER + bookkeeping) + CONTEXT
+        load.sessions * (buffered + replay + markers + 2 * CONTROL_WINDOW + READ_BUFFER + bookkeeping)
+            + context(load.largest)
     }
+}
+
+/// With one I/O thread.
+fn context(largest: usize) -> usize {
+    POOL + PINNED + 64 * KIB + if largest > 4 * MIB { 2 * largest } else { 0 }
 }
 
 /// What control messages add to a server.

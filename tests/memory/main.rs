@@ -145,6 +145,40 @@ fn empty_markers_between_empty_messages_stay_within_the_formula() {
 }
 
 #[test]
+fn progress_and_urgent_markers_between_everything_stay_within_the_formula() {
+    let between_messages = |channel: &mut Channel| channel.try_send(&[]).is_ok();
+    let between_markers = |channel: &mut Channel| channel.try_send_marker(&[]).is_ok();
+    for offer in [between_messages, between_markers] {
+        let mut job = Job::new(Settings::SMALL, load(1, 100, 1, 0));
+        job.channels[0].send(&[]).unwrap();
+        job.fill(|channel| {
+            channel.send_progress(1).unwrap();
+            offer(channel) | channel.try_send_urgent(&[]).is_ok()
+        });
+        // Nothing here is large enough for the context's pool, whose term would hide all else.
+        assert!(job.receiving.meter.peak() <= job.settings.server_bound(job.load) - 2 * POOL);
+        assert!(job.sending.meter.peak() <= job.settings.clients_bound(job.load) - 2 * POOL);
+    }
+}
+
+#[test]
+fn views_between_empty_messages_leave_the_queue_compact() {
+    const COUNT: usize = 2000;
+    let mut job = Job::new(Settings::SMALL, load(1, 1, 1, 0));
+    let mut pass = |count| {
+        for _ in 0..count {
+            job.channels[0].send(&[]).unwrap();
+            job.channels[0].send_urgent(&[]).unwrap();
+            job.channels[0].flush(DEADLINE).unwrap();
+            assert!(matches!(job.receiving.meter.charge(|| next(&job.queues[0])), Delivery::Urgent(_)));
+        }
+        job.receiving.meter.live()
+    };
+    let (before, after) = (pass(1), pass(COUNT));
+    assert!(after < before + 10 * COUNT, "from {before} to {after}");
+}
+
+#[test]
 fn clients_that_come_and_go_cannot_pile_up_control_messages() {
     let job = Job::new(Settings::SMALL, load(1, 0, 1, 0));
     let message = TaskMessage::control(TaskId(0), TaskId(0), vec![0; 60 * KIB]);

@@ -24,7 +24,7 @@ fn a_server_does_without_checksums_only_for_a_client_that_offers_it() {
     let authority = authority();
     let rig = Rig::new(server_config().tls(authority.server()));
     let mut peer = scripted_client(&rig, &authority.client());
-    assert_eq!(send_unchecked(&mut peer, !0), NO_BODY_CRC);
+    assert_eq!(send_unchecked(&mut peer, !0) & NO_BODY_CRC, NO_BODY_CRC);
     peer.expect(|message| (message == LinkMessage::Ack(Seq(1))).then_some(()));
 
     let mut peer = scripted_client(&rig, &authority.client());

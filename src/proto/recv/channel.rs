@@ -1,10 +1,12 @@
 //! The receiving end of one channel.
 
 use super::allowance::Allowance;
+use super::estimate::{Drained, Probe};
 use super::items::{Item, Items};
 use super::notices::SessionId;
 use super::reservations::Turn;
 use super::server::Call;
+use super::share::Share;
 use super::window::Window;
 use crate::id::{ChannelId, TaskId};
 use crate::proto::data::{Data, Passed};
@@ -123,10 +125,19 @@ pub(super) struct RecvChannel {
     /// Runs while the sender waits for credit.
     pub blocked: Stopwatch,
     last_credit: Option<Instant>,
+    pub drained: Drained,
+    /// The cost of the larger among its recent messages.
+    pub usual_cost: u64,
+    /// A copy of the session's, which is behind the server's lock. Zero until it is known.
+    pub round_trip: Duration,
+    pub probe: Option<Probe>,
+    /// Whether its session has the feature for [`LinkMessage::Sized`].
+    pub client_takes_sizes: bool,
+    told_size: Option<u64>,
     /// Its place in the line for the task's reservation.
     pub turn: Option<Turn>,
-    /// Whether a marker holds it.
-    pub is_held: bool,
+    /// Since when a marker has held it.
+    pub held_since: Option<Instant>,
     /// Whether an earlier channel of the same session and source has yet to deliver its end.
     pub is_behind: bool,
     /// Whether it is in the task's line for an ordinary turn.
@@ -160,8 +171,14 @@ impl RecvChannel {
             traffic: Traffic::default(),
             blocked: Stopwatch::default(),
             last_credit: None,
+            drained: Drained::default(),
+            usual_cost: 0,
+            round_trip: Duration::ZERO,
+            probe: None,
+            client_takes_sizes: false,
+            told_size: None,
             turn: None,
-            is_held: false,
+            held_since: None,
             is_behind: false,
             is_listed: false,
             is_listed_as_urgent: false,
@@ -170,8 +187,12 @@ impl RecvChannel {
         }
     }
 
+    pub fn is_held(&self) -> bool {
+        self.held_since.is_some()
+    }
+
     pub fn is_deliverable(&self) -> bool {
-        !self.is_held && !self.is_behind && self.has_place
+        !self.is_held() && !self.is_behind && self.has_place
     }
 
     /// An urgent marker passes a held one, but not an earlier channel, whose messages its view could not show.
@@ -184,9 +205,14 @@ impl RecvChannel {
         self.queued - self.queued_on_reservation + self.queued_progress
     }
 
+    /// Its part of the task's size.
+    pub fn size(&self) -> u64 {
+        if self.has_place && self.state != State::Ended { self.window.size() } else { 0 }
+    }
+
     /// Its part of the task's level.
     pub fn level(&self) -> u64 {
-        if self.is_held { 0 } else { self.queued }
+        if self.is_held() { 0 } else { self.queued }
     }
 
     /// Whether the sender waits for credit that only the consumer's pace withholds.
@@ -200,9 +226,9 @@ impl RecvChannel {
     }
 
     /// Checks `arrival` against the state and the credit, and queues what it brings, which it returns the size of.
-    pub fn accept(&mut self, arrival: Arrival<'_>) -> Result<Traffic, WireError> {
+    pub fn accept(&mut self, arrival: Arrival<'_>, now: Instant) -> Result<Traffic, WireError> {
         if arrival.is_signal() {
-            require(self.has_place, "a channel was used before it had credit")?;
+            require(self.has_place && self.has_had_credit(), "a channel was used before it had credit")?;
         } else if self.window.is_blocked() {
             self.window.withdraw_demand();
         }
@@ -217,7 +243,7 @@ impl RecvChannel {
                 let message = Data::Message(payload);
                 data = Traffic { messages: 1, bytes: message.cost() };
                 self.queued_on_reservation += if payment == Payment::Reservation { data.bytes } else { 0 };
-                self.items.push(Item::Data(message, payment));
+                self.items.push(Item::Data(message, payment), now);
                 State::Flowing
             }
             (State::Receiving(_) | State::Ended, _) | (_, Arrival::Complete(_)) => {
@@ -225,8 +251,9 @@ impl RecvChannel {
             }
             (_, Arrival::Progress(time)) => {
                 let cost = self.window.receive_progress();
+                self.probe.iter_mut().for_each(|probe| probe.old_limit += cost);
                 self.queued_progress += cost;
-                self.items.push_progress(time, cost);
+                self.items.push_progress(time, cost, now);
                 return Ok(data);
             }
             (state, Arrival::Begin { len, payment }) => {
@@ -241,19 +268,19 @@ impl RecvChannel {
             (_, Arrival::ShortRun { run, count }) => {
                 data = Traffic { messages: count as u64, bytes: run.len() as u64 };
                 self.window.receive(data.bytes)?;
-                self.items.join(run, count);
+                self.items.join(run, count, now);
                 State::Flowing
             }
             (_, Arrival::Run(run)) => {
                 data = Traffic { messages: run.count() as u64, bytes: run.cost() };
                 self.window.receive(data.bytes)?;
-                self.items.push(Item::Data(run, Payment::Credit));
+                self.items.push(Item::Data(run, Payment::Credit), now);
                 State::Flowing
             }
             (_, Arrival::Marker(payload)) => {
                 self.markers.receive(payload.len() as u64 + MARKER_OVERHEAD)?;
                 self.accepted += 1;
-                self.items.push(Item::Marker(payload));
+                self.items.push(Item::Marker(payload), now);
                 State::Flowing
             }
             (_, Arrival::Blocked { backlog: 0, len: 0, .. }) => State::AskingForMarker,
@@ -274,7 +301,7 @@ impl RecvChannel {
     }
 
     /// The next item, whose credit is then owed to the sender. A marker holds the channel.
-    pub fn take(&mut self) -> Option<Item> {
+    pub fn take(&mut self, now: Instant) -> Option<Item> {
         let item = self.items.pop()?;
         match &item {
             Item::Data(data, payment) => {
@@ -288,7 +315,7 @@ impl RecvChannel {
             Item::Marker(payload) => {
                 self.markers.consume(payload.len() as u64 + MARKER_OVERHEAD);
                 self.taken += 1;
-                self.is_held = true;
+                self.held_since = Some(now);
             }
             Item::Progress { cost, .. } => {
                 self.queued_progress -= cost;
@@ -318,6 +345,31 @@ impl RecvChannel {
         self.is_blocked() && self.last_credit.is_none_or(|last| now >= last + SIGN_OF_WORK)
     }
 
+    /// Takes the round trip, if what has just arrived needed the grant that is being timed.
+    pub fn conclude_probe(&mut self, call: &mut Call<'_>) {
+        let (is_reserved, received) = (self.state == State::Receiving(Payment::Reservation), self.window.received());
+        if let Some(probe) = self.probe.take_if(|probe| is_reserved || received > probe.old_limit)
+            && let Some(remote) = call.server.common().remotes.get(self.session)
+        {
+            self.round_trip = *remote.round_trip.insert(probe.conclude(remote.round_trip, call.now));
+        }
+    }
+
+    pub fn learn_round_trip(&mut self, call: &mut Call<'_>) {
+        let remote = call.server.common().remotes.get(self.session);
+        self.round_trip = remote.and_then(|remote| remote.round_trip).unwrap_or_default();
+    }
+
+    pub fn post_share(&mut self, share: &Share, call: &mut Call<'_>) {
+        // Rounded, so that it seldom changes.
+        let window = self.window.size().next_power_of_two();
+        let is_sized = self.client_takes_sizes && (share.is_timed || self.told_size.is_some());
+        if is_sized && self.told_size.replace(window) != Some(window) {
+            call.post(self.session, LinkMessage::Sized { channel: self.number, window });
+        }
+        self.post_credit(share.lead, call);
+    }
+
     pub fn post_credit(&mut self, lead: u64, call: &mut Call<'_>) {
         (self.is_active, self.last_credit) = (true, Some(call.now));
         let (data, markers) = (self.window.limit(), self.markers.limit());
@@ -337,7 +389,8 @@ impl RecvChannel {
             credit: self.window.unused(),
             blocked: self.blocked.total(now),
             stalled: self.blocked.current(now),
-            held: self.is_held,
+            held: self.is_held(),
+            held_for: self.held_since.map_or(Duration::ZERO, |since| now.saturating_duration_since(since)),
         }
     }
 }

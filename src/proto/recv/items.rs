@@ -4,6 +4,7 @@ use crate::proto::data::{Data, Passed};
 use crate::wire::{Ending, Payment};
 use bytes::Bytes;
 use std::collections::VecDeque;
+use std::time::Instant;
 
 /// A shorter run joins the one before it, or a trickle would cost more in entries than it pays in credit.
 pub(crate) const SHORTEST_SEPARATE_RUN: usize = 4 * 1024;
@@ -21,63 +22,99 @@ pub(crate) enum Item {
     End(Ending),
 }
 
+/// Each item comes after the time at which it, or its first message, arrived.
 #[derive(Default)]
 pub(super) struct Items {
-    closed: VecDeque<Item>,
+    closed: VecDeque<(Instant, Item)>,
     /// The last item, while short runs can join it.
-    tail: Vec<u8>,
-    tail_count: usize,
+    tail: Option<Tail>,
+    /// Whether a view has been taken since the last run joined.
+    was_viewed: bool,
+}
+
+struct Tail {
+    arrived: Instant,
+    bytes: Vec<u8>,
+    count: usize,
+}
+
+impl From<Tail> for Item {
+    fn from(tail: Tail) -> Self {
+        Self::Data(Data::run(tail.bytes.into(), tail.count), Payment::Credit)
+    }
 }
 
 impl Items {
     pub fn is_empty(&self) -> bool {
-        self.closed.is_empty() && self.tail_count == 0
+        self.closed.is_empty() && self.tail.is_none()
     }
 
     /// Whether it has a message, a marker or the end.
     pub fn has_more_than_progress(&self) -> bool {
-        self.tail_count > 0 || self.closed.iter().any(|item| !matches!(item, Item::Progress { .. }))
+        self.tail.is_some() || self.closed.iter().any(|(_, item)| !matches!(item, Item::Progress { .. }))
     }
 
-    pub fn push(&mut self, item: Item) {
+    /// When the first of its messages arrived.
+    pub fn oldest_message(&self) -> Option<Instant> {
+        let closed = self.closed.iter().find(|(_, item)| matches!(item, Item::Data(..)));
+        closed.map(|(arrived, _)| *arrived).or(self.tail.as_ref().map(|tail| tail.arrived))
+    }
+
+    pub fn push(&mut self, item: Item, now: Instant) {
         self.close_tail();
-        self.closed.push_back(item);
+        self.closed.push_back((now, item));
     }
 
     /// Progress replaces an earlier one that has nothing behind it. It then costs nothing.
-    pub fn push_progress(&mut self, time: u64, cost: u64) {
+    pub fn push_progress(&mut self, time: u64, cost: u64, now: Instant) {
         match self.closed.back_mut() {
-            Some(Item::Progress { time: last, .. }) if self.tail_count == 0 => *last = time,
-            _ => self.push(Item::Progress { time, cost }),
+            Some((_, Item::Progress { time: last, .. })) if self.tail.is_none() => *last = time,
+            _ => self.push(Item::Progress { time, cost }, now),
         }
     }
 
-    pub fn join(&mut self, run: &[u8], count: usize) {
-        if self.tail.len() + run.len() > LONGEST_JOINED_RUN {
-            self.close_tail();
-        } else if self.tail_count == 0 {
+    pub fn join(&mut self, run: &[u8], count: usize, now: Instant) {
+        if std::mem::take(&mut self.was_viewed) {
             self.reopen_tail();
         }
-        self.tail.extend_from_slice(run);
-        self.tail_count += count;
+        if self.tail.as_ref().is_some_and(|tail| tail.bytes.len() + run.len() > LONGEST_JOINED_RUN) {
+            self.close_tail();
+        }
+        let tail = self.tail.get_or_insert(Tail { arrived: now, bytes: Vec::new(), count: 0 });
+        tail.bytes.extend_from_slice(run);
+        tail.count += count;
     }
 
     pub fn pop(&mut self) -> Option<Item> {
-        if self.closed.is_empty() {
-            return self.take_tail();
-        }
-        let item = self.closed.pop_front();
+        let Some((_, item)) = self.closed.pop_front() else { return self.tail.take().map(Item::from) };
         if self.closed.is_empty() {
             self.closed.shrink_to(16);
         }
-        item
+        Some(item)
+    }
+
+    /// Cuts the first item up if it is a run of more than `len` bytes. The pieces are half as long, so that they need
+    /// no second cut when `len` wavers.
+    pub fn shorten_first(&mut self, len: usize) {
+        if self.closed.is_empty() && self.tail.as_ref().is_some_and(|tail| tail.bytes.len() > len) {
+            self.close_tail();
+        }
+        if let Some(&(arrived, Item::Data(ref run, payment))) = self.closed.front()
+            && run.count() > 1
+            && run.cost() > len as u64
+        {
+            let pieces = run.pieces(len / 2);
+            self.closed.pop_front();
+            pieces.into_iter().rev().for_each(|piece| self.closed.push_front((arrived, Item::Data(piece, payment))));
+        }
     }
 
     /// Shares the first `count` messages and markers.
     pub fn view(&mut self, mut count: usize) -> Vec<Passed> {
         self.close_tail();
+        self.was_viewed = true;
         let mut view = Vec::new();
-        for item in &self.closed {
+        for (_, item) in &self.closed {
             match item {
                 _ if count == 0 => break,
                 Item::Data(data, _) => {
@@ -96,21 +133,15 @@ impl Items {
 
     /// A view closes the tail however short it is. Left so, each message could come to have an entry of its own.
     fn reopen_tail(&mut self) {
-        if let Some(Item::Data(Data::Run { bytes, count, .. }, _)) = self.closed.back()
+        if let Some(&(arrived, Item::Data(Data::Run { ref bytes, count, .. }, _))) = self.closed.back()
             && bytes.len() < SHORTEST_SEPARATE_RUN
         {
-            (self.tail, self.tail_count) = (bytes.to_vec(), *count);
+            self.tail = Some(Tail { arrived, bytes: bytes.to_vec(), count });
             self.closed.pop_back();
         }
     }
 
     fn close_tail(&mut self) {
-        let tail = self.take_tail();
-        self.closed.extend(tail);
-    }
-
-    fn take_tail(&mut self) -> Option<Item> {
-        let count = std::mem::take(&mut self.tail_count);
-        (count > 0).then(|| Item::Data(Data::run(std::mem::take(&mut self.tail).into(), count), Payment::Credit))
+        self.closed.extend(self.tail.take().map(|tail| (tail.arrived, tail.into())));
     }
 }

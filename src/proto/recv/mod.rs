@@ -4,6 +4,7 @@ mod allocator;
 mod allowance;
 mod channel;
 mod control;
+mod estimate;
 mod items;
 mod notices;
 mod reservations;

@@ -6,6 +6,7 @@ use crate::wake::Wakes;
 use crate::wire::{ChannelNumber, LinkMessage};
 use std::collections::{BTreeMap, BTreeSet};
 use std::task::Waker;
+use std::time::Duration;
 
 /// Tells a server's sessions apart, oldest first. Unlike the id on the wire it is no secret.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -16,14 +17,18 @@ pub(crate) struct SessionId(pub u64);
 pub(crate) struct Remote {
     pub notices: Notices,
     pub label: SessionLabel,
+    /// The bits that the session has agreed on.
+    pub features: u64,
+    /// The shortest that any of its channels has measured.
+    pub round_trip: Option<Duration>,
     /// Has the session's connection collect the notices.
     connection: Option<Waker>,
 }
 
 impl Remote {
     /// Starts over on a new connection, and returns the old one's waker, so that it can be made to let go.
-    pub fn attach(&mut self, connection: Waker, label: SessionLabel) -> Option<Waker> {
-        self.label = label;
+    pub fn attach(&mut self, connection: Waker, label: SessionLabel, features: u64) -> Option<Waker> {
+        (self.label, self.features) = (label, features);
         self.notices.unsent.extend(self.notices.standing.keys());
         self.connection.replace(connection)
     }
@@ -73,6 +78,7 @@ pub(crate) struct Notices {
 enum Topic {
     Task(TaskId),
     Session,
+    Size(ChannelNumber),
     Credit(ChannelNumber),
     UrgentCredit(ChannelNumber),
     Reservation(ChannelNumber),
@@ -84,6 +90,7 @@ impl Notices {
     fn post(&mut self, notice: LinkMessage) {
         let topic = match notice {
             LinkMessage::Pause(task) | LinkMessage::Release(task) => Topic::Task(task),
+            LinkMessage::Sized { channel, .. } => Topic::Size(channel),
             LinkMessage::Credit { channel, .. } => Topic::Credit(channel),
             LinkMessage::UrgentCredit { channel, .. } => Topic::UrgentCredit(channel),
             LinkMessage::Reserved { channel, .. } => Topic::Reservation(channel),
@@ -112,7 +119,8 @@ impl Notices {
     }
 
     pub fn forget(&mut self, channel: ChannelNumber) {
-        let topics = [Topic::Credit, Topic::UrgentCredit, Topic::Reservation, Topic::Recall, Topic::Refusal];
+        let topics =
+            [Topic::Size, Topic::Credit, Topic::UrgentCredit, Topic::Reservation, Topic::Recall, Topic::Refusal];
         for topic in topics.map(|topic| topic(channel)) {
             self.standing.remove(&topic);
             self.unsent.remove(&topic);

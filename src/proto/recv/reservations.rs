@@ -1,4 +1,4 @@
-//! A task's room for one message that no window covers.
+//! A task's room for messages that no window covers: one at a time, and more on a long link.
 
 use super::allocator::{Allocator, Lender, Resource};
 use std::collections::BTreeMap;
@@ -12,14 +12,14 @@ pub(super) struct Turn(u64);
 /// Channels are named by their index in the task.
 #[derive(Default)]
 pub(super) struct Reservations {
-    /// At most one, besides those that are set aside.
-    holders: Vec<Holder>,
+    holders: BTreeMap<usize, Holder>,
+    /// The bytes of the holders that are not set aside.
+    in_the_way: u64,
     line: BTreeMap<Turn, (usize, u64)>,
     last_turn: Turn,
 }
 
 struct Holder {
-    channel: usize,
     len: u64,
     /// It keeps its room, but no longer keeps others waiting.
     is_set_aside: bool,
@@ -36,9 +36,12 @@ impl Reservations {
         turn.inspect(|turn| _ = self.line.remove(turn));
     }
 
-    /// Whether somebody waits, and no holder is in the way.
-    pub fn has_next(&self) -> bool {
-        !self.line.is_empty() && self.holders.iter().all(|holder| holder.is_set_aside)
+    /// Whether somebody waits, and no holder is in the way. `room` says how many bytes may be reserved at once, if that
+    /// channel's are among them.
+    pub fn has_next(&self, room: impl FnOnce(usize) -> u64) -> bool {
+        self.line
+            .first_key_value()
+            .is_some_and(|(_, &(channel, len))| self.in_the_way == 0 || self.in_the_way + len <= room(channel))
     }
 
     /// Serves the first in line if [`has_next`](Self::has_next), or else says how low the server's reservations have
@@ -54,26 +57,28 @@ impl Reservations {
             return Some(Err(total.saturating_sub(len)));
         }
         first.remove();
-        self.holders.push(Holder { channel, len, is_set_aside: false });
+        self.holders.insert(channel, Holder { len, is_set_aside: false });
+        self.in_the_way += len;
         Some(Ok(channel))
     }
 
     /// Whether `channel` has the room while others wait for it.
     pub fn is_contested(&self, channel: usize) -> bool {
-        !self.line.is_empty() && self.holders.iter().any(|holder| holder.channel == channel && !holder.is_set_aside)
+        !self.line.is_empty() && self.holders.get(&channel).is_some_and(|holder| !holder.is_set_aside)
     }
 
     /// Lets the line pass a holder whose sender has gone quiet.
     pub fn set_aside(&mut self, channel: usize) {
-        self.holders
-            .iter_mut()
-            .filter(|holder| holder.channel == channel)
-            .for_each(|holder| holder.is_set_aside = true);
+        if let Some(holder) = self.holders.get_mut(&channel).filter(|holder| !holder.is_set_aside) {
+            holder.is_set_aside = true;
+            self.in_the_way -= holder.len;
+        }
     }
 
     pub fn release(&mut self, channel: usize, lender: &mut impl Lender) {
-        if let Some(index) = self.holders.iter().position(|holder| holder.channel == channel) {
-            lender.allocator().give_back(Resource::Reservations, self.holders.swap_remove(index).len);
+        self.set_aside(channel);
+        if let Some(holder) = self.holders.remove(&channel) {
+            lender.allocator().give_back(Resource::Reservations, holder.len);
         }
     }
 }

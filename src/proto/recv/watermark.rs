@@ -18,7 +18,7 @@ pub(crate) struct Watermark {
 
 impl Watermark {
     pub fn new(config: &QueueConfig) -> Self {
-        let high = config.marks.map_or(u64::MAX, |marks| (config.capacity as f64 * marks.high) as u64);
+        let high = config.marks.map_or(u64::MAX, |marks| (config.capacity.bytes() as f64 * marks.high) as u64);
         Self { marks: config.marks, high, release_at: None }
     }
 

@@ -5,6 +5,8 @@ use crate::wire::{PROGRESS_COST, WireError, require};
 
 /// A channel whose consumer keeps up may borrow this fraction of what is free.
 const LIVE_DIVISOR: u64 = 32;
+/// One whose consumer has shown that it drains that much in a few round trips may borrow this fraction.
+const LONG_LINK_DIVISOR: u64 = 3;
 /// Any other may borrow this fraction of what is free in the first half of the budget. That lets a queue fill before
 /// its consumer starts, and keeps the second half from channels that never move.
 const BACKLOG_DIVISOR: u64 = 8;
@@ -30,6 +32,8 @@ pub(crate) struct Terms {
     pub lending: Lending,
     /// The largest window that the settings and the task's other channels allow.
     pub largest: u64,
+    /// What a long link needs to carry the channel's present rate.
+    pub in_flight: u64,
 }
 
 /// `limit - consumed`, the most that the channel can have queued, never exceeds `floor + loan` by more than the
@@ -59,7 +63,7 @@ struct Demand {
 }
 
 impl Window {
-    /// A window with no credit yet. The first review grants `floor`.
+    /// A window with no credit yet. The first review grants `floor`, unless its terms allow less.
     pub fn new(floor: u64) -> Self {
         Self {
             floor,
@@ -75,6 +79,10 @@ impl Window {
 
     pub fn limit(&self) -> u64 {
         self.limit
+    }
+
+    pub fn received(&self) -> u64 {
+        self.received
     }
 
     pub fn unused(&self) -> u64 {
@@ -97,6 +105,11 @@ impl Window {
     /// Whether the sender has asked for more than it has been given.
     pub fn is_pressed(&self) -> bool {
         self.demand.is_some()
+    }
+
+    /// Whether the sender's next message needs more than an empty channel is sure to get.
+    pub fn is_demand_large(&self) -> bool {
+        self.demand.is_some_and(|demand| demand.cost > self.floor)
     }
 
     /// Whether the sender lacks the credit for its next message.
@@ -148,7 +161,7 @@ impl Window {
     }
 
     pub fn forfeit(&mut self, credit: u64) -> Result<(), WireError> {
-        require(credit <= self.unused(), "more credit was forfeited than was left")?;
+        require(credit <= self.unused(), "a forfeit was made without credit")?;
         self.received += credit;
         self.consume(credit);
         (self.size, self.demand) = (self.floor, None);
@@ -166,14 +179,16 @@ impl Window {
 
     /// Resizes the window, and raises the limit if that is worth a message. Says whether it did.
     pub fn review(&mut self, terms: Terms, lender: &mut impl Lender) -> bool {
-        self.size = self.size.min(terms.largest);
+        self.size = self.size.max(self.floor).min(terms.largest);
         let step = |size: u64| (size / 8).max(SMALLEST_EIGHTH).min(size / 4);
         // The size matters only to a grant, so most messages get by without the allocator's lock.
         let may_grant = self.is_enlarged() && self.consumed + self.size >= self.limit + step(self.size);
         let grew = (may_grant || self.demand.is_some()) && self.resize(terms, lender.allocator());
-        let (target, step) = (self.consumed + self.size, step(self.size));
+        let (mut target, step) = (self.consumed + self.size, step(self.size));
         // A small step is still due if the sender waits for it and the consumer has nothing left to earn more with.
-        let unblocks = self.consumed == self.received && self.demand.is_some_and(|demand| demand.limit <= target);
+        // One message within the floor then always fits, however small the window.
+        let fits = |demand: &Demand| self.consumed == self.received && demand.cost <= self.size.max(self.floor);
+        let unblocks = self.demand.filter(fits).inspect(|demand| target = target.max(demand.limit)).is_some();
         let due = target > self.limit && (grew || target - self.limit >= step || self.is_blocked() && unblocks);
         if due {
             self.limit = target;
@@ -187,7 +202,7 @@ impl Window {
 
     /// Repays what neither the size nor the outstanding credit needs.
     pub fn repay(&mut self, lender: &mut impl Lender) {
-        let needed = self.size.max(self.limit - self.consumed) - self.floor;
+        let needed = self.size.max(self.limit - self.consumed).saturating_sub(self.floor);
         if needed < self.loan {
             lender.allocator().give_back(Loans, self.loan - needed);
             self.loan = needed;
@@ -196,7 +211,8 @@ impl Window {
 
     fn resize(&mut self, terms: Terms, allocator: &mut Allocator) -> bool {
         let (total, others) = (allocator.total(Loans), allocator.used(Loans) - self.loan);
-        let for_backlog = (total / 2).saturating_sub(others) / BACKLOG_DIVISOR;
+        let for_link = terms.in_flight.min(total.saturating_sub(others) / LONG_LINK_DIVISOR);
+        let for_backlog = for_link.max((total / 2).saturating_sub(others) / BACKLOG_DIVISOR);
         let for_live = for_backlog.max(total.saturating_sub(others) / LIVE_DIVISOR);
         let size_with = |loan: u64| terms.largest.min(self.floor + loan);
         self.size = self.size.min(size_with(for_live));
@@ -211,7 +227,7 @@ impl Window {
         if size <= self.size || size < demand.cost {
             return false;
         }
-        let extra = (size - self.floor).saturating_sub(self.loan);
+        let extra = size.saturating_sub(self.floor + self.loan);
         let lent = allocator.take(Loans, extra, total);
         if lent {
             self.loan += extra;
@@ -232,7 +248,7 @@ mod tests {
     }
 
     fn terms(lending: Lending) -> Terms {
-        Terms { lending, largest: 1 << 20 }
+        Terms { lending, largest: 1 << 20, in_flight: 0 }
     }
 
     fn opened(budget: &mut Allocator) -> Window {

@@ -126,27 +126,29 @@ impl Sender {
         let filled = channel.backlog.open_chunk().map_or(0, Chunk::capacity);
         channel.close_chunk(&mut self.budget);
         previous.inspect(|Summed(chunk, crc)| channel.backlog.note_crc(chunk, *crc));
-        let admitted = check_place_and_lead(channel, payload.len(), &self.budget).and_then(|()| {
+        let admitted = check_place_and_lead(channel, payload.len(), &self.budget).and_then(|room| {
+            let room = usize::try_from(room).unwrap_or(usize::MAX);
             // Chunks grow with what is in flight. They also grow with use, since each new one takes the client's lock.
             let in_flight = channel.buffers.closed_bytes() as usize;
             let least = (4 * messages::encoded_len(payload.len())).max(SMALLEST_CHUNK);
-            let wanted = in_flight.max(least).max((2 * filled).min(largest / 4)).next_power_of_two();
+            let wanted = in_flight.max((2 * filled).min(largest / 4)).min(room).max(least).next_power_of_two();
             let mut admit = |size: usize| {
                 let has_credit = channel.backlog.is_covered_with(size as u64, &channel.credit);
-                channel.buffers.admit(size as u64, has_credit, &mut self.budget).map(|()| size)
+                channel.buffers.admit(size as u64, has_credit, &mut self.budget).map(|()| (size, room))
             };
             // If even a small one finds no room, the guaranteed buffer is full of the channel's own data. That will
             // make room when it is acknowledged, so there is no need to ask for credit.
             let admitted = admit(wanted.min(largest)).or_else(|_| admit(wanted.min(largest / 4)));
             admitted.map_err(|shortage| Refusal { shortage, wants_credit_for: None })
         });
-        let size = match admitted {
-            Ok(size) => size,
+        let (size, room) = match admitted {
+            Ok(admitted) => admitted,
             Err(refusal) => return self.refuse(name, refusal, wait, call),
         };
         let (chunk, mut appender) = Chunk::new(pool.take(size));
         let appended = appender.append(payload);
         debug_assert_eq!(appended, Appended::Quietly);
+        appender.end_at(room);
         channel.buffers.open_chunk(size as u64);
         channel.backlog.open(chunk);
         channel.backlog.collect();
@@ -186,7 +188,7 @@ impl Sender {
         channel.backlog.collect();
         let has_credit = channel.backlog.is_covered_with(messages::encoded_len(len) as u64, &channel.credit)
             || channel.backlog.is_empty() && channel.credit.is_reserved(len);
-        let admitted = check_place_and_lead(channel, len, &self.budget).and_then(|()| {
+        let admitted = check_place_and_lead(channel, len, &self.budget).and_then(|_| {
             channel.buffers.admit(size as u64, has_credit, &mut self.budget).map_err(|shortage| {
                 let credit_would_help = !has_credit && shortage != Shortage::Channel;
                 Refusal { shortage, wants_credit_for: credit_would_help.then_some(len) }
@@ -338,14 +340,12 @@ impl Sender {
     }
 }
 
-fn check_place_and_lead(channel: &SendChannel, len: usize, budget: &Budget) -> Result<(), Refusal> {
+/// Returns how much the channel should take at most, though one message may pass that.
+fn check_place_and_lead(channel: &SendChannel, len: usize, budget: &Budget) -> Result<u64, Refusal> {
     if channel.waits_for_place {
-        Err(Refusal::CHANNEL)
-    } else if channel.is_far_ahead(budget) {
-        Err(Refusal { shortage: Shortage::Channel, wants_credit_for: Some(len) })
-    } else {
-        Ok(())
+        return Err(Refusal::CHANNEL);
     }
+    channel.room(budget).ok_or(Refusal { shortage: Shortage::Channel, wants_credit_for: Some(len) })
 }
 
 fn stop_waiting(channel: &mut SendChannel, call: &Call<'_>) {

@@ -70,7 +70,6 @@ impl Backlog {
         let progress = self.signals.unsent_progress() as u64 * PROGRESS_COST;
         self.unsent_bytes + progress + cost <= credit.available()
             && self.unsent_marker_cost <= credit.available_for_markers()
-            && self.signals.urgent_cost() <= credit.available_for_urgent()
     }
 
     pub fn unsent_bytes(&self) -> u64 {

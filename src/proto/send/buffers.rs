@@ -1,14 +1,14 @@
 //! The memory that a client's channels hold, and whether one may take more.
 
 use super::backlog::Position;
-use crate::config::ClientConfig;
+use crate::config::{Cap, ClientConfig};
 use crate::wire::{ChannelNumber, MARKER_WINDOW};
 use std::collections::{BTreeSet, VecDeque};
 
 /// What all the channels of a client borrow above their guaranteed buffers.
 pub(super) struct Budget {
     guaranteed: u64,
-    max_buffer: u64,
+    max_buffer: Cap,
     total: u64,
     lent: u64,
     /// Channels that found no room, each after the value of `lent` at which it would have.
@@ -21,7 +21,7 @@ impl Budget {
     pub fn new(config: &ClientConfig) -> Self {
         Self {
             guaranteed: config.guaranteed_buffer as u64,
-            max_buffer: config.max_buffer as u64,
+            max_buffer: config.max_buffer,
             // The cap leaves room to add any message's size.
             total: (config.budget as u64).min(u64::MAX / 4),
             lent: 0,
@@ -111,6 +111,8 @@ pub(super) struct Buffers {
     closed: Ledger,
     open_chunk: u64,
     loan: u64,
+    /// The channel's window, if the server sizes it by time.
+    pub window: Option<u64>,
     markers: Ledger,
     pub left_by_sinks: LeftBySinks,
     /// The channel's entry in [`Budget::waiting`].
@@ -127,7 +129,8 @@ impl Buffers {
     /// A buffer that `has_credit` comes free whatever the consumer does. One without may be stuck for as long as the
     /// consumer is, so such buffers get only three quarters of the budget.
     pub fn admit(&mut self, size: u64, has_credit: bool, budget: &mut Budget) -> Result<(), Shortage> {
-        if self.closed.total() >= budget.max_buffer {
+        // Beyond the window, so that the channel can run out of credit, which is what makes a window grow.
+        if self.closed.total() >= budget.max_buffer.stretched_to(self.window.unwrap_or(0).saturating_mul(3) / 2) {
             return Err(Shortage::Channel);
         }
         let extra = (self.closed.total() + self.open_chunk + size).saturating_sub(budget.guaranteed + self.loan);

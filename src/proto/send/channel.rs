@@ -10,7 +10,7 @@ use crate::id::{ChannelId, TaskId};
 use crate::reason::LostReason;
 use crate::stats::{ChannelStats, SessionLabel, Stopwatch, Traffic};
 use crate::wake::{WaitList, Wakes};
-use crate::wire::{ChannelNumber, Ending, Limits, Record, messages};
+use crate::wire::{ChannelNumber, Ending, Limits, Record, SMALLEST_WINDOW, messages};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -168,9 +168,14 @@ impl SendChannel {
         self.name.loss().is_some()
     }
 
-    /// Whether more data would only wait: it would leave no sooner, delay the next marker, and go cold in memory.
-    pub fn is_far_ahead(&self, budget: &Budget) -> bool {
-        self.credit.is_outrun_by(self.backlog.unsent_bytes().saturating_sub(budget.guaranteed()))
+    /// How much more it should take. `None` if more data would only wait: it would leave no sooner, delay the next
+    /// marker, and go cold in memory.
+    pub fn room(&self, budget: &Budget) -> Option<u64> {
+        let unsent = self.backlog.unsent_bytes();
+        match self.buffers.window {
+            Some(_) => self.credit.room_beyond(unsent),
+            None => self.credit.room_beyond(unsent.saturating_sub(budget.guaranteed())).map(|_| u64::MAX),
+        }
     }
 
     /// Whether a notice could let it send or ask something.
@@ -344,7 +349,8 @@ impl SendChannel {
             return;
         }
         if must_forfeit && self.state == State::Flowing {
-            sink.record(&Record::Forfeit { channel, credit: self.credit.forfeit(limits.guaranteed_window as u64) });
+            let kept = if self.buffers.window.is_some() { SMALLEST_WINDOW } else { limits.guaranteed_window as u64 };
+            sink.record(&Record::Forfeit { channel, credit: self.credit.forfeit(kept) });
         } else if let Some(len) = self.refused_len {
             let cost = messages::encoded_len(len) as u64;
             // It may have been refused before the server's limit was known. The next attempt will say so.
@@ -391,6 +397,7 @@ impl SendChannel {
             blocked: self.blocked.total(now),
             stalled: self.stalled.current(now),
             held: false,
+            held_for: Duration::ZERO,
         }
     }
 }

@@ -114,6 +114,12 @@ impl Appender {
         self.limit = self.capacity.min(self.len().saturating_add(bytes));
     }
 
+    /// Makes the chunk full at `len` bytes, if it is not by then.
+    pub fn end_at(&mut self, len: usize) {
+        self.capacity = len.clamp(self.len(), self.capacity);
+        self.limit = self.limit.min(self.capacity);
+    }
+
     /// `None` once the chunk has been freed.
     pub fn chunk(&self) -> Option<Arc<Chunk>> {
         self.chunk.upgrade()

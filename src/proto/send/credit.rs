@@ -49,16 +49,16 @@ impl SendCredit {
         self.data_limit - self.data_spent
     }
 
-    /// Whether `unsent` bytes are all that is worth buffering: the credit, and then the lead.
-    pub fn is_outrun_by(&self, unsent: u64) -> bool {
-        self.lead.is_some_and(|lead| unsent > self.available().saturating_add(lead))
+    /// How much more than `unsent` is worth buffering: the credit, and then the lead. `None` if that is too much already.
+    pub fn room_beyond(&self, unsent: u64) -> Option<u64> {
+        self.available().saturating_add(self.lead.unwrap_or(u64::MAX)).checked_sub(unsent)
     }
 
     pub fn available_for_markers(&self) -> u64 {
         self.marker_limit - self.marker_spent
     }
 
-    pub fn available_for_urgent(&self) -> u64 {
+    fn available_for_urgent(&self) -> u64 {
         self.urgent_limit - self.urgent_spent
     }
 
@@ -75,7 +75,14 @@ impl SendCredit {
         if std::mem::take(&mut self.progress_has_a_cost) {
             self.data_spent += PROGRESS_COST;
             self.data_limit = self.data_limit.max(self.data_spent);
+            // The server may have met the request already, with credit that now falls short. So it is made again.
+            self.request.take_if(|request| !request.reserved);
         }
+    }
+
+    /// The most that unsent urgent markers may cost: what they have credit for, or will have with the first.
+    pub fn room_for_urgent(&self) -> u64 {
+        if self.is_granted() { self.available_for_urgent() } else { MARKER_WINDOW }
     }
 
     /// Pays for an urgent marker, if it can.

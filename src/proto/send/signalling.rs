@@ -43,7 +43,7 @@ impl Sender {
         }
         let channel = accepting(&mut self.channels, name)?;
         // Accepted before the server is known, it could turn out to be unsendable after its view has been stored.
-        if self.features.is_none() || !channel.backlog.signals.push_urgent(payload) {
+        if self.features.is_none() || !channel.backlog.signals.push_urgent(payload, &channel.credit) {
             return channel.waiters.add(wait);
         }
         self.urgent.insert(name.number);

@@ -57,14 +57,10 @@ impl Signals {
         !self.urgent.is_empty()
     }
 
-    /// The credit that the unsent urgent markers need.
-    pub fn urgent_cost(&self) -> u64 {
-        self.urgent_cost
-    }
-
     /// Queues a copy if there is room, and says whether there was.
-    pub fn push_urgent(&mut self, payload: &[u8]) -> bool {
-        let fits = self.urgent_cost + cost(payload) <= MARKER_WINDOW;
+    pub fn push_urgent(&mut self, payload: &[u8], credit: &SendCredit) -> bool {
+        // Without credit it would hold up data that has taken the budget on the promise to leave.
+        let fits = self.urgent_cost + cost(payload) <= credit.room_for_urgent().min(MARKER_WINDOW);
         if fits {
             let before = self.accept();
             self.urgent_cost += cost(payload);

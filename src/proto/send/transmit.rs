@@ -107,6 +107,7 @@ impl Sender {
         let number = match notice {
             LinkMessage::Credit { channel, .. }
             | LinkMessage::UrgentCredit { channel, .. }
+            | LinkMessage::Sized { channel, .. }
             | LinkMessage::Reserved { channel, .. }
             | LinkMessage::Recall(channel)
             | LinkMessage::Refuse { channel, .. } => channel,
@@ -129,7 +130,10 @@ impl Sender {
                     self.round.flush(Urgency::Soon);
                 }
             }
-            LinkMessage::UrgentCredit { limit, .. } => channel.credit.grant_urgent(limit),
+            LinkMessage::UrgentCredit { limit, .. } => {
+                channel.credit.grant_urgent(limit);
+                channel.waiters.wake_all(call.wakes);
+            }
             LinkMessage::Reserved { ticket, .. } => channel.credit.reserve(ticket),
             LinkMessage::Refuse { accepted, reason, .. } => {
                 self.fail_channel(number, &reason, accepted, call);
@@ -137,7 +141,19 @@ impl Sender {
                 self.dismissals.push(number);
                 return self.round.flush(Urgency::Soon);
             }
-            _ => channel.is_recalled = true,
+            LinkMessage::Sized { window, .. } => {
+                // The writer fills its open chunk unchecked, and was given that for a larger window.
+                if channel.buffers.window.replace(window).is_none_or(|old| window < old) {
+                    channel.close_chunk(&mut self.budget);
+                }
+                channel.wake(call.now, call.wakes);
+            }
+            _ => {
+                channel.is_recalled = true;
+                if channel.buffers.window.is_some() {
+                    channel.close_chunk(&mut self.budget);
+                }
+            }
         }
         if channel.refused_len.is_some() {
             channel.wake(call.now, call.wakes);
@@ -150,6 +166,7 @@ impl Sender {
             self.round.add(channel);
             self.round.flush(Urgency::Soon);
         }
+        self.offer_budget(call);
     }
 
     fn on_session_notice(&mut self, notice: &LinkMessage) {

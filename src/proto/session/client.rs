@@ -222,7 +222,7 @@ impl<R> ClientSession<R> {
             link.send(frame);
         }
         // Each acknowledgement wakes two threads, so they are asked for just often enough to keep the buffers moving.
-        if self.sent_since_request >= self.config.max_buffer.min(self.replay_limit()) / 8 {
+        if self.sent_since_request >= self.config.max_buffer.bytes().min(self.replay_limit()) / 8 {
             self.request_ack();
         }
     }

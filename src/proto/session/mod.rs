@@ -13,6 +13,6 @@ pub(crate) use server::{ServerSession, Verdict, judge_hello, limits};
 
 /// The features that one end can use. TLS already finds damage, so checksums under it would only cost time.
 pub(crate) fn features(has_tls: bool) -> u64 {
-    use crate::wire::{NO_BODY_CRC, PROGRESS, URGENT};
-    URGENT | PROGRESS | if has_tls { NO_BODY_CRC } else { 0 }
+    use crate::wire::{NO_BODY_CRC, PROGRESS, SIZED, URGENT};
+    URGENT | PROGRESS | SIZED | if has_tls { NO_BODY_CRC } else { 0 }
 }

@@ -4,8 +4,10 @@ use super::{Stage, Task};
 use crate::proto::log;
 use crate::proto::recv::allocator::{Lender, Resource};
 use crate::proto::recv::channel::State;
+use crate::proto::recv::estimate::Probe;
 use crate::proto::recv::notices::SessionId;
 use crate::proto::recv::server::Call;
+use crate::proto::recv::share::Spare;
 use crate::proto::recv::watermark::Crossing;
 use crate::proto::recv::window::Lending;
 use crate::wire::LinkMessage;
@@ -41,8 +43,9 @@ impl Task {
 
         // With nothing queued ahead, a reserved message can always be delivered, which frees the room again.
         let channel = &mut self.channels[index];
+        let needs_room = channel.is_waiting() && channel.window.is_demand_large();
         match channel.state {
-            State::Asking { len, .. } if channel.is_waiting() && !channel.items.has_more_than_progress() => {
+            State::Asking { len, .. } if needs_room && !channel.items.has_more_than_progress() => {
                 channel.turn.get_or_insert_with(|| self.reservations.join(index, len));
             }
             _ => self.reservations.leave(channel.turn.take()),
@@ -53,18 +56,25 @@ impl Task {
     fn grant(&mut self, index: usize, consumer_is_present: bool, call: &mut Call<'_>) {
         let channel = &mut self.channels[index];
         self.load.borrowers -= u64::from(channel.is_borrowing);
-        let share = self.load.share_of(channel, consumer_is_present);
+        let share = self.load.share_of(channel, consumer_is_present, call.now);
+        let (was_blocked, old_limit) = (channel.window.is_blocked(), channel.window.limit());
         if channel.state == State::Ended {
             channel.window.repay(call);
         } else if channel.window.review(share.terms, call) | channel.markers.grant() {
-            channel.post_credit(share.lead, call);
+            channel.post_share(&share, call);
+            if was_blocked && !channel.window.is_blocked() {
+                channel.probe = Some(Probe { granted_at: call.now, old_limit });
+            }
+            if self.load.spare_of(channel, call.now) != Spare::Little {
+                call.request_sweep();
+            }
         }
         channel.blocked.run_if(channel.is_blocked(), call.now);
         // One that only wants a loan counts too, so that the others shrink to make room for it.
-        channel.is_borrowing = (channel.window.is_enlarged() || channel.window.is_pressed()) && !channel.is_held;
+        channel.is_borrowing = (channel.window.is_enlarged() || channel.window.is_pressed()) && !channel.is_held();
         self.load.borrowers += u64::from(channel.is_borrowing);
 
-        if channel.window.is_pressed() && !channel.is_held {
+        if channel.window.is_pressed() && !channel.is_held() {
             self.was_pressed = true;
             call.request_sweep();
         }
@@ -83,27 +93,34 @@ impl Task {
     pub(super) fn show_consumer_is_at_work(&mut self, index: usize, call: &mut Call<'_>) {
         let channel = &mut self.channels[index];
         if channel.is_owed_a_sign(call.now) {
-            channel.post_credit(self.load.share_of(channel, true).lead, call);
+            channel.post_credit(self.load.share_of(channel, true, call.now).lead, call);
         }
     }
 
     pub(super) fn reserve_next(&mut self, consumer_is_present: bool, call: &mut Call<'_>) {
-        if !self.reservations.has_next() {
-            return;
-        }
-        let index = match self.reservations.serve_next(consumer_is_present, call.allocator()) {
-            Some(Ok(index)) => index,
-            Some(Err(fits_at)) => {
-                return call.allocator().wait(&mut self.claims, self.id, Resource::Reservations, fits_at);
+        while self.reservations.has_next(|index| {
+            // It may never have had a grant to time.
+            self.channels[index].learn_round_trip(call);
+            self.load.reservable(&self.channels[index], call.now)
+        }) {
+            match self.reservations.serve_next(consumer_is_present, call.allocator()) {
+                Some(Ok(index)) => self.announce_reservation(index, call),
+                Some(Err(fits_at)) => {
+                    return call.allocator().wait(&mut self.claims, self.id, Resource::Reservations, fits_at);
+                }
+                None => return,
             }
-            None => return,
-        };
+        }
+    }
+
+    fn announce_reservation(&mut self, index: usize, call: &mut Call<'_>) {
         let channel = &mut self.channels[index];
         (channel.turn, channel.is_active) = (None, true);
         channel.window.withdraw_demand();
         channel.blocked.run_if(false, call.now);
         if let State::Asking { ticket, len } = channel.state {
             channel.state = State::Reserved { len };
+            channel.probe = Some(Probe { granted_at: call.now, old_limit: channel.window.limit() });
             call.post(channel.session, LinkMessage::Reserved { channel: channel.number, ticket });
         }
         if self.reservations.is_contested(index) {
@@ -168,7 +185,7 @@ impl Task {
         self.paused_sessions.remove(&session);
     }
 
-    /// Recalls what has been idle since the last sweep, and pauses a task that is stuck below its high mark.
+    /// Recalls what has been idle since the last sweep or is stale, and pauses a task that is stuck below its high mark.
     pub fn sweep(&mut self, budget_is_scarce: bool, call: &mut Call<'_>) {
         let is_pressed =
             std::mem::take(&mut self.was_pressed) || self.channels.iter().any(|(_, channel)| channel.is_waiting());
@@ -178,13 +195,13 @@ impl Task {
             // Once its message is complete, only the consumer can free a reservation.
             let hogs_reservation = self.reservations.is_contested(index) && channel.queued_on_reservation == 0;
             let hogs_loan = channel.window.has_spare() && (is_pressed || budget_is_scarce);
-            if was_active {
-                look_again |= hogs_reservation || hogs_loan;
-            } else if hogs_reservation || hogs_loan {
+            let (hogs, spare) = (hogs_reservation || hogs_loan, self.load.spare_of(channel, call.now));
+            look_again |= spare == Spare::Earned || was_active && (hogs || spare == Spare::Stale);
+            if spare == Spare::Stale || hogs && !was_active {
                 call.post(channel.session, LinkMessage::Recall(channel.number));
-                if hogs_reservation {
-                    self.reservations.set_aside(index);
-                }
+            }
+            if hogs_reservation && !was_active {
+                self.reservations.set_aside(index);
             }
             is_stuck |= channel.is_waiting() && channel.queued > 0;
         }

@@ -11,7 +11,7 @@ use crate::proto::recv::notices::SessionId;
 use crate::proto::recv::server::Call;
 use crate::proto::recv::watermark::Watermark;
 use crate::reason::LostReason;
-use crate::wire::{ChannelNumber, Ending, LinkMessage};
+use crate::wire::{ChannelNumber, Ending, LinkMessage, SIZED};
 
 /// What an `Open` says.
 #[derive(Clone, Copy)]
@@ -26,7 +26,8 @@ pub(crate) struct NewChannel {
 impl Task {
     /// The task is [`Stage::Awaited`].
     pub fn register(&mut self, config: &QueueConfig, call: &mut Call<'_>) {
-        (self.stage, self.load.capacity) = (Stage::Registered, config.capacity as u64);
+        self.stage = Stage::Registered;
+        self.load.register(config);
         self.watermark = Watermark::new(config);
         // A sender that knows no credit may have brought data already, and been paused by the default marks.
         self.observe_level(call);
@@ -70,11 +71,12 @@ impl Task {
         if !(has_place || new.may_park && common.allocator.park()) {
             return None;
         }
-        let label = common.remotes.get(new.session).map(|remote| remote.label).unwrap_or_default();
+        let (label, features) = common.remotes.get(new.session).map(|it| (it.label, it.features)).unwrap_or_default();
         let origin = Origin { channel: ChannelId::next(), source: new.source, target: self.id };
         let mut channel = RecvChannel::new(origin, new.session, new.number, label, self.load.guaranteed_window);
         (channel.has_place, channel.is_behind) = (has_place, self.oldest_of(new.session, new.source).is_some());
-        let index = self.channels.insert(channel);
+        channel.client_takes_sizes = features & SIZED != 0;
+        let index = self.channels.insert(channel.into());
         self.pairs.insert((new.session, new.source, origin.channel), index);
         self.load.channels += u64::from(has_place);
         if !has_place {
@@ -165,7 +167,7 @@ impl Task {
         }
         channel.state = State::Ended;
         channel.window.close(channel.queued_on_credit(), call);
-        channel.items.push(Item::End(ending));
+        channel.items.push(Item::End(ending), call.now);
         self.settle(key.index, false, call);
     }
 
@@ -176,7 +178,7 @@ impl Task {
 
     /// Gives back all that the channel had. It waits for no turn, unless the whole task is going.
     pub(super) fn remove(&mut self, index: usize, call: &mut Call<'_>) -> RecvChannel {
-        let mut channel = self.channels.remove(index);
+        let mut channel = *self.channels.remove(index);
         self.load.level -= channel.level();
         self.load.borrowers -= u64::from(channel.is_borrowing);
         channel.window.close(0, call);

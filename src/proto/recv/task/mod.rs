@@ -19,7 +19,7 @@ use super::watermark::Watermark;
 use crate::config::{QueueConfig, ServerConfig};
 use crate::error::RecvError;
 use crate::id::{ChannelId, TaskId};
-use crate::stats::{ChannelStats, TaskStats, Traffic};
+use crate::stats::{ChannelStats, Rate, TaskStats, Traffic};
 use crate::wake::{Wait, WaitList};
 use crate::wire::{Payment, WireError, require};
 use slab::Slab;
@@ -40,7 +40,8 @@ pub(crate) enum Stage {
 pub(crate) struct Task {
     id: TaskId,
     stage: Stage,
-    channels: Slab<RecvChannel>,
+    /// Boxed, since a slab keeps the room that it once needed.
+    channels: Slab<Box<RecvChannel>>,
     /// Each session's channels from each source, oldest first. Only the oldest delivers.
     pairs: BTreeMap<(SessionId, TaskId, ChannelId), usize>,
     /// The channels that wait for a place, oldest first.
@@ -57,6 +58,7 @@ pub(crate) struct Task {
     was_taken_from: bool,
     was_pressed: bool,
     traffic: Traffic,
+    rate: Rate,
     waiters: WaitList,
     /// Whether the server has closed, so that no channel will be added.
     is_closed: bool,
@@ -71,15 +73,7 @@ impl Task {
             pairs: BTreeMap::new(),
             parked: BTreeMap::new(),
             turns: Turns::default(),
-            load: Load {
-                capacity: 0,
-                guaranteed_window: config.guaranteed_window as u64,
-                max_window: config.max_window as u64,
-                level: 0,
-                channels: 0,
-                borrowers: 0,
-                consumer_has_started: false,
-            },
+            load: Load::new(config),
             reservations: Reservations::default(),
             claims: Claims::default(),
             watermark: Watermark::new(&QueueConfig::default()),
@@ -89,6 +83,7 @@ impl Task {
             was_taken_from: false,
             was_pressed: false,
             traffic: Traffic::default(),
+            rate: Rate::default(),
             waiters: WaitList::default(),
             is_closed,
         }
@@ -136,12 +131,13 @@ impl Task {
 
     fn accept(&mut self, index: usize, arrival: Arrival<'_>, call: &mut Call<'_>) -> Result<(), WireError> {
         let (before, is_signal) = (self.channels[index].state, arrival.is_signal());
-        let data = self.update(index, |channel| channel.accept(arrival))?;
+        let data = self.update(index, |channel| channel.accept(arrival, call.now))?;
         if is_signal {
             self.settle(index, self.is_hungry, call);
             return Ok(());
         }
         let channel = &mut self.channels[index];
+        channel.conclude_probe(call);
         // Any other record ends the channel's request, and a reservation that it has not begun to use.
         self.reservations.leave(channel.turn.take());
         if matches!(before, State::Reserved { .. }) && channel.state != State::Receiving(Payment::Reservation) {
@@ -217,8 +213,19 @@ impl Task {
     }
 
     fn take_item(&mut self, index: usize, call: &mut Call<'_>) -> Option<Item> {
-        let item = self.update(index, RecvChannel::take)?;
+        if let Some(len) = self.load.largest_batch(self.turns.ordinary.len() + 1, call.now) {
+            self.channels[index].items.shorten_first(len);
+        }
+        let item = self.update(index, |channel| channel.take(call.now))?;
         let channel = &mut self.channels[index];
+        match &item {
+            Item::Data(data, _) => {
+                self.rate.add(data.cost(), call.now);
+                self.load.note_taken(channel, data.count(), data.cost(), call.now);
+            }
+            Item::Progress { cost, .. } => self.load.note_taken(channel, 0, *cost, call.now),
+            Item::Marker(_) | Item::End(_) => {}
+        }
         channel.is_listed = false;
         channel.blocked.restart(call.now);
         if let Item::Data(_, Payment::Reservation) = item {
@@ -238,7 +245,7 @@ impl Task {
     /// The marker that held the channel has been dropped.
     pub fn release(&mut self, key: Key, call: &mut Call<'_>) {
         if self.has(key) {
-            self.update(key.index, |channel| channel.is_held = false);
+            self.update(key.index, |channel| channel.held_since = None);
             self.resume(key.index, call);
         }
     }
@@ -258,13 +265,17 @@ impl Task {
         channels.extend(self.channels.iter().filter(|(_, channel)| channel.has_place).map(|(_, channel)| {
             channel.stats(remotes.get(channel.session).map_or(channel.label, |remote| remote.label), call.now)
         }));
+        let oldest = self.channels.iter().filter_map(|(_, channel)| channel.items.oldest_message()).min();
         TaskStats {
             task: self.id,
             messages: self.traffic.messages,
             bytes: self.traffic.bytes,
             queued_bytes: self.channels.iter().map(|(_, channel)| channel.queued).sum(),
             level: self.load.level,
-            capacity: self.load.capacity,
+            capacity: self.load.capacity.bytes() as u64,
+            size: self.channels.iter().map(|(_, channel)| channel.size()).sum(),
+            oldest: oldest.map(|arrived| call.now.saturating_duration_since(arrived)).unwrap_or_default(),
+            rate: self.rate.per_second(call.now),
             paused: self.watermark.is_paused(),
             paused_remotes: self.paused_sessions.len() as u64,
             pauses: self.pauses,

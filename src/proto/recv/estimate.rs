@@ -1,0 +1,84 @@
+//! What a server measures in order to size a window: how much is drained, and how long credit takes to bring data.
+
+use std::time::{Duration, Instant};
+
+/// A longer wait says more about the sender than about the link.
+const LONGEST_ROUND_TRIP: Duration = Duration::from_secs(1);
+
+/// The bytes that a consumer has finished with lately. Each fades as it ages, so a steady rate gives the rate times the
+/// horizon.
+///
+/// It is never more than was really drained. A consumer that is quick for a moment thus earns no large window, which
+/// could not be taken back. One that keeps up with a window earns as much again, so the window doubles.
+#[derive(Default)]
+pub(super) struct Drained {
+    bytes: f64,
+    /// The last delivery, which counts only once the consumer has come for another.
+    in_hand: u64,
+    since: Option<Instant>,
+}
+
+impl Drained {
+    pub fn within(&self, horizon: Duration, now: Instant) -> f64 {
+        if horizon.is_zero() { 0.0 } else { self.bytes * self.fading(horizon, now) }
+    }
+
+    /// `horizon` is not zero.
+    pub fn take(&mut self, cost: u64, horizon: Duration, now: Instant) {
+        self.bytes = (self.bytes + std::mem::replace(&mut self.in_hand, cost) as f64) * self.fading(horizon, now);
+        self.since = self.since.max(Some(now));
+    }
+
+    fn fading(&self, horizon: Duration, now: Instant) -> f64 {
+        self.since.map_or(0.0, |since| (-now.saturating_duration_since(since).div_duration_f64(horizon)).exp())
+    }
+}
+
+/// Times a round trip: from a grant that a sender was waiting for, to data that needed it.
+#[derive(Clone, Copy)]
+pub(super) struct Probe {
+    pub granted_at: Instant,
+    /// The channel's limit before the grant.
+    pub old_limit: u64,
+}
+
+impl Probe {
+    /// The session's round trip, given the shortest one so far. Any sample can include a wait in a queue, so the
+    /// shortest is the best.
+    pub fn conclude(self, shortest: Option<Duration>, now: Instant) -> Duration {
+        now.saturating_duration_since(self.granted_at).min(shortest.unwrap_or(LONGEST_ROUND_TRIP))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HORIZON: Duration = Duration::from_millis(100);
+
+    /// Takes 1,000 bytes at each of `count` steps.
+    fn drain(drained: &mut Drained, now: &mut Instant, step: Duration, count: u32) -> f64 {
+        for _ in 0..count {
+            *now += step;
+            drained.take(1000, HORIZON, *now);
+        }
+        drained.within(HORIZON, *now)
+    }
+
+    #[test]
+    fn it_follows_a_rate_up_and_down() {
+        let (mut drained, mut now) = (Drained::default(), Instant::now());
+        for micros in [1000, 10, 2000] {
+            let bytes = drain(&mut drained, &mut now, Duration::from_micros(micros), 2_000_000 / micros as u32);
+            let expected = 1000.0 * 100_000.0 / micros as f64;
+            assert!((0.98..=1.0).contains(&(bytes / expected)), "{bytes} in place of {expected}");
+        }
+    }
+
+    #[test]
+    fn a_quick_moment_earns_only_what_it_has_finished() {
+        let (mut drained, mut now) = (Drained::default(), Instant::now());
+        assert_eq!(drain(&mut drained, &mut now, Duration::ZERO, 3), 2000.0);
+        assert!(drained.within(HORIZON, now + 10 * HORIZON) < 1.0);
+    }
+}

@@ -1,0 +1,126 @@
+//! `QueueConfig::target_delay`.
+
+use crate::job::*;
+use std::time::Duration;
+use taskwire::internals::network::Network;
+use taskwire::{Error, IConnection, QueueConfig, ServerConfig, TaskId};
+
+/// The consumer has all the work that it can do, and a marker waits for about the target.
+#[track_caller]
+fn assert_on_target(job: &mut Job) {
+    let rate = job.run_for(SECOND);
+    assert!(rate > 0.95 * job.rate, "{rate} of {}", job.rate);
+    let delay = job.checkpoint();
+    assert!(delay < 2 * TARGET, "{delay:?}");
+}
+
+#[test]
+fn a_marker_waits_for_about_the_target_however_slow_the_consumer() {
+    for (inputs, rate) in [(1, 20.0 * KB), (8, 50.0 * KB), (8, MB), (64, MB)] {
+        let mut job = Job::start(Plan { inputs, rate, ..Plan::default() });
+        (0..2).for_each(|_| assert_on_target(&mut job));
+    }
+}
+
+#[test]
+fn without_a_target_a_marker_waits_for_seconds() {
+    let mut job = Job::start(Plan { queue: QueueConfig::new(), ..Plan::default() });
+    job.run_for(SECOND);
+    assert!(job.checkpoint() > 5 * SECOND);
+}
+
+#[test]
+fn it_follows_a_consumer_that_slows_down_or_speeds_up() {
+    let mut job = Job::start(Plan { rate: 10.0 * MB, size: 1000, ..Plan::default() });
+    for (rate, settling) in [(10.0 * MB, SECOND), (5.0 * MB, SECOND), (200.0 * KB, 4 * SECOND), (20.0 * MB, SECOND)] {
+        job.rate = rate;
+        job.run_for(settling);
+        assert_on_target(&mut job);
+    }
+}
+
+#[test]
+fn one_busy_input_among_idle_ones_gets_the_whole_rate_and_later_shares_it() {
+    let mut job = Job::start(Plan { inputs: 100, size: 1000, rate: 10.0 * MB, ..Plan::default() });
+    job.busy = 1;
+    assert_on_target(&mut job);
+    job.busy = 4;
+    job.run_for(2 * SECOND);
+    job.taken.fill(0);
+    assert_on_target(&mut job);
+    let (least, most) = (job.taken[..4].iter().min().unwrap(), job.taken.iter().max().unwrap());
+    assert!(2 * least > *most, "{:?}", &job.taken[..4]);
+}
+
+#[test]
+fn a_message_larger_than_the_target_allows_goes_alone() {
+    for size in [700, 20_000, 1_000_000] {
+        // Each takes the consumer a second.
+        let mut job = Job::start(Plan { inputs: 1, size, rate: size as f64, ..Plan::default() });
+        assert!(job.run_for(10 * SECOND) > 0.95 * job.rate);
+        // One is with the consumer, one in its queue and one with the sender.
+        let delay = job.checkpoint();
+        assert!(delay <= 3 * SECOND + TARGET, "{delay:?} with {size} B");
+    }
+}
+
+#[test]
+fn a_batch_is_a_small_part_of_the_target_also_after_a_sudden_slowdown() {
+    let mut job = Job::start(Plan { inputs: 1, rate: 5.0 * MB, ..Plan::default() });
+    job.run_for(SECOND);
+    job.rate = 50.0 * KB;
+    job.run_for(3 * SECOND);
+    job.largest_batch = 0;
+    job.run_for(SECOND);
+    assert!(job.task_stats().queued_bytes > 50_000, "the old backlog is gone, so this shows nothing");
+    assert!(job.largest_batch as f64 <= job.rate * TARGET.as_secs_f64() / 4.0, "{}", job.largest_batch);
+}
+
+#[test]
+fn credit_from_a_fast_spell_is_not_there_for_a_later_burst() {
+    for pause in [SECOND * 2, Duration::from_millis(30)] {
+        let mut job = Job::start(Plan { inputs: 1, rate: 5.0 * MB, ..Plan::default() });
+        job.run_for(SECOND);
+        job.busy = 0;
+        for _ in 0..2 * SECOND.as_millis() / pause.as_millis() {
+            job.run_for(pause);
+            job.channels[0].try_send(&[7; 100]).unwrap();
+        }
+        (job.busy, job.rate) = (1, 50.0 * KB);
+        job.run_for(TARGET);
+        let delay = job.checkpoint();
+        assert!(delay < 2 * TARGET, "{delay:?} after pauses of {pause:?}");
+    }
+}
+
+#[test]
+fn a_lone_message_of_the_usual_size_finds_its_credit_waiting() {
+    let mut job = Job::start(Plan { inputs: 1, size: 5000, ..Plan::default() });
+    job.run_for(SECOND);
+    job.busy = 0;
+    for _ in 0..3 {
+        job.run_for(5 * SECOND);
+        assert!(job.client.stats().channels[0].credit > 5000);
+        job.channels[0].try_send(&[7; 5000]).unwrap();
+    }
+}
+
+#[test]
+fn it_binds_a_sender_before_the_consumer_has_started() {
+    let mut job = Job::start(Plan { inputs: 1, ..Plan::default() });
+    let mut accepted = 0;
+    for _ in 0..10 {
+        accepted += (0..).take_while(|_| job.channels[0].try_send(&[7; 100]).is_ok()).count();
+        job.network.run_for(TARGET);
+    }
+    assert!((5..10).contains(&accepted), "{accepted}");
+}
+
+#[test]
+fn a_target_out_of_range_is_refused_by_name() {
+    let server = Network::new(0).bind(ServerConfig::new()).unwrap();
+    for delay in [Duration::ZERO, Duration::MAX] {
+        let refusal = server.register_queue_with(TaskId(0), QueueConfig::new().target_delay(delay)).unwrap_err();
+        assert!(matches!(refusal, Error::InvalidSetting { setting: "target_delay", .. }), "{refusal}");
+    }
+}
