@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 use taskwire::checkpoint::{Aligner, AlignerConfig, Barrier, Event, InFlight};
-use taskwire::{Channel, Context, TaskId, TaskQueue};
+use taskwire::{Channel, Context, QueueConfig, TaskId, TaskQueue};
 use tokio::task::JoinSet;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
@@ -23,7 +23,9 @@ async fn main() -> Result<()> {
     let server = context.bind("127.0.0.1:0")?;
     let client = context.connect_async(server.local_addr())?;
 
-    let operator = tokio::spawn(operator(server.register_queue(OPERATOR)?));
+    // A barrier then waits about this long behind data, however slow the operator is.
+    let config = QueueConfig::new().target_delay(Duration::from_millis(100));
+    let operator = tokio::spawn(operator(server.register_queue_with(OPERATOR, config)?));
     let mut sources = JoinSet::new();
     for index in 0..SOURCES {
         let lag = Duration::from_millis(20) * index;
@@ -46,6 +48,9 @@ async fn main() -> Result<()> {
 }
 
 async fn source(mut output: Channel, lag: Duration) -> Result<()> {
+    // The server's answer brings the queue's target, which then binds this sender from its first number.
+    output.send_progress(0)?;
+    output.flush_async().await?;
     for checkpoint in 0..CHECKPOINTS {
         tokio::time::sleep(lag).await;
         for number in checkpoint * NUMBERS_PER_CHECKPOINT..(checkpoint + 1) * NUMBERS_PER_CHECKPOINT {
