@@ -3,6 +3,7 @@
 use crate::peer::*;
 use crate::support::{DEADLINE, KIB, MIB, payload, wait_until};
 use std::sync::mpsc;
+use std::task::{self, Poll, Waker};
 use std::thread;
 use std::time::{Duration, SystemTime};
 use taskwire::{
@@ -111,6 +112,34 @@ fn what_the_format_cannot_carry_is_refused_at_the_call_and_handed_back() {
     let config = ClientConfig::new().protocol(Protocol::JStorm);
     let confirmed = Context::new().unwrap().connect_with(listener.local_addr().unwrap(), config);
     assert_eq!(lacks(&confirmed.unwrap_err()), Unsupported::ConfirmedSend);
+}
+
+#[test]
+fn urgent_markers_and_progress_are_refused_whether_or_not_the_server_has_answered() {
+    let (client, listener) = client(ClientConfig::new());
+    let mut channel = client.channel(SOURCE, TaskId(7)).unwrap();
+    let mut send_after_refusals = |number| {
+        let Poll::Ready(polled) = channel.poll_send_urgent(&mut task::Context::from_waker(Waker::noop()), b"x") else {
+            panic!("the call waits")
+        };
+        let awaited = futures::executor::block_on(channel.send_urgent_async(b"x"));
+        for outcome in [polled, awaited, channel.try_send_urgent(b"x"), channel.send_urgent(b"x")] {
+            assert!(matches!(outcome.unwrap_err().error(), Error::Unsupported(Unsupported::Urgent)));
+        }
+        assert!(matches!(channel.send_progress(1).unwrap_err().error(), Error::Unsupported(Unsupported::Progress)));
+        channel.send(&payload(7, number, 9)).unwrap();
+    };
+    send_after_refusals(0);
+    let mut peer = Peer::accept(&listener);
+    peer.expect_numbered(7, 0..1, 9);
+    send_after_refusals(1);
+    peer.expect_numbered(7, 1..2, 9);
+    channel.flush(DEADLINE).unwrap();
+    channel.finish().unwrap();
+    thread::scope(|scope| {
+        scope.spawn(move || assert!(matches!(peer.frame(), Frame::EndOfBatch { .. }) && peer.rest().is_empty()));
+        client.close(DEADLINE).unwrap();
+    });
 }
 
 #[test]

@@ -8,7 +8,7 @@ use std::net::TcpListener;
 use std::thread;
 use taskwire::{AsyncClient, ClientConfig, Context};
 
-fn accept(listener: &TcpListener) -> Socket {
+pub fn accept(listener: &TcpListener) -> Socket {
     listener.set_nonblocking(true).unwrap();
     let mut accepted = None;
     wait_until("the client dials", || {
@@ -34,7 +34,7 @@ fn answer(recorded: &Entry, released: &ClientLog, today: &ClientLog) -> Option<E
 }
 
 /// Sends each of the server's frames once today's client has said all that the released one had by then.
-fn play_server(recording: &str, mut socket: Socket) {
+pub fn play_server(recording: &str, mut socket: Socket) {
     let (mut released, mut today) = (ClientLog::default(), ClientLog::default());
     let mut lines = lines(recording);
     let (hello, recorded) = (socket.read_first(), lines.next().unwrap().frame);
@@ -69,10 +69,14 @@ fn play_server(recording: &str, mut socket: Socket) {
     assert_eq!(today.spent, released.spent, "the same messages cost other credit");
 }
 
-fn check(recording: &str, script: fn(&AsyncClient)) {
+pub fn connect() -> (AsyncClient, TcpListener) {
     let listener = TcpListener::bind(loopback()).unwrap();
     let config = ClientConfig::new().link(scripts::link());
-    let client = Context::new().unwrap().connect_async_with(listener.local_addr().unwrap(), config).unwrap();
+    (Context::new().unwrap().connect_async_with(listener.local_addr().unwrap(), config).unwrap(), listener)
+}
+
+fn check(recording: &str, script: fn(&AsyncClient)) {
+    let (client, listener) = connect();
     // Not scoped, so that a failure here does not wait for a script that is stuck.
     let script = thread::spawn(move || script(&client));
     play_server(recording, accept(&listener));

@@ -16,3 +16,4 @@ mod decoder;
 mod recording;
 mod scripts;
 mod server;
+mod signals;

@@ -1,7 +1,9 @@
 //! What the client's program did in each recording. A change here needs a new recording from the same release.
 
 use crate::support::{DEADLINE, wait_until};
-use taskwire::{AsyncClient, Error, FlushError, IConnection, LinkConfig, LostReason, Outbound, TaskId, TaskMessage};
+use taskwire::{
+    AsyncClient, Channel, Error, FlushError, IConnection, LinkConfig, LostReason, Outbound, TaskId, TaskMessage,
+};
 
 pub const TARGET: TaskId = TaskId(7);
 pub const OTHER_TARGET: TaskId = TaskId(0x0102_0304);
@@ -66,9 +68,14 @@ pub fn recall(client: &AsyncClient) {
 
 /// The queue's capacity is 4 KiB, and its consumer starts at the control message.
 pub fn pause(client: &AsyncClient) {
-    let mut channel = client.channel(TaskId(1), TARGET).unwrap();
+    pause_on(client, client.channel(TaskId(1), TARGET).unwrap(), |_| {});
+}
+
+/// `after_each` message must send nothing.
+pub fn pause_on(client: &AsyncClient, mut channel: Channel, after_each: fn(&mut Channel)) {
     for (fill, len) in [(1, 3500), (2, 100)] {
         channel.send(&body(fill, len)).unwrap();
+        after_each(&mut channel);
         channel.flush(DEADLINE).unwrap();
     }
     wait_until("the task is paused", || !client.available(TARGET));

@@ -162,6 +162,12 @@ fn reserves_room_for_a_message_above_the_window() {
 }
 
 #[test]
+fn sends_no_new_notice_from_a_queue_with_a_target_delay() {
+    let queue = QueueConfig::new().target_delay(Duration::from_millis(100));
+    Worker::new(window(4 * KIB), queue).check(recording::RESERVATION);
+}
+
+#[test]
 fn takes_requests_for_credit_and_a_forfeit() {
     // The window covers all that the released server lent, so that the rules for loans are free to change.
     Worker::new(window(MIB), QueueConfig::new()).check(recording::RECALL);
