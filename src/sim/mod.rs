@@ -4,6 +4,7 @@
 //! here as it would on an event loop. The same seed and the same calls give the same run. Nothing may block, since
 //! nobody would run the network meanwhile: use the `try_`, `poll_` and `async` calls, and timeouts of zero.
 
+mod downgrade;
 mod node;
 mod path;
 mod pipes;

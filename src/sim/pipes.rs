@@ -1,6 +1,7 @@
 //! Two bounded pipes that behave as a TCP connection does, and what can go wrong in them.
 
 use super::Signal;
+use super::downgrade::downgrade;
 use crate::clock::Clock;
 use crate::endpoint::Stream;
 use parking_lot::Mutex;
@@ -98,6 +99,8 @@ struct Pipe {
 
 pub(super) struct Pipes {
     pipes: [Pipe; 2],
+    /// Whether the hello has yet to lose its features.
+    pub must_downgrade: bool,
     shape: Shape,
     clock: Clock,
     random: fastrand::Rng,
@@ -105,7 +108,7 @@ pub(super) struct Pipes {
 
 impl Pipes {
     pub fn new(shape: Shape, clock: Clock, seed: u64) -> Self {
-        Self { pipes: Default::default(), shape, clock, random: fastrand::Rng::with_seed(seed) }
+        Self { pipes: Default::default(), must_downgrade: false, shape, clock, random: fastrand::Rng::with_seed(seed) }
     }
 
     fn pipe(&mut self, direction: Direction) -> &mut Pipe {
@@ -190,6 +193,14 @@ impl Pipes {
     }
 
     fn read(&mut self, direction: Direction, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.must_downgrade && direction == Direction::ToServer {
+            let pipe = self.pipe(direction);
+            let has_ended = pipe.fin_arrived || pipe.reset_arrived;
+            if downgrade(&mut pipe.bytes.make_contiguous()[..pipe.arrived]).is_pending() && !has_ended {
+                return Err(io::ErrorKind::WouldBlock.into());
+            }
+            self.must_downgrade = false;
+        }
         let (limit, pipe) = (self.transfer_limit(), self.pipe(direction));
         match pipe.arrived.min(buffer.len()).min(limit) {
             0 if pipe.fin_arrived => Ok(0),

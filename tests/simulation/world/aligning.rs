@@ -100,17 +100,23 @@ impl Aligning {
 
     /// Takes one event, and returns the delivery in it, if it has one.
     pub fn poll_recv(&mut self, ledger: &mut Ledger) -> Poll<Result<Option<Delivery>, RecvError>> {
+        let mut event = ready!(self.poll_event())?;
+        // The batch that was too much is out of the queue already, so an audit must not come before its event. An early
+        // barrier's start can lie in between.
+        let is_too_large = matches!(event, Event::Abandoned { cause: Cause::TooLarge, .. });
+        while is_too_large && matches!(event, Event::Abandoned { .. } | Event::Started(_)) {
+            self.handle(event, ledger);
+            let Poll::Ready(next) = self.poll_event() else { return Poll::Ready(Ok(None)) };
+            event = next?;
+        }
+        Poll::Ready(Ok(self.handle(event, ledger)))
+    }
+
+    fn poll_event(&mut self) -> Poll<Result<Event, RecvError>> {
         let call = self.call.get_or_insert_with(|| Box::pin(receive(self.aligner.clone())));
         let event = ready!(call.as_mut().poll(&mut context(&self.signal)));
         self.call = None;
-        let event = event?;
-        let is_abandoned = matches!(event, Event::Abandoned { .. });
-        let delivery = self.handle(event, ledger);
-        // The batch that was too much is out of the queue already, so an audit must not come before its event.
-        if is_abandoned && let next @ Poll::Ready(_) = self.poll_recv(ledger) {
-            return next;
-        }
-        Poll::Ready(Ok(delivery))
+        Poll::Ready(event)
     }
 
     fn handle(&mut self, event: Event, ledger: &mut Ledger) -> Option<Delivery> {
@@ -150,7 +156,8 @@ impl Aligning {
             }
             Event::Complete(checkpoint) => {
                 let (is_aligned, then) = self.end(checkpoint.barrier()).expect("complete without a snapshot");
-                // An input that was declared after the snapshot has nothing in it.
+                // An input that was declared after the snapshot has nothing in it, and was not aligned.
+                let is_aligned = is_aligned && self.inputs.iter().all(|source| then.contains_key(source));
                 let taken = self.inputs.iter().map(|&source| (source, then.get(&source).copied().unwrap_or(0)));
                 ledger.complete(Complete { checkpoint, is_aligned, taken: taken.collect() });
             }

@@ -5,10 +5,15 @@ use super::sender::Sender;
 use taskwire::internals::wire::messages::MAX_PREFIX_LEN;
 use taskwire::{ChannelStats, IConnection, Stats};
 
+const DEFAULT_MAX_WINDOW: u64 = 4 << 20;
+
 impl World {
-    pub(super) fn audit(&self) {
+    pub(super) fn audit(&mut self) {
         let servers: Vec<_> = self.receivers.iter().map(|receiver| receiver.stats()).collect();
         servers.iter().for_each(|stats| self.audit_server(stats));
+        if servers.iter().flat_map(|stats| &stats.channels).any(|channel| channel.credit > DEFAULT_MAX_WINDOW) {
+            self.ledger.note("audits with a window above its default");
+        }
         for sender in &self.senders {
             let Some(stats) = sender.client.as_ref().map(|client| client.stats()) else { continue };
             audit_client(sender, &stats);
@@ -39,7 +44,9 @@ impl World {
 
         for channel in &stats.channels {
             let flow = &self.ledger[channel.source];
-            assert!(channel.credit <= settings.max_window as u64, "above the largest window: {channel:?}");
+            let is_within = |largest| channel.credit <= largest as u64;
+            assert!(settings.max_window.is_none_or(is_within), "above the largest window: {channel:?}");
+            assert!(channel.held || channel.held_for.is_zero(), "a hold is still timed: {channel:?}");
             assert_eq!(channel.queued_bytes + flow.delivered_bytes, channel.bytes, "bytes went missing: {channel:?}");
             assert!(
                 channel.held == flow.is_held || channel.held && flow.is_at_a_barrier(),
@@ -49,6 +56,7 @@ impl World {
         for task in &stats.tasks {
             let unheld = stats.channels.iter().filter(|channel| channel.target == task.task && !channel.held);
             assert_eq!(task.level, unheld.map(|channel| channel.queued_bytes).sum::<u64>(), "wrong level: {stats:?}");
+            assert!(task.queued_bytes > 0 || task.oldest.is_zero(), "an empty queue has an age: {task:?}");
             assert!(task.paused || task.paused_remotes == 0, "a remote was not released: {task:?}");
             assert!(!task.paused || task.level > 0, "an empty task is paused: {task:?}");
         }

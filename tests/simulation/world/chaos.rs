@@ -56,6 +56,7 @@ impl World {
             5..=8 => (Item::Message(dice.size(300..=1500)), dice.size(1..=12)),
             9 => (Item::Message(settings.guaranteed_window - dice.size(0..=8)), dice.size(1..=2)),
             10 | 11 => (Item::Message(dice.size(KIB..=12 * KIB)), dice.size(1..=3)),
+            12 if settings.is_long => (Item::Message(400 * KIB), dice.size(40..=80)),
             12 if settings.is_large => (Item::Message(dice.size(KIB..=LONGEST_MESSAGE)), dice.size(1..=2)),
             12 if dice.one_in(4) => (Item::Message(64 * KIB - 2 + dice.size(0..=4)), 1),
             _ if !producer.is_leased() => (Item::Message(0), 1),

@@ -68,6 +68,8 @@ pub struct Flow {
     pub sent: Vec<Item>,
     pub urgent: Vec<SentUrgent>,
     pub progress: Vec<SentProgress>,
+    /// Whether its session has no features.
+    pub is_old: bool,
     /// Whether an aligner is told of it. That keeps its progress and its barriers to itself.
     pub is_input: bool,
     pub barriers: BTreeMap<Barrier, SentBarrier>,
@@ -102,6 +104,7 @@ impl Flow {
             sent: Vec::new(),
             urgent: Vec::new(),
             progress: Vec::new(),
+            is_old: false,
             is_input: false,
             barriers: BTreeMap::new(),
             intent: None,

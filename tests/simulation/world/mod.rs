@@ -159,6 +159,7 @@ impl World {
         let mut summary = Summary::default();
         summary.add("simulated microseconds", self.network.elapsed().as_micros() as u64);
         summary.add("runs in which nothing may be lost", self.ledger.excuses_nothing().into());
+        summary.add("runs with a target delay", self.settings.target_delay.is_some().into());
         summary.add("servers", self.receivers.len() as u64);
         summary.add("clients", self.senders.len() as u64);
         for stats in self.receivers.iter().map(Receiver::stats) {

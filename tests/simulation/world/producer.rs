@@ -221,7 +221,14 @@ impl Producer {
         };
         self.is_flushing = matches!(job, Job::Flush);
         self.jobs.pop_front();
-        sent.unwrap_or_else(|error| self.fail(&error, ledger));
+        match (sent, job) {
+            (Ok(()), _) => {}
+            (Err(Error::Unsupported(_)), Job::UrgentBarrier(barrier)) if flow.is_old => {
+                self.jobs.push_front(Job::Send(Item::Barrier(barrier)));
+            }
+            (Err(Error::Unsupported(_)), _) if flow.is_old => ledger.note("signals refused without the feature"),
+            (Err(error), _) => self.fail(&error, ledger),
+        }
         Poll::Ready(())
     }
 

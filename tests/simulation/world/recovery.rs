@@ -6,6 +6,7 @@ use super::flow::Item;
 use super::producer::{Job, Producer};
 use super::sender::Sender;
 use crate::dice::Dice;
+use taskwire::internals::wire::SMALLEST_WINDOW;
 use taskwire::{AsyncClient, IConnection, Stats, TaskId};
 
 const ANY_LENS: &[usize] = &[0, 100, 2000, 9000];
@@ -63,7 +64,7 @@ impl World {
         for producer in self.senders.iter_mut().flat_map(|sender| &mut sender.producers) {
             let flow = &ledger[producer.source];
             if flow.is_held && flow.target.is_some_and(|task| receiver.consumers[task.0 as usize].is_consuming()) {
-                let is_open = producer.is_leased() && flow.intent.is_none();
+                let is_open = producer.is_leased() && flow.intent.is_none() && !flow.is_old;
                 producer.interrupt(Job::Urgent(3));
                 awaited.push((flow.source, flow.urgent.len() + usize::from(is_open)));
             }
@@ -94,12 +95,15 @@ impl World {
 
     /// Credit goes back in steps of less than half a window, so half a window more has to bring back every byte. It
     /// takes a second round if the window was shrinking meanwhile.
+    ///
+    /// Under a target only the smallest window is certain, less the quarter of it that may be held back.
     fn count_credit(&mut self) {
         let window = self.settings.guaranteed_window;
+        let due = if self.settings.target_delay.is_some() { SMALLEST_WINDOW * 3 / 4 } else { window as u64 };
         let short_of_credit = |world: &mut Self| -> Vec<_> {
             world.reach("both sides agree on credit, and every task is available", Self::is_at_rest);
             let channels = world.live_clients().flat_map(|(_, stats)| stats.channels);
-            channels.filter(|channel| channel.credit < window as u64).map(|channel| channel.source).collect()
+            channels.filter(|channel| channel.credit < due).map(|channel| channel.source).collect()
         };
         let mut short = short_of_credit(self);
         for _ in 0..2 {
@@ -121,8 +125,11 @@ impl World {
 
     fn is_at_rest(&self) -> bool {
         let server = self.receivers.last().unwrap().stats();
+        // A target has to take back what an idle channel has earned.
+        let most = self.settings.target_delay.map_or(u64::MAX, |_| 2 * self.settings.guaranteed_window as u64 + 1);
         self.live_clients().all(|(client, stats)| {
             stats.borrowed_bytes == 0
+                && stats.channels.iter().all(|own| own.credit <= most)
                 && stats.channels.iter().all(|own| self.ledger[own.source].intent.is_none())
                 && stats.channels.iter().all(|own| far_end(&server, own).is_some_and(|far| far.credit == own.credit))
                 && self.settings.tasks().all(|task| client.available(task))

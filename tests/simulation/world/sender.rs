@@ -44,6 +44,9 @@ impl Sender {
         let config =
             settings.client(&own, |link| link.on_event(move |event| log.lock().unwrap().push(event.change().clone())));
         let path = Path::new(own.shape);
+        if own.is_old {
+            path.hide_features();
+        }
         Self {
             client: Some(network.connect(config, &path).unwrap()),
             settings: own,
@@ -79,6 +82,7 @@ impl Sender {
         if !dice.one_in(4) {
             producer.lease(client, ledger);
         }
+        ledger[producer.source].is_old = self.settings.is_old;
         // Only a `Channel` can send barriers.
         ledger[producer.source].is_input = producer.is_leased() && settings.aligner_of(target).is_some();
         self.producers.push(producer);

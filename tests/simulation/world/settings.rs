@@ -13,6 +13,7 @@ pub const LONGEST_MESSAGE: usize = 600 * KIB;
 pub const LONGEST_CHAOS: Duration = Duration::from_secs(20);
 /// A timeout that the faults cannot outlast.
 const AMPLE: Duration = Duration::from_secs(60);
+const AMPLE_BUDGET: usize = 64 << 20;
 
 #[derive(Debug)]
 pub struct Settings {
@@ -20,8 +21,12 @@ pub struct Settings {
     pub is_harsh: bool,
     /// Whether windows, pipes and some messages are larger than a frame.
     pub is_large: bool,
+    /// Whether links are long and wide, and budgets ample, so that a window can open beyond its default.
+    pub is_long: bool,
     pub guaranteed_window: usize,
-    pub max_window: usize,
+    /// `None` leaves it, the capacity and the clients' buffers at their defaults, which a long link may stretch.
+    pub max_window: Option<usize>,
+    pub target_delay: Option<Duration>,
     pub budget: usize,
     pub max_message_size: usize,
     pub max_channels: usize,
@@ -46,7 +51,9 @@ pub struct ClientSettings {
     pub budget: usize,
     pub max_message_size: usize,
     pub shape: Shape,
-    max_buffer: usize,
+    /// Whether its sessions have no features, like those of the first release.
+    pub is_old: bool,
+    max_buffer: Option<usize>,
     silence_timeout: Duration,
 }
 
@@ -63,13 +70,19 @@ impl Settings {
         let is_cramped = tighten(&[LostReason::ChannelLimit, LostReason::SessionLimit]);
         let scale = if is_large { 32 * KIB } else { KIB };
         let guaranteed_window = dice.pick(&[4, 4, 5, 8]) * scale;
-        let queue = QueueConfig::new().capacity(dice.pick(&[4, 8, 32]) * scale);
+        let is_long = is_large && dice.one_in(4);
+        let is_capped = !is_long && !dice.one_in(6);
+        let target_delay = dice.one_in(3).then(|| dice.millis(&[1, 20, 100, 2000]));
+        let queue = target_delay.into_iter().fold(QueueConfig::new(), QueueConfig::target_delay);
+        let queue = if is_capped { queue.capacity(dice.pick(&[4, 8, 32]) * scale) } else { queue };
         Self {
             is_harsh,
             is_large,
+            is_long,
             guaranteed_window,
-            max_window: guaranteed_window * dice.pick(&[1, 2, 8]),
-            budget: dice.pick(&[0, 16, 128, 1024]) * scale,
+            max_window: is_capped.then(|| guaranteed_window * dice.pick(&[1, 2, 8])),
+            target_delay,
+            budget: if is_long { AMPLE_BUDGET } else { dice.pick(&[0, 16, 128, 1024]) * scale },
             max_message_size: if is_large { LONGEST_MESSAGE } else { 64 * KIB },
             max_channels: if is_cramped { dice.size(1..=5) } else { 1000 },
             max_sessions: if is_cramped { dice.size(2..=6) } else { 1000 },
@@ -99,10 +112,11 @@ impl Settings {
     }
 
     pub fn server(&self) -> ServerConfig {
-        ServerConfig::new()
+        self.max_window
+            .into_iter()
+            .fold(ServerConfig::new(), ServerConfig::max_window)
             .link(self.link().silence_timeout(self.silence_timeout).max_message_size(self.max_message_size))
             .guaranteed_window(self.guaranteed_window)
-            .max_window(self.max_window)
             .budget(self.budget)
             .max_channels(self.max_channels)
             .max_sessions(self.max_sessions)
@@ -112,26 +126,29 @@ impl Settings {
         let scale = if self.is_large { 32 * KIB } else { KIB };
         let guaranteed_buffer = dice.pick(&[4, 4, 6, 16]) * scale;
         // The narrowest pipes are the fastest, so that no frame takes as long as a timeout.
-        let (latency, capacity) = dice.pick(&[(0, 1), (0, 64), (1, 2), (1, 64), (5, 16), (20, 64)]);
+        let (latency, capacity) =
+            if self.is_long { (20, 256) } else { dice.pick(&[(0, 1), (0, 64), (1, 2), (1, 64), (5, 16), (20, 64)]) };
         ClientSettings {
             guaranteed_buffer,
-            budget: dice.pick(&[4, 16, 256]) * scale,
+            budget: if self.is_long { AMPLE_BUDGET } else { dice.pick(&[4, 16, 256]) * scale },
             max_message_size: self.max_message_size * if self.is_harsh { dice.size(1..=2) } else { 1 },
             shape: Shape {
                 latency: Duration::from_millis(latency),
                 capacity: capacity * scale,
                 longest_transfer: dice.pick(&[None, None, None, Some(4 * scale), Some(4 * scale), Some(scale / 4)]),
             },
-            max_buffer: guaranteed_buffer * dice.pick(&[1, 2, 8]),
+            is_old: dice.one_in(8),
+            max_buffer: self.max_window.map(|_| guaranteed_buffer * dice.pick(&[1, 2, 8])),
             silence_timeout: dice.millis(&[300, 1000, 3000]),
         }
     }
 
     pub fn client(&self, own: &ClientSettings, hook: impl FnOnce(LinkConfig) -> LinkConfig) -> ClientConfig {
-        ClientConfig::new()
+        own.max_buffer
+            .into_iter()
+            .fold(ClientConfig::new(), ClientConfig::max_buffer)
             .link(hook(self.link().silence_timeout(own.silence_timeout).max_message_size(own.max_message_size)))
             .guaranteed_buffer(own.guaranteed_buffer)
-            .max_buffer(own.max_buffer)
             .budget(own.budget)
             .connect_timeout(self.session_timeout)
             .queue_timeout(self.queue_timeout)
