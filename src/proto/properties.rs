@@ -3,10 +3,10 @@
 //! No thread, lock or clock takes part. Records and notices stay in order, as a session keeps them, and are delayed at
 //! random against everything else.
 
-use super::data::Data;
+use super::data::{Data, Passed};
 use super::recv::{self, Common, Item, Key, Resource, Routes, SessionId, Taken, Task, Tasks};
 use super::send::{self, Appended, Appender, ChannelRef, Receipt, Sender, longest_in_chunk};
-use super::session::limits;
+use super::session::{features, limits};
 use crate::config::{ClientConfig, QueueConfig, ServerConfig};
 use crate::id::{ChannelId, TaskId};
 use crate::pool::BufferPool;
@@ -28,7 +28,59 @@ const LARGEST: usize = 64 * 1024;
 enum Sent {
     Message(usize),
     Marker,
+    Progress(u64),
     End,
+}
+
+/// What a pair has yet to deliver.
+#[derive(Default)]
+struct Owed {
+    in_order: VecDeque<Sent>,
+    /// For each urgent marker, how many of `in_order` were sent before it, and the sender's view.
+    urgent: VecDeque<(usize, Vec<Sent>)>,
+    /// The channel that it is delivering from.
+    channel: Option<ChannelId>,
+}
+
+impl Owed {
+    fn deliver(&mut self, taken: Sent) {
+        // Progress may replace earlier ones that lie right in front of it.
+        while matches!((self.in_order.front(), taken), (Some(&Sent::Progress(old)), Sent::Progress(new)) if old < new) {
+            self.pop();
+        }
+        assert_eq!(self.pop(), Some(taken));
+        self.channel.take_if(|_| taken == Sent::End);
+    }
+
+    fn pop(&mut self) -> Option<Sent> {
+        for (in_front, _) in &mut self.urgent {
+            *in_front = in_front.checked_sub(1).expect("something passed an urgent marker");
+        }
+        self.in_order.pop_front()
+    }
+
+    /// The two views have to show all that was sent before it and has not been taken.
+    fn deliver_urgent(&mut self, untaken: Vec<Sent>) {
+        let (in_front, unsent) = self.urgent.pop_front().expect("an urgent marker was made up");
+        let passed = self.in_order.range(..in_front).filter(|sent| !matches!(sent, Sent::Progress(_)));
+        assert_eq!([untaken, unsent].concat(), passed.copied().collect::<Vec<_>>());
+    }
+}
+
+fn messages_in(data: &Data) -> Vec<Sent> {
+    match data {
+        Data::Message(payload) => vec![Sent::Message(payload.len())],
+        Data::Run { bytes, .. } => {
+            let payloads = std::iter::successors(messages::split_first(bytes), |(_, rest)| messages::split_first(rest));
+            payloads.map(|(payload, _)| Sent::Message(payload.len())).collect()
+        }
+    }
+}
+
+fn shown_by(view: &[Passed]) -> Vec<Sent> {
+    view.iter()
+        .flat_map(|part| if let Passed::Data(data) = part { messages_in(data) } else { vec![Sent::Marker] })
+        .collect()
 }
 
 struct Server {
@@ -77,8 +129,9 @@ struct World {
     config: ServerConfig,
     server: Server,
     clients: Vec<Client>,
-    /// What each pair has yet to deliver, and the channel that it is delivering from.
-    owed: BTreeMap<(TaskId, TaskId), (VecDeque<Sent>, Option<ChannelId>)>,
+    owed: BTreeMap<(TaskId, TaskId), Owed>,
+    /// The last progress that was sent.
+    time: u64,
     held: Vec<(TaskId, Key)>,
     pool: BufferPool,
 }
@@ -99,18 +152,24 @@ impl World {
         let tasks = (0..TASKS).map(|id| Task::new(TaskId(id), &config, false)).collect();
         let mut server = Server { common: Common::new(&config, Waker::noop().clone()), tasks, now: Instant::now() };
         let queue = QueueConfig::new().capacity(random.choice([WINDOW, 16 * WINDOW]).unwrap());
-        (0..TASKS).for_each(|id| server.with(&TaskId(id), |task, call| task.register(&queue, call)));
+        for id in 0..TASKS {
+            let target = random.choice([None, None, Some(1), Some(100)]).unwrap().map(Duration::from_millis);
+            let queue = target.into_iter().fold(queue.clone(), QueueConfig::target_delay);
+            server.with(&TaskId(id), |task, call| task.register(&queue, call));
+        }
         let pool = BufferPool::default();
         let clients = (0..CLIENTS.into()).map(SessionId).map(|id| {
             let own = ClientConfig::new().guaranteed_buffer(WINDOW).max_buffer(4 * WINDOW).queue_timeout(Duration::MAX);
             let own = own.budget(random.choice([WINDOW, 64 * WINDOW]).unwrap());
             let mut sender = Sender::new(&own, Duration::from_millis(random.u64(..2)));
             call(server.now, |call| sender.learn_limits(Some(limits(&config)), call));
+            call(server.now, |call| sender.learn_features(features(false), call));
+            server.common.remotes.add(id).features = features(false);
             let routes = server.with_common(|common, wakes| Routes::new(id, &config, pool.clone(), common, wakes));
             Client { id, sender, writers: BTreeMap::new(), frames: VecDeque::new(), answers: VecDeque::new(), routes }
         });
         let clients = clients.collect();
-        Self { random, config, server, clients, owed: BTreeMap::new(), held: Vec::new(), pool }
+        Self { random, config, server, clients, owed: BTreeMap::new(), time: 0, held: Vec::new(), pool }
     }
 
     /// Makes one attempt, as a writer would.
@@ -119,14 +178,27 @@ impl World {
         let Client { sender, writers, .. } = &mut self.clients[index];
         let (name, appender) =
             writers.entry(pair).or_insert_with(|| (sender.open(pair.0, pair.1, true).unwrap(), None));
-        let item = match self.random.u8(..16) {
+        let owed = self.owed.entry(pair).or_default();
+        let item = match self.random.u8(..21) {
             0 | 1 => Sent::End,
             2 => Sent::Marker,
             3..=5 => Sent::Message(self.random.usize(..=LARGEST)),
-            _ => Sent::Message(self.random.usize(..1500)),
+            6..=15 => Sent::Message(self.random.usize(..1500)),
+            16..=18 => {
+                self.time += 1;
+                Sent::Progress(self.time)
+            }
+            _ => {
+                let payload = vec![0; self.random.choice([0, 5000]).unwrap()];
+                if let Poll::Ready(unsent) = sender.push_urgent(name, &payload, Wait::Never) {
+                    owed.urgent.push_back((owed.in_order.len(), shown_by(&unsent.unwrap())));
+                }
+                return;
+            }
         };
         let outcome = call(self.server.now, |call| match item {
             Sent::End => Poll::Ready(sender.end(name, Ending::Finished, call)),
+            Sent::Progress(time) => Poll::Ready(sender.push_progress(name, time, call)),
             Sent::Marker => sender.push_marker(name, &[0; 5000], Wait::Never, call),
             Sent::Message(len) if len > longest_in_chunk(WINDOW) => {
                 std::task::ready!(sender.admit_message(name, len, len, Wait::Never, call))?;
@@ -145,7 +217,7 @@ impl World {
         match (outcome, item) {
             (Poll::Ready(outcome), _) => {
                 outcome.unwrap();
-                self.owed.entry(pair).or_default().0.push_back(item);
+                owed.in_order.push_back(item);
                 writers.retain(|other, _| *other != pair || item != Sent::End);
             }
             (Poll::Pending, Sent::Message(len)) if self.random.bool() => {
@@ -186,27 +258,24 @@ impl World {
 
     /// Takes one delivery, and checks that it is the next that its pair owes. Says whether there was one.
     fn take(&mut self, id: TaskId) -> bool {
-        let Poll::Ready(Ok((key, origin, Taken::Item(item)))) =
-            self.server.with(&id, |task, call| task.take(Wait::Never, call))
+        let Poll::Ready(Ok((key, origin, taken))) = self.server.with(&id, |task, call| task.take(Wait::Never, call))
         else {
             return false;
         };
-        let taken = match item {
-            Item::Data(Data::Message(payload), _) => vec![Sent::Message(payload.len())],
-            Item::Data(Data::Run { bytes, .. }, _) => {
-                let payloads =
-                    std::iter::successors(messages::split_first(&bytes), |(_, rest)| messages::split_first(rest));
-                payloads.map(|(payload, _)| Sent::Message(payload.len())).collect()
+        let owed = self.owed.get_mut(&(origin.source, id)).unwrap();
+        assert_eq!(*owed.channel.get_or_insert(origin.channel), origin.channel, "a pair's channels overlap");
+        let taken = match taken {
+            Taken::Urgent { passed, .. } => {
+                owed.deliver_urgent(shown_by(&passed));
+                return true;
             }
-            Item::Marker(_) => vec![Sent::Marker],
-            Item::Progress { .. } => unreachable!("none is sent"),
-            Item::End(ending) => Vec::from_iter((ending == Ending::Finished).then_some(Sent::End)),
+            Taken::Item(Item::Data(data, _)) => messages_in(&data),
+            Taken::Item(Item::Marker(_)) => vec![Sent::Marker],
+            Taken::Item(Item::Progress { time, .. }) => vec![Sent::Progress(time)],
+            Taken::Item(Item::End(ending)) => Vec::from_iter((ending == Ending::Finished).then_some(Sent::End)),
         };
         assert!(!taken.is_empty() && !self.held.contains(&(id, key)), "a loss, or a delivery from a held channel");
-        let (owed, channel) = self.owed.get_mut(&(origin.source, id)).unwrap();
-        assert_eq!(*channel.get_or_insert(origin.channel), origin.channel, "a pair's channels overlap");
-        assert_eq!(owed.drain(..taken.len()).collect::<Vec<_>>(), taken);
-        channel.take_if(|_| taken == [Sent::End]);
+        taken.iter().for_each(|&taken| owed.deliver(taken));
         self.held.extend((taken == [Sent::Marker]).then_some((id, key)));
         true
     }
@@ -259,7 +328,7 @@ impl World {
         for Client { sender, writers, .. } in &mut self.clients {
             for (pair, (name, _)) in std::mem::take(writers) {
                 call(self.server.now, |call| sender.end(&name, Ending::Finished, call)).unwrap();
-                self.owed.entry(pair).or_default().0.push_back(Sent::End);
+                self.owed.entry(pair).or_default().in_order.push_back(Sent::End);
             }
         }
         loop {
@@ -280,7 +349,9 @@ fn any_history_delivers_each_pair_in_order_within_the_bounds_and_gives_everythin
         let mut world = World::new(seed);
         world.wander();
         world.drain();
-        assert!(world.owed.values().all(|(owed, _)| owed.is_empty()), "stalled with {:?}", world.owed);
+        for Owed { in_order, urgent, .. } in world.owed.values() {
+            assert!(in_order.is_empty() && urgent.is_empty(), "stalled with {in_order:?} and {urgent:?}");
+        }
         assert_eq!(world.used(), [0; 3]);
         for client in &mut world.clients {
             let stats = client.sender.stats(world.server.now);
