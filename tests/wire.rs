@@ -87,6 +87,8 @@ fn every_record_is_pinned() {
         (Record::Forfeit { channel, credit: 127 }, "09 ac02 7f"),
         (Record::Dismiss { channel }, "0a ac02"),
         (Record::Control { source, target, payload: b"a" }, "0b 01000000 0d0c0b0a 0161"),
+        (Record::Urgent { channel, payload: b"ab" }, "0c ac02 026162"),
+        (Record::Progress { channel, time: 1_700_000_000 }, "0d ac02 80e2cfaa06"),
     ] {
         let (mut frame, body) = (FrameBuilder::data(Seq(1)), hex(&format!("01 {bytes}")));
         frame.record(&record);
@@ -111,6 +113,18 @@ fn every_link_message_is_pinned() {
     pin_link_message(Refuse { channel, accepted: 4, reason: LostReason::QueueDropped }, "0a ac02 04 0b00");
     pin_link_message(Pause(TaskId(7)), "0b 07000000");
     pin_link_message(Release(TaskId(7)), "0c 07000000");
+    pin_link_message(UrgentCredit { channel, limit: 16_384 }, "0d ac02 808001");
+    pin_link_message(Sized { channel, window: 512 }, "0e ac02 8004");
+}
+
+#[test]
+fn every_feature_bit_is_pinned() {
+    let channel = ChannelNumber(0);
+    assert_eq!(NO_BODY_CRC, 1);
+    assert_eq!(Record::Urgent { channel, payload: b"" }.features(), 2);
+    assert_eq!(LinkMessage::UrgentCredit { channel, limit: 0 }.features(), 2);
+    assert_eq!(Record::Progress { channel, time: 0 }.features(), 4);
+    assert_eq!(LinkMessage::Sized { channel, window: 0 }.features(), 8);
 }
 
 #[test]

@@ -1,16 +1,24 @@
 //! Replays what the fuzzers have found. `fuzz/run` packs and unpacks these files.
 
-use crate::targets;
+use crate::targets::{self, Reached};
 use std::panic::catch_unwind;
 
 /// A packed corpus has one input per line, in hexadecimal.
-fn replay(packed: &str, target: fn(&[u8])) {
+fn replay<T>(packed: &str, target: fn(&[u8]) -> T) -> Vec<T> {
     assert!(packed.lines().count() > 5, "the corpus is missing");
-    for (index, line) in packed.lines().enumerate() {
+    let outcomes = packed.lines().enumerate().map(|(index, line)| {
         let byte = |at: usize| u8::from_str_radix(&line[at..at + 2], 16).unwrap();
         let input: Vec<u8> = (0..line.len()).step_by(2).map(byte).collect();
-        assert!(catch_unwind(|| target(&input)).is_ok(), "the input on line {} failed", index + 1);
-    }
+        catch_unwind(|| target(&input)).unwrap_or_else(|_| panic!("the input on line {} failed", index + 1))
+    });
+    outcomes.collect()
+}
+
+/// A change to a target can leave its corpus short of the records that need a feature. `fuzz/run` finds them again.
+#[track_caller]
+fn assert_reached(outcomes: Vec<Reached>, wanted: &[&str]) {
+    let reached: Reached = outcomes.into_iter().flatten().collect();
+    wanted.iter().for_each(|what| assert!(reached.contains(*what), "no input reaches {what:?}, only {reached:#?}"));
 }
 
 #[test]
@@ -25,12 +33,22 @@ fn the_round_trip_passes_its_corpus() {
 
 #[test]
 fn a_server_session_passes_its_corpus() {
-    replay(include_str!("corpus/server_session.hex"), targets::server_session);
+    let wanted = [
+        "an urgent marker that passed messages",
+        "Progress",
+        "UrgentCredit",
+        "Sized",
+        "a record needs a feature that was not agreed",
+        "a channel was used before it had credit",
+    ];
+    assert_reached(replay(include_str!("corpus/server_session.hex"), targets::server_session), &wanted);
 }
 
 #[test]
 fn a_client_session_passes_its_corpus() {
-    replay(include_str!("corpus/client_session.hex"), targets::client_session);
+    let wanted =
+        ["Urgent", "Progress", "UrgentCredit", "Sized", "Unsupported", "a notice needs a feature that was not agreed"];
+    assert_reached(replay(include_str!("corpus/client_session.hex"), targets::client_session), &wanted);
 }
 
 #[test]

@@ -7,5 +7,7 @@ mod every_byte;
 mod pair;
 mod protocol;
 mod seeds;
+mod signals;
 mod targets;
+mod violations;
 mod world;

@@ -25,6 +25,7 @@ pub const MOMENT: Duration = Duration::from_millis(200);
 pub enum Seen {
     Message(Vec<u8>),
     Marker(Vec<u8>),
+    Progress(u64),
     End,
     Lost(LostReason),
 }
@@ -121,6 +122,7 @@ fn take_all(queue: &TaskQueue, seen: &mut Vec<Seen>) {
         match delivery {
             Delivery::Batch(batch) => seen.extend(batch.iter().map(|payload| Seen::Message(payload.to_vec()))),
             Delivery::Marker(marker) => seen.push(Seen::Marker(marker.payload().to_vec())),
+            Delivery::Progress(progress) => seen.push(Seen::Progress(progress.time())),
             Delivery::End(_) => seen.push(Seen::End),
             Delivery::Lost(lost) => seen.push(Seen::Lost(lost.reason().clone())),
             _ => panic!("unknown delivery: {delivery:?}"),

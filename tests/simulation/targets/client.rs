@@ -1,7 +1,8 @@
 //! A client whose server sends anything.
 
-use super::codec::{frames, link};
+use super::codec::{broken_rule, decode_link, frames, link};
 use super::invent::{self, MAX_MESSAGE_SIZE, WINDOW};
+use super::{Reached, name_of};
 use crate::calls::once;
 use crate::dice::Dice;
 use std::io::{Read, Write};
@@ -20,6 +21,11 @@ struct Stranger {
     socket: Option<Socket>,
     heard: Vec<u8>,
     received: Seq,
+    /// What its plain welcomes agree to.
+    features: u64,
+    /// Whether the session is known to have begun with one of those.
+    is_plain: bool,
+    reached: Reached,
 }
 
 impl Stranger {
@@ -27,15 +33,23 @@ impl Stranger {
         self.socket.iter_mut().for_each(|socket| _ = socket.write(bytes));
     }
 
-    /// Whatever it has been told, a client writes well-formed frames.
+    /// Whatever it has been told, a client writes well-formed frames, with no record that was not agreed.
     fn read(&mut self) {
         self.socket.iter_mut().for_each(|socket| _ = socket.read_to_end(&mut self.heard));
         let (frames, error) = frames(&self.heard, usize::MAX);
         assert_eq!(error, None, "the client wrote a malformed frame");
-        for (_, body) in frames.iter().filter(|(kind, _)| *kind == FrameKind::Data) {
-            let (seq, mut records) = data_frame(body).unwrap();
-            assert!(records.all(|record| record.is_ok()), "the client wrote a malformed record");
-            self.received = self.received.max(seq);
+        for (kind, body) in &frames {
+            if *kind == FrameKind::Link {
+                self.reached.extend(decode_link(body).unwrap().iter().filter_map(broken_rule));
+            } else if *kind == FrameKind::Data {
+                let (seq, records) = data_frame(body).unwrap();
+                let records = records.map(|record| record.expect("the client wrote a malformed record"));
+                for record in records.filter(|record| record.features() != 0 && seq > self.received) {
+                    assert!(!self.is_plain || record.features() & !self.features == 0, "{record:?} was not agreed");
+                    self.reached.insert(name_of(&record));
+                }
+                self.received = self.received.max(seq);
+            }
         }
     }
 
@@ -52,6 +66,8 @@ impl Stranger {
         match dice.index(16) {
             0..=7 => {
                 let messages: Vec<_> = (0..dice.pick(&[1, 1, 2, 3])).map(|_| invent::control(dice)).collect();
+                let agreed = messages.iter().filter(|it| self.is_plain && it.features() & self.features != 0);
+                self.reached.extend(agreed.map(name_of));
                 self.write(&link(&messages).to_vec());
             }
             8..=10 => {
@@ -59,7 +75,7 @@ impl Stranger {
                 self.write(&link(&[LinkMessage::Ack(self.received)]).to_vec());
             }
             11 => self.write(&invent::garbage(dice)),
-            12 => self.accept(network, &invent::plain_welcome(self.received).encode().to_vec()),
+            12 => self.accept(network, &invent::plain_welcome(self.features, self.received).encode().to_vec()),
             13 => self.accept(network, &invent::welcome(dice).encode().to_vec()),
             14 => self.accept(network, &[]),
             _ => self.write(&invent::welcome(dice).encode().to_vec()),
@@ -72,6 +88,7 @@ struct User {
     client: AsyncClient,
     channels: [Option<Channel>; 3],
     accepted: u64,
+    reached: Reached,
 }
 
 impl User {
@@ -82,7 +99,7 @@ impl User {
             *slot = self.client.channel(source, TaskId(0)).ok();
         }
         let Some(channel) = slot else { return };
-        let sent = match dice.index(16) {
+        let sent = match dice.index(20) {
             0..=6 => channel.try_send(invent::payload(dice)).is_ok(),
             7 | 8 => channel.try_send_marker(invent::payload(dice)).is_ok(),
             9 | 10 => {
@@ -92,14 +109,20 @@ impl User {
             12 => return drop(slot.take().map(Channel::finish)),
             13 => return *slot = None,
             14 => return drop(once(self.client.flush_async())),
-            _ => return drop(once(self.client.close_async())),
+            15 => return drop(once(self.client.close_async())),
+            // Neither is counted in a failed close.
+            16 | 17 => match channel.try_send_urgent(invent::payload(dice)) {
+                Ok(view) => return assert!(view.iter().count() == view.len() && view.len() as u64 <= self.accepted),
+                Err(error) => return self.reached.extend([name_of(error.error())]),
+            },
+            _ => return drop(channel.send_progress(invent::number(dice))),
         };
         self.accepted += u64::from(sent);
     }
 }
 
 /// Whatever a server sends, the client keeps its bounds, and once the server is gone it ends in good time.
-pub fn client_session(input: &[u8]) {
+pub fn client_session(input: &[u8]) -> Reached {
     let (dice, mut network) = (&mut Dice::Scripted(input), Network::new(0));
     let link = LinkConfig::new().max_message_size(MAX_MESSAGE_SIZE);
     let link = link.handshake_timeout(TIMEOUT).silence_timeout(TIMEOUT).session_timeout(TIMEOUT);
@@ -107,11 +130,12 @@ pub fn client_session(input: &[u8]) {
     let config = config.connect_timeout(TIMEOUT).queue_timeout(TIMEOUT / 4);
     let path = Path::new(Shape { latency: Duration::ZERO, capacity: 32 * 1024, longest_transfer: None });
     network.bind_bare();
-    let mut user = User { client: network.connect(config, &path).unwrap(), channels: Default::default(), accepted: 0 };
+    let client = network.connect(config, &path).unwrap();
+    let mut user = User { client, channels: Default::default(), accepted: 0, reached: Reached::new() };
 
-    let mut stranger = Stranger::default();
-    if !dice.one_in(4) {
-        stranger.accept(&mut network, &invent::plain_welcome(Seq(0)).encode().to_vec());
+    let mut stranger = Stranger { features: invent::features(dice), is_plain: !dice.one_in(4), ..Stranger::default() };
+    if stranger.is_plain {
+        stranger.accept(&mut network, &invent::plain_welcome(stranger.features, Seq(0)).encode().to_vec());
         network.run_for(Duration::ZERO);
         assert_eq!(user.client.stats().connections, 1, "the handshake failed");
     }
@@ -140,4 +164,5 @@ pub fn client_session(input: &[u8]) {
         assert!(error.not_sent() + error.unconfirmed() <= user.accepted, "\"{error}\" of {}", user.accepted);
     }
     assert_eq!(user.client.stats().borrowed_bytes, 0, "a loan was never repaid");
+    &stranger.reached | &user.reached
 }

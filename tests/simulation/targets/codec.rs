@@ -3,12 +3,12 @@
 use super::invent;
 use crate::dice::Dice;
 use std::io::Read;
-use taskwire::Bytes;
 use taskwire::internals::BufferPool;
 use taskwire::internals::wire::{
     EncodedFrame, FrameBuilder, FrameKind, FrameReader, HEADER_LEN, Hello, LinkMessage, MAGIC, Record, Seq, Welcome,
     WireError, data_frame, messages,
 };
+use taskwire::{Bytes, LostReason};
 
 pub type Frames = Vec<(FrameKind, Vec<u8>)>;
 
@@ -46,8 +46,13 @@ fn decode_data(body: &[u8]) -> Result<(Seq, Vec<Record<'_>>), WireError> {
     Ok((seq, records.collect::<Result<_, _>>()?))
 }
 
-fn decode_link(body: &[u8]) -> Result<Vec<LinkMessage>, WireError> {
+pub fn decode_link(body: &[u8]) -> Result<Vec<LinkMessage>, WireError> {
     LinkMessage::decode_all(body).collect()
+}
+
+/// The rule that a goodbye says was broken.
+pub fn broken_rule(message: &LinkMessage) -> Option<String> {
+    if let LinkMessage::Goodbye(Some(LostReason::Violation(rule))) = message { Some(rule.to_string()) } else { None }
 }
 
 fn body(frame: &EncodedFrame) -> Vec<u8> {

@@ -4,13 +4,15 @@ use crate::dice::Dice;
 use std::sync::Arc;
 use std::time::Duration;
 use taskwire::internals::wire::{
-    ChannelNumber, Ending, FrameKind, Header, Hello, Limits, LinkMessage, Payment, Record, Seq, SessionKey, Ticket,
-    VERSION, Welcome,
+    ChannelNumber, Ending, FrameKind, Header, Hello, Limits, LinkMessage, PROGRESS, Payment, Record, SIZED, Seq,
+    SessionKey, Ticket, URGENT, VERSION, Welcome,
 };
 use taskwire::{LostReason, TaskId};
 
 pub const WINDOW: usize = 4096;
 pub const MAX_MESSAGE_SIZE: usize = 64 * 1024;
+/// Those that a session without TLS can have.
+pub const ALL_FEATURES: u64 = URGENT | PROGRESS | SIZED;
 /// Any part of it is also a run of empty messages.
 pub static ZEROES: [u8; 2 * MAX_MESSAGE_SIZE] = [0; 2 * MAX_MESSAGE_SIZE];
 
@@ -47,6 +49,10 @@ pub fn channel(dice: &mut Dice<'_>) -> ChannelNumber {
     ChannelNumber(dice.pick(&[0, 0, 0, 1, 1, 2, 3, 4, 5, u64::MAX]))
 }
 
+pub fn features(dice: &mut Dice<'_>) -> u64 {
+    dice.pick(&[ALL_FEATURES, ALL_FEATURES, ALL_FEATURES, ALL_FEATURES, 0, URGENT, PROGRESS, SIZED])
+}
+
 fn text(dice: &mut Dice<'_>) -> Arc<str> {
     let len = dice.size(0..=7);
     String::from_utf8_lossy(dice.bytes(len)).into()
@@ -66,7 +72,7 @@ fn reason(dice: &mut Dice<'_>) -> LostReason {
 
 pub fn record<'a>(dice: &mut Dice<'a>) -> Record<'a> {
     let channel = channel(dice);
-    match dice.index(11) {
+    match dice.index(13) {
         0 => Record::Open { channel, source: task(dice), target: task(dice) },
         1 => Record::Segment { channel, run: payload(dice) },
         2 => Record::Begin { channel, len: size(dice), payment: dice.pick(&[Payment::Credit, Payment::Reservation]) },
@@ -77,12 +83,14 @@ pub fn record<'a>(dice: &mut Dice<'a>) -> Record<'a> {
         7 => Record::Blocked { channel, ticket: Ticket(number(dice)), len: size(dice), backlog: number(dice) },
         8 => Record::Forfeit { channel, credit: number(dice) },
         9 => Record::Dismiss { channel },
-        _ => Record::Control { source: task(dice), target: task(dice), payload: payload(dice) },
+        10 => Record::Control { source: task(dice), target: task(dice), payload: payload(dice) },
+        11 => Record::Urgent { channel, payload: payload(dice) },
+        _ => Record::Progress { channel, time: number(dice) },
     }
 }
 
 pub fn control(dice: &mut Dice<'_>) -> LinkMessage {
-    match dice.index(12) {
+    match dice.index(14) {
         0 => LinkMessage::Credit {
             channel: channel(dice),
             data: number(dice),
@@ -99,7 +107,9 @@ pub fn control(dice: &mut Dice<'_>) -> LinkMessage {
         8 => LinkMessage::Recall(channel(dice)),
         9 => LinkMessage::Refuse { channel: channel(dice), accepted: number(dice), reason: reason(dice) },
         10 => LinkMessage::Pause(task(dice)),
-        _ => LinkMessage::Release(task(dice)),
+        11 => LinkMessage::Release(task(dice)),
+        12 => LinkMessage::UrgentCredit { channel: channel(dice), limit: number(dice) },
+        _ => LinkMessage::Sized { channel: channel(dice), window: number(dice) },
     }
 }
 
@@ -108,9 +118,9 @@ fn key(dice: &mut Dice<'_>) -> SessionKey {
 }
 
 /// A hello that a server with the default identity accepts.
-pub fn plain_hello(connection: u64, resume: Option<SessionKey>) -> Hello {
+pub fn plain_hello(features: u64, connection: u64, resume: Option<SessionKey>) -> Hello {
     let (job, worker, silence_timeout) = ("".into(), "".into(), Duration::from_secs(1));
-    Hello { versions: VERSION..=VERSION, features: 0, job, epoch: 0, worker, silence_timeout, connection, resume }
+    Hello { versions: VERSION..=VERSION, features, job, epoch: 0, worker, silence_timeout, connection, resume }
 }
 
 pub fn hello(dice: &mut Dice<'_>) -> Hello {
@@ -126,10 +136,10 @@ pub fn hello(dice: &mut Dice<'_>) -> Hello {
     }
 }
 
-pub fn plain_welcome(received: Seq) -> Welcome {
+pub fn plain_welcome(features: u64, received: Seq) -> Welcome {
     Welcome {
         version: VERSION,
-        features: 0,
+        features,
         session: SessionKey { incarnation: 0, id: 0 },
         received,
         silence_timeout: Duration::from_secs(1),

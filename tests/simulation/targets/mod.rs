@@ -1,8 +1,8 @@
 //! The bodies of the fuzz targets. Each takes any bytes, and panics if the library does wrong.
 
 mod client;
-mod codec;
-mod invent;
+pub mod codec;
+pub mod invent;
 #[cfg(feature = "jstorm")]
 mod jstorm;
 mod server;
@@ -14,6 +14,15 @@ pub use jstorm::jstorm_decoder;
 pub use server::server_session;
 
 use crate::dice::Dice;
+use std::collections::BTreeSet;
+
+/// What an input has got to, of the things that are hard to reach.
+pub type Reached = BTreeSet<String>;
+
+/// The name of a record or a notice.
+fn name_of(it: &impl std::fmt::Debug) -> String {
+    format!("{it:?}").chars().take_while(char::is_ascii_alphabetic).collect()
+}
 
 /// The simulation, with the input in place of its random choices.
 pub fn operations(input: &[u8]) {

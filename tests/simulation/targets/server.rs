@@ -1,7 +1,8 @@
 //! A server, with one client that sends anything and one that must not suffer for it.
 
-use super::codec::{data, frames, link};
+use super::codec::{broken_rule, data, decode_link, frames, link};
 use super::invent::{self, MAX_MESSAGE_SIZE, WINDOW};
+use super::{Reached, name_of};
 use crate::calls::once;
 use crate::dice::Dice;
 use std::io::{Read, Write};
@@ -21,12 +22,17 @@ const TASKS: usize = 3;
 const BYSTANDER: TaskId = TaskId(100);
 
 /// The client that the input plays.
+#[derive(Default)]
 struct Stranger {
     path: Path,
     socket: Option<Socket>,
     connections: u64,
     session: Option<SessionKey>,
+    /// All that any welcome to its session has agreed to.
+    features: u64,
     seq: Seq,
+    heard: Vec<u8>,
+    reached: Reached,
 }
 
 impl Stranger {
@@ -34,13 +40,31 @@ impl Stranger {
         self.socket.iter_mut().for_each(|socket| _ = socket.write(bytes));
     }
 
-    fn read(&mut self) -> Vec<u8> {
-        let mut bytes = Vec::new();
-        self.socket.iter_mut().for_each(|socket| _ = socket.read_to_end(&mut bytes));
-        bytes
+    fn read(&mut self) {
+        self.socket.iter_mut().for_each(|socket| _ = socket.read_to_end(&mut self.heard));
+    }
+
+    /// Whatever it has been told, a server writes well-formed frames, with no notice that was not agreed.
+    fn hang_up(&mut self) {
+        // The bytes left unread decide how the server sees the hang-up, so this reads no more of them.
+        let (frames, error) = frames(&std::mem::take(&mut self.heard), usize::MAX);
+        assert_eq!(error, None, "the server wrote a malformed frame");
+        for (kind, body) in frames {
+            if kind == FrameKind::Welcome {
+                self.features |= Welcome::decode(&body).unwrap().features;
+                continue;
+            }
+            for message in decode_link(&body).unwrap() {
+                assert_eq!(message.features() & !self.features, 0, "{message:?} was not agreed");
+                self.reached.extend(broken_rule(&message));
+                self.reached.extend((message.features() != 0).then(|| name_of(&message)));
+            }
+        }
+        self.socket = None;
     }
 
     fn dial(&mut self, network: &mut Network) {
+        self.hang_up();
         self.socket = network.connect_bare(&self.path);
         self.connections += 1;
         self.write(&MAGIC);
@@ -50,10 +74,10 @@ impl Stranger {
         self.dial(network);
         self.write(&hello.encode().to_vec());
         network.run_for(Duration::ZERO);
-        let (answer, error) = frames(&self.read(), usize::MAX);
-        assert_eq!(error, None, "the server's answer is malformed");
-        if let Some((FrameKind::Welcome, body)) = answer.first() {
+        self.read();
+        if let Some((FrameKind::Welcome, body)) = frames(&self.heard, usize::MAX).0.first() {
             let welcome = Welcome::decode(body).unwrap();
+            self.features = welcome.features | if self.session == Some(welcome.session) { self.features } else { 0 };
             (self.session, self.seq) = (Some(welcome.session), welcome.received);
         }
     }
@@ -67,6 +91,8 @@ impl Stranger {
     fn send_large(&mut self, dice: &mut Dice<'_>, network: &mut Network) {
         let (channel, len) = (invent::channel(dice), dice.pick(&[2 * WINDOW, WINDOW / 2, MAX_MESSAGE_SIZE]));
         let half = Record::Fragment { channel, bytes: &invent::ZEROES[..len / 2] };
+        let signals =
+            [Record::Urgent { channel, payload: &invent::ZEROES[..WINDOW] }, Record::Progress { channel, time: 1 }];
         let steps = [
             Record::Open { channel, source: TaskId(0), target: invent::task(dice) },
             Record::Blocked { channel, ticket: Ticket(1), len, backlog: len as u64 },
@@ -76,28 +102,50 @@ impl Stranger {
         ];
         for step in steps.into_iter().skip(dice.index(4)).take(5 - dice.index(5)) {
             self.send(&[step]);
+            if dice.one_in(8) {
+                self.send(&[dice.pick(&signals)]);
+            }
             network.run_for(Duration::ZERO);
+        }
+    }
+
+    /// Signals among data on one channel, which chance would seldom keep within its credit.
+    fn send_signals(&mut self, dice: &mut Dice<'_>) {
+        let channel = invent::channel(dice);
+        if !dice.one_in(2) {
+            self.send(&[Record::Open { channel, source: TaskId(0), target: invent::task(dice) }]);
+        }
+        for _ in 0..dice.size(1..=8) {
+            let payload = &invent::ZEROES[..dice.pick(&[1, 400, WINDOW])];
+            let records = [
+                Record::Segment { channel, run: payload },
+                Record::Urgent { channel, payload },
+                Record::Progress { channel, time: 1 },
+                Record::Marker { channel, payload },
+            ];
+            self.send(&[dice.pick(&records)]);
         }
     }
 
     fn act(&mut self, dice: &mut Dice<'_>, network: &mut Network) {
         match dice.index(16) {
             8 => self.send_large(dice, network),
-            0..=7 => {
+            7 => self.send_signals(dice),
+            0..=6 => {
                 let records: Vec<_> = (0..dice.pick(&[1, 1, 2, 3])).map(|_| invent::record(dice)).collect();
                 self.send(&records);
             }
             9 => self.write(&data(Seq(invent::number(dice)), &[invent::record(dice)]).to_vec()),
             10 => self.write(&link(&[invent::control(dice)]).to_vec()),
             11 => self.write(&invent::garbage(dice)),
-            12 => self.greet(network, &invent::plain_hello(self.connections + 1, self.session)),
-            13 => self.greet(network, &invent::plain_hello(0, None)),
+            12 => self.greet(network, &invent::plain_hello(self.features, self.connections + 1, self.session)),
+            13 => self.greet(network, &invent::plain_hello(invent::features(dice), 0, None)),
             14 => {
                 let hello = invent::hello(dice);
                 self.greet(network, &Hello { resume: hello.resume.or(self.session), ..hello });
             }
             _ if dice.one_in(2) => self.dial(network),
-            _ => self.socket = None,
+            _ => self.hang_up(),
         }
     }
 }
@@ -106,11 +154,16 @@ impl Stranger {
 struct Consumers {
     queues: [Option<TaskQueue>; TASKS],
     markers: Vec<Marker>,
+    reached: Reached,
 }
 
 impl Consumers {
     fn register(&mut self, task: usize, server: &Server) {
-        let config = QueueConfig::new().capacity(4 * WINDOW);
+        let config = match task {
+            0 => QueueConfig::new().capacity(4 * WINDOW),
+            1 => QueueConfig::new().capacity(4 * WINDOW).target_delay(Duration::from_millis(100)),
+            _ => QueueConfig::new(),
+        };
         self.queues[task].get_or_insert_with(|| server.register_queue_with(TaskId(task as u32), config).unwrap());
     }
 
@@ -124,6 +177,13 @@ impl Consumers {
                 assert!(batch.messages().zip(&batch).take(8).all(|(owned, borrowed)| owned.payload() == borrowed));
             }
             Delivery::Marker(marker) => self.markers.push(marker),
+            Delivery::Urgent(urgent) => {
+                let view = urgent.overtaken();
+                assert_eq!(view.iter().count(), view.len(), "a view miscounts its messages");
+                assert!(view.markers().all(|(in_front, _)| in_front <= view.len()), "a marker lies beyond its view");
+                self.reached.extend((!view.is_empty()).then(|| "an urgent marker that passed messages".into()));
+            }
+            Delivery::Progress(_) => _ = self.reached.insert("Progress".into()),
             _ => {}
         }
         true
@@ -140,13 +200,13 @@ fn check_bounds(server: &Server) {
 }
 
 /// Whatever a client sends, the server keeps its bounds, serves others, and gets everything back afterwards.
-pub fn server_session(input: &[u8]) {
+pub fn server_session(input: &[u8]) -> Reached {
     let (dice, mut network) = (&mut Dice::Scripted(input), Network::new(0));
     let link = LinkConfig::new().max_message_size(MAX_MESSAGE_SIZE);
     let link = link.handshake_timeout(TIMEOUT).silence_timeout(TIMEOUT).session_timeout(TIMEOUT);
     let config = ServerConfig::new().link(link).guaranteed_window(WINDOW).budget(BUDGET).max_channels(MAX_CHANNELS);
     let server = network.bind(config).unwrap();
-    let mut consumers = Consumers { queues: Default::default(), markers: Vec::new() };
+    let mut consumers = Consumers { queues: Default::default(), markers: Vec::new(), reached: Reached::new() };
     (0..2).for_each(|task| consumers.register(task, &server));
 
     let shape = Shape { latency: Duration::ZERO, capacity: 1 << 20, longest_transfer: None };
@@ -160,8 +220,8 @@ pub fn server_session(input: &[u8]) {
     };
     exchange(&mut network, b"before");
 
-    let mut stranger = Stranger { path: Path::new(shape), socket: None, connections: 0, session: None, seq: Seq(0) };
-    stranger.greet(&mut network, &invent::plain_hello(0, None));
+    let mut stranger = Stranger { path: Path::new(shape), ..Stranger::default() };
+    stranger.greet(&mut network, &invent::plain_hello(invent::features(dice), 0, None));
     assert!(stranger.session.is_some(), "the handshake failed");
     while !dice.is_spent() {
         match dice.index(16) {
@@ -172,14 +232,15 @@ pub fn server_session(input: &[u8]) {
             13 if dice.one_in(2) => consumers.queues[dice.index(TASKS)] = None,
             13 => consumers.register(dice.index(TASKS), &server),
             14 => network.run_for(dice.millis(&[30, 110, 250, 2100])),
-            _ => _ = stranger.read(),
+            _ => stranger.read(),
         }
         network.run_for(Duration::ZERO);
         check_bounds(&server);
     }
     exchange(&mut network, b"after");
 
-    stranger.socket = None;
+    stranger.read();
+    stranger.hang_up();
     _ = once(bystander.close_async());
     network.run_for(3 * TIMEOUT);
     assert!(
@@ -198,4 +259,5 @@ pub fn server_session(input: &[u8]) {
     // Only a finished channel can be left, which waits for a queue that this run never registers.
     let is_empty = stats.channels.iter().all(|channel| channel.target.0 as usize >= TASKS && channel.bytes == 0);
     assert!(is_empty && stats.borrowed_bytes + stats.sessions + stats.connections == 0, "not given back: {stats:?}");
+    &stranger.reached | &consumers.reached
 }
