@@ -1,8 +1,9 @@
-//! Urgent markers and progress at the edge of a channel's credit, where chance seldom puts them.
+//! Urgent markers and progress where chance seldom puts them: at the edge of credit, and between fragments.
 
 use crate::calls::tried;
 use crate::pair::{MOMENT, Pair, SOURCE, Seen, WINDOW, send};
-use taskwire::{Marker, TaskId};
+use taskwire::internals::network::{Direction, Fault};
+use taskwire::{Delivery, Marker, TaskId};
 
 const WIDE: usize = 16 * WINDOW;
 
@@ -48,4 +49,28 @@ fn an_urgent_marker_without_credit_does_not_starve_other_channels() {
 
     let sent = send(&mut live, &vec![1; WIDE / 2]);
     assert_eq!(pair.consume_for(MOMENT), [sent]);
+}
+
+#[test]
+fn a_message_in_fragments_is_whole_in_one_view_wherever_an_urgent_marker_meets_it() {
+    let large: Vec<u8> = (0..600_000).map(|at| (at % 251) as u8).collect();
+    // Whether the sender's view has had it while it was on its way, and whether the receiver's has.
+    let mut places = [false; 2];
+    for (written, is_cut) in [0, 1, 3, 6].into_iter().flat_map(|step| [(step * 100_000, false), (step * 100_000, true)])
+    {
+        let mut pair = Pair::new();
+        let mut channel = pair.open();
+        let sent = send(&mut channel, &large);
+        assert!(pair.network.run_until(MOMENT, || pair.path.written(Direction::ToServer) > written));
+        let unsent = channel.try_send_urgent(b"barrier").unwrap();
+        if is_cut {
+            pair.strike(Direction::ToServer, Fault::Cut);
+        }
+        pair.network.run_for(5 * MOMENT);
+        let Ok(Delivery::Urgent(urgent)) = pair.queue.try_recv() else { panic!("the marker is not first") };
+        assert!(urgent.overtaken().iter().chain(unsent.iter()).eq([&large[..]]), "after {written} bytes");
+        assert!(pair.consume_for(MOMENT) == [sent], "after {written} bytes");
+        places[usize::from(unsent.is_empty())] |= written > 0;
+    }
+    assert_eq!(places, [true; 2]);
 }
