@@ -1,5 +1,6 @@
 //! What an engine can learn about its links as it happens.
 
+use crate::peer::Peer;
 use crate::reason::LostReason;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -8,6 +9,7 @@ use std::sync::Arc;
 #[derive(Clone, Debug)]
 pub struct LinkEvent {
     pub(crate) peer: Option<SocketAddr>,
+    pub(crate) remote: Option<Peer>,
     pub(crate) change: LinkChange,
 }
 
@@ -15,6 +17,11 @@ impl LinkEvent {
     /// The other end of the latest connection. `None` for a local client, and for one that never connected.
     pub fn peer(&self) -> Option<SocketAddr> {
         self.peer
+    }
+
+    /// Who is at the other end. `None` for a client that the server refused before it had a session.
+    pub fn remote(&self) -> Option<&Peer> {
+        self.remote.as_ref()
     }
 
     /// What happened.

@@ -13,6 +13,7 @@ mod io;
 #[cfg(feature = "jstorm")]
 mod jstorm;
 mod message;
+mod peer;
 mod pool;
 // Some of what these two offer is only for sinks, or for senders without credit.
 #[cfg_attr(not(all(feature = "futures", feature = "jstorm")), allow(dead_code, unused_imports))]
@@ -59,6 +60,7 @@ pub use error::{Error, FlushError, RecvError, SendError, Unsupported};
 pub use event::{LinkChange, LinkEvent};
 pub use id::{ChannelId, TaskId};
 pub use message::TaskMessage;
+pub use peer::Peer;
 pub use reason::LostReason;
 pub use shared::{Batch, Delivery, End, Lost, Marker, Messages, Overtaken, Payloads, Progress, Urgent};
-pub use stats::{ChannelStats, ChannelTag, Stats, TaskStats};
+pub use stats::{ChannelStats, ChannelTag, PeerStats, Stats, TaskStats};

@@ -1,6 +1,7 @@
 //! The owned message.
 
 use crate::id::TaskId;
+use crate::peer::Peer;
 use bytes::Bytes;
 
 /// A payload on its way from one task to another. Cloning it does not copy the payload.
@@ -12,11 +13,21 @@ pub struct TaskMessage {
     payload: Bytes,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 enum Lane {
     Data,
-    Control,
+    /// It has a peer once it is received.
+    Control(Option<Peer>),
 }
+
+/// A message that was received equals the one that was sent.
+impl PartialEq for Lane {
+    fn eq(&self, other: &Self) -> bool {
+        std::mem::discriminant(self) == std::mem::discriminant(other)
+    }
+}
+
+impl Eq for Lane {}
 
 impl TaskMessage {
     /// The largest payload of a control message, in bytes.
@@ -30,7 +41,17 @@ impl TaskMessage {
     /// A control message. It overtakes queued data, needs no data credit, and lands in the server's control queue,
     /// whether or not `target` has a queue. One client's control messages arrive in order.
     pub fn control(source: TaskId, target: TaskId, payload: impl Into<Bytes>) -> Self {
-        Self { source, target, lane: Lane::Control, payload: payload.into() }
+        Self { source, target, lane: Lane::Control(None), payload: payload.into() }
+    }
+
+    pub(crate) fn control_from(peer: &Peer, source: TaskId, target: TaskId, payload: Bytes) -> Self {
+        Self { source, target, lane: Lane::Control(Some(peer.clone())), payload }
+    }
+
+    /// Who sent it, if it was taken from a [`ControlQueue`](crate::ControlQueue). For data, ask its
+    /// [`Batch`](crate::Batch::peer).
+    pub fn peer(&self) -> Option<&Peer> {
+        if let Lane::Control(peer) = &self.lane { peer.as_ref() } else { None }
     }
 
     /// The task that sent it.
@@ -45,7 +66,7 @@ impl TaskMessage {
 
     /// Whether it travels on the control lane.
     pub fn is_control(&self) -> bool {
-        self.lane == Lane::Control
+        matches!(self.lane, Lane::Control(_))
     }
 
     /// The payload.

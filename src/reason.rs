@@ -64,6 +64,19 @@ pub enum LostReason {
     /// A client dials again, and goes on with what it has not sent.
     #[error("the connection ended, and messages may be missing: {0}")]
     Disconnected(Arc<str>),
+    /// The sender called `abort` on its channel or its client.
+    #[error("the sender aborted")]
+    Aborted,
+    /// The server [evicted](crate::Server::evict) the session, or it had no connection and gave way to a successor of
+    /// the same name.
+    #[error("the server evicted the session")]
+    Evicted,
+    /// The server's [`admit`](crate::ServerConfig::admit) refused the channel or the control message.
+    #[error("the server does not admit this sender to the task")]
+    NotAdmitted,
+    /// The server's address refused a dial, and the client was told to take that for its death.
+    #[error("the server is gone")]
+    ServerGone,
     /// The peer gave a reason that this version does not know. Holds the peer's words.
     #[error("{0}")]
     Other(Arc<str>),

@@ -50,8 +50,17 @@ fn handshake_frames_are_pinned_and_may_grow() {
     let grown = |frame| [&hex(frame)[HEADER_LEN..], b"later"].concat();
     for (resume, bytes) in [(None, HELLO), (Some(session), RESUME)] {
         let (job, worker) = ("job".into(), "w".into());
-        let hello =
-            Hello { versions: 1..=2, features: 0, job, epoch: 300, worker, silence_timeout, connection: 3, resume };
+        let hello = Hello {
+            versions: 1..=2,
+            features: 0,
+            job,
+            epoch: 300,
+            worker,
+            silence_timeout,
+            connection: 3,
+            resume,
+            introduction: None,
+        };
         assert_eq!(hello.encode().to_vec(), hex(bytes));
         assert_eq!(Hello::decode(&grown(bytes)), Ok(hello));
     }

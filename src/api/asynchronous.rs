@@ -25,7 +25,7 @@ impl Channel {
         if self.writer.append(payload) {
             return Ok(());
         }
-        self.push_async(Payload::Borrowed(payload)).await.map_err(|error| SendError::not_sent(error, ()))
+        self.push_async(Payload::Borrowed(payload)).await.map_err(|error| self.writer.not_sent(error, ()))
     }
 
     /// Like [`send_bytes`](Self::send_bytes), on any executor.
@@ -35,7 +35,7 @@ impl Channel {
     /// Dropping the future sends nothing, as with [`send_async`](Self::send_async), and drops `payload`. Pass a clone
     /// to keep it.
     pub async fn send_bytes_async(&mut self, payload: Bytes) -> Result<(), SendError<Bytes>> {
-        self.push_async(Payload::Shared(&payload)).await.map_err(|error| SendError::not_sent(error, payload))
+        self.push_async(Payload::Shared(&payload)).await.map_err(|error| self.writer.not_sent(error, payload))
     }
 
     /// Like [`send_marker`](Self::send_marker), on any executor.
@@ -49,7 +49,7 @@ impl Channel {
             |writer, wait| writer.push_marker(payload, wait),
             |writer| writer.withdraw(payload.len(), &mut Wakes::default()),
         );
-        pushed.await.map_err(|error| SendError::not_sent(error, ()))
+        pushed.await.map_err(|error| self.writer.not_sent(error, ()))
     }
 
     /// Like [`send_urgent`](Self::send_urgent), on any executor.
@@ -58,7 +58,7 @@ impl Channel {
     ///
     /// Dropping the future sends nothing.
     pub async fn send_urgent_async(&mut self, payload: &[u8]) -> Result<Overtaken, SendError<()>> {
-        until(|wait| self.writer.push_urgent(payload, wait)).await.map_err(|error| SendError::not_sent(error, ()))
+        until(|wait| self.writer.push_urgent(payload, wait)).await.map_err(|error| self.writer.not_sent(error, ()))
     }
 
     /// Like [`flush`](Self::flush), on any executor and with no timeout.
@@ -99,7 +99,7 @@ impl Channel {
     ) -> Poll<Result<(), SendError<()>>> {
         self.waiter
             .poll(context.waker(), |wait| self.writer.push_marker(payload, wait))
-            .map_err(|error| SendError::not_sent(error, ()))
+            .map_err(|error| self.writer.not_sent(error, ()))
     }
 
     /// Sends an urgent marker, or has the task woken when it may be able to. `Pending` means that nothing was sent.
@@ -110,7 +110,7 @@ impl Channel {
     ) -> Poll<Result<Overtaken, SendError<()>>> {
         self.waiter
             .poll(context.waker(), |wait| self.writer.push_urgent(payload, wait))
-            .map_err(|error| SendError::not_sent(error, ()))
+            .map_err(|error| self.writer.not_sent(error, ()))
     }
 
     /// The polled form of [`flush_async`](Self::flush_async): ready once the server holds all that this channel has
@@ -121,7 +121,7 @@ impl Channel {
 
     fn poll_push(&mut self, context: &task::Context<'_>, payload: Payload<'_>) -> Poll<Result<(), SendError<()>>> {
         let pushed = self.waiter.poll(context.waker(), |wait| self.writer.push(payload, wait, &mut Wakes::default()));
-        pushed.map_err(|error| SendError::not_sent(error, ()))
+        pushed.map_err(|error| self.writer.not_sent(error, ()))
     }
 
     fn push_async(&mut self, payload: Payload<'_>) -> impl Future<Output = Result<(), Error>> {
@@ -140,7 +140,7 @@ impl Core {
             |pairs, wait| pairs.push(&message, confirm.as_deref_mut(), wait),
             |pairs| pairs.withdraw(&message),
         );
-        pushed.await.map_err(|error| SendError::not_sent(error, message))
+        pushed.await.map_err(|error| self.not_sent(error, message))
     }
 }
 
@@ -165,9 +165,11 @@ impl Client {
     /// server, it leaves the message queued, to be delivered. The caller cannot tell which, so treat the message as
     /// unconfirmed. To know, use [`try_send`](crate::Outbound::try_send) and then [`flush_async`](Self::flush_async).
     pub async fn send_async(&self, message: TaskMessage) -> Result<(), SendError> {
-        let mut marks = Vec::new();
+        let (mut marks, task) = (Vec::new(), Some(message.target()));
         self.0.queue_async(message, Some(&mut marks)).await?;
-        until(|wait| self.0.outbox().poll_confirmed(&mut marks, wait)).await.map_err(SendError::unconfirmed)
+        until(|wait| self.0.outbox().poll_confirmed(&mut marks, wait))
+            .await
+            .map_err(|error| self.0.unconfirmed(error, task))
     }
 }
 

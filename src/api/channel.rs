@@ -73,12 +73,12 @@ impl Channel {
     /// Like [`send`](Self::send), but a payload of 16 KiB or more is not copied. It is kept, with whatever larger
     /// allocation it is a part of, until the server holds it. A local client hands it on to the consumer.
     pub fn send_bytes(&mut self, payload: Bytes) -> Result<(), SendError<Bytes>> {
-        self.push(Payload::Shared(&payload), Deadline::Never).map_err(|error| SendError::not_sent(error, payload))
+        self.push(Payload::Shared(&payload), Deadline::Never).map_err(|error| self.writer.not_sent(error, payload))
     }
 
     /// Like [`send_bytes`](Self::send_bytes), if there is room now.
     pub fn try_send_bytes(&mut self, payload: Bytes) -> Result<(), SendError<Bytes>> {
-        self.push(Payload::Shared(&payload), Deadline::Now).map_err(|error| SendError::not_sent(error, payload))
+        self.push(Payload::Shared(&payload), Deadline::Now).map_err(|error| self.writer.not_sent(error, payload))
     }
 
     /// Queues a [`Marker`](crate::Marker) behind the data sent so far.
@@ -132,7 +132,7 @@ impl Channel {
     /// With a server of the first release it fails with [`Error::Unsupported`]. A call before the client has first
     /// reached its server cannot know that, and its progress is then dropped.
     pub fn send_progress(&mut self, time: u64) -> Result<(), SendError<()>> {
-        self.writer.push_progress(time).map_err(|error| SendError::not_sent(error, ()))
+        self.writer.push_progress(time).map_err(|error| self.writer.not_sent(error, ()))
     }
 
     /// Waits up to `timeout` until the server holds all that this channel has accepted. A timeout discards nothing.
@@ -170,7 +170,7 @@ impl Channel {
 
     #[inline(never)]
     fn send_slowly(&mut self, payload: &[u8], deadline: Deadline) -> Result<(), SendError<()>> {
-        self.push(Payload::Borrowed(payload), deadline).map_err(|error| SendError::not_sent(error, ()))
+        self.push(Payload::Borrowed(payload), deadline).map_err(|error| self.writer.not_sent(error, ()))
     }
 
     fn push(&mut self, payload: Payload<'_>, deadline: Deadline) -> Result<(), Error> {
@@ -185,17 +185,19 @@ impl Channel {
     }
 
     fn flush_error(&self, error: Error) -> FlushError {
-        FlushError::new(error, self.core.outbox().look(|sender| sender.shortfall(&self.writer.name)))
+        self.core.outbox().look(|sender| {
+            FlushError::new(error, sender.shortfall(&self.writer.name)).at(sender.destination(Some(self.target())))
+        })
     }
 
     fn push_marker(&mut self, payload: &[u8], deadline: Deadline) -> Result<(), SendError<()>> {
         let pushed = self.core.runtime.wait(deadline, |wait| self.writer.push_marker(payload, wait));
-        pushed.map_err(|error| SendError::not_sent(error, ()))
+        pushed.map_err(|error| self.writer.not_sent(error, ()))
     }
 
     fn push_urgent(&mut self, payload: &[u8], deadline: Deadline) -> Result<Overtaken, SendError<()>> {
         let pushed = self.core.runtime.wait(deadline, |wait| self.writer.push_urgent(payload, wait));
-        pushed.map_err(|error| SendError::not_sent(error, ()))
+        pushed.map_err(|error| self.writer.not_sent(error, ()))
     }
 }
 

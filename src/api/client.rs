@@ -11,6 +11,7 @@ use crate::error::{Error, FlushError, SendError, Shortfall};
 use crate::id::TaskId;
 use crate::io::{Connection, Tcp};
 use crate::message::TaskMessage;
+use crate::peer::{Facts, Peer};
 use crate::proto::send::Mark;
 use crate::proto::session::features;
 use crate::reason::LostReason;
@@ -92,7 +93,7 @@ impl Core {
         let transport = Tcp::dialling(&address, &config, runtime.resolver()?, place.registrar(), wakers.turn.clone())?;
         // The fallback only makes the jitter of redials less even.
         let seed = getrandom::u64().unwrap_or_else(|_| fastrand::u64(..));
-        let (outbox, endpoint) = protocols::client(runtime, config, wakers, seed);
+        let (outbox, endpoint) = protocols::client(runtime, Some(&address), config, wakers, seed);
         runtime.register(|registry| registry.add_client(&outbox))?;
         place.spawn(Connection { transport, endpoint });
         Ok(Self::new(runtime, outbox, Some(address)))
@@ -102,7 +103,10 @@ impl Core {
     pub fn local(runtime: &Arc<Runtime>, inbox: &Arc<Inbox>, config: ClientConfig) -> Arc<Self> {
         let (place, on_event) = (runtime.spawner.reserve(), config.link.on_event.clone());
         let (wakers, config) = (place.wakers(), config.link(inbox.config.link.clone()).protocol(Protocol::Native));
+        let epoch = inbox.epoch();
+        let named = |name: &Arc<str>| Peer::from(Facts { name: name.clone(), epoch, ..Facts::default() });
         let connection = shared::Connection {
+            server: named(&config.link.worker),
             turn: wakers.turn.clone(),
             // Handing a message over costs less than waking another thread to do so.
             write_soon: wakers.write_now.clone(),
@@ -118,7 +122,7 @@ impl Core {
             outbox.fail(&LostReason::ServerClosed);
             drop(shared::Attached(outbox.clone()));
         } else {
-            place.spawn(LocalLink::new(outbox.clone(), inbox, on_event, wakers));
+            place.spawn(LocalLink::new(outbox.clone(), inbox, named(&config.name), on_event, wakers));
         }
         Self::new(runtime, outbox, None)
     }
@@ -168,8 +172,8 @@ impl Core {
     fn send_slowly(&self, message: TaskMessage, success: Success, deadline: Deadline) -> Result<(), SendError> {
         let mut confirm = success.confirmation();
         match self.queue(&message, &mut confirm, deadline) {
-            Ok(()) => self.await_confirmation(confirm, deadline),
-            Err(error) => Err(SendError::not_sent(error, message)),
+            Ok(()) => self.await_confirmation(confirm, Some(message.target()), deadline),
+            Err(error) => Err(self.not_sent(error, message)),
         }
     }
 
@@ -177,10 +181,11 @@ impl Core {
         let mut confirm = success.confirmation();
         for (index, message) in messages.iter().enumerate() {
             if let Err(error) = self.queue(message, &mut confirm, Deadline::Never) {
-                return Err(SendError::not_sent(error, messages.split_off(index)));
+                let task = Some(message.target());
+                return Err(self.outbox().explain(SendError::not_sent(error, messages.split_off(index)), task));
             }
         }
-        self.await_confirmation(confirm, Deadline::Never)
+        self.await_confirmation(confirm, None, Deadline::Never)
     }
 
     fn queue(&self, message: &TaskMessage, confirm: &mut Option<Vec<Mark>>, deadline: Deadline) -> Result<(), Error> {
@@ -190,11 +195,25 @@ impl Core {
         self.wait_for_room(message.payload().len(), deadline, |wait| self.pairs.push(message, confirm.as_mut(), wait))
     }
 
-    fn await_confirmation<T>(&self, confirm: Option<Vec<Mark>>, deadline: Deadline) -> Result<(), SendError<T>> {
+    fn await_confirmation<T>(
+        &self,
+        confirm: Option<Vec<Mark>>,
+        task: Option<TaskId>,
+        deadline: Deadline,
+    ) -> Result<(), SendError<T>> {
         let Some(mut marks) = confirm else { return Ok(()) };
         self.runtime
             .wait(deadline, |wait| self.outbox().poll_confirmed(&mut marks, wait))
-            .map_err(SendError::unconfirmed)
+            .map_err(|error| self.unconfirmed(error, task))
+    }
+
+    pub fn not_sent(&self, error: Error, message: TaskMessage) -> SendError {
+        let task = Some(message.target());
+        self.outbox().explain(SendError::not_sent(error, message), task)
+    }
+
+    pub fn unconfirmed<T>(&self, error: Error, task: Option<TaskId>) -> SendError<T> {
+        self.outbox().explain(SendError::unconfirmed(error), task)
     }
 
     fn flush(&self, timeout: Duration) -> Result<(), FlushError> {

@@ -2,6 +2,7 @@
 
 mod asynchronous;
 mod blocking;
+mod cancel;
 mod channel;
 mod client;
 mod context;

@@ -1,9 +1,11 @@
 //! Picks the endpoints for a protocol. This is the one place that leads to JStorm's format.
 
 use super::runtime::Runtime;
+use crate::address::{Address, Form};
 use crate::config::{ClientConfig, Protocol};
 use crate::endpoint::{ClientEndpoint, Endpoint, ServerEndpoint, Wakers};
 use crate::io::Accept;
+use crate::peer::Facts;
 use crate::shared::{Connection, Outbox};
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,6 +13,7 @@ use std::time::Duration;
 /// A client's outbox, and the endpoint that empties it. `seed` drives the jitter of its redials.
 pub(crate) fn client(
     runtime: &Runtime,
+    address: Option<&Address>,
     config: ClientConfig,
     wakers: Wakers,
     seed: u64,
@@ -19,7 +22,13 @@ pub(crate) fn client(
     // A manual loop writes at every turn, and without credit a sender cannot know how much is ready to go.
     let gather = if is_native && !runtime.is_manual { config.gather } else { Duration::ZERO };
     let Wakers { turn, write_now, .. } = wakers;
+    let mut server = Facts { name: config.link.worker.clone(), epoch: config.link.epoch, ..Facts::default() };
+    match address {
+        Some(Address(Form::Literal(address))) => server.address = Some(*address),
+        named => server.host = named.map(Address::to_string),
+    }
     let connection = Connection {
+        server: server.into(),
         write_soon: turn.clone(),
         turn,
         write_now,

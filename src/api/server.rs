@@ -11,6 +11,7 @@ use crate::config::{ClientConfig, QueueConfig, ServerConfig};
 use crate::error::{Error, FlushError, Shortfall};
 use crate::id::TaskId;
 use crate::io::{Listener, listen};
+use crate::peer::Peer;
 use crate::reason::LostReason;
 use crate::shared::{Inbox, Sweeper};
 use crate::stats::Stats;
@@ -108,6 +109,51 @@ impl Server {
     pub fn local_client_with(&self, config: ClientConfig) -> Result<AsyncClient, Error> {
         config.check()?;
         Ok(AsyncClient::new(Core::local(&self.serving.runtime, &self.serving.inbox, config)))
+    }
+
+    /// Ends the sessions of this [name](ClientConfig::name) now, and returns how many there were. The empty name means
+    /// all that have none. It does not wait.
+    ///
+    /// Their consumers get what the server holds, and then [`Lost`](crate::Lost) with
+    /// [`Evicted`](LostReason::Evicted). The name may come back with a new session: to keep it out, use
+    /// [`admit`](ServerConfig::admit). A connection in JStorm's format is no session, and stays.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use taskwire::{ClientConfig, Context, Delivery, TaskId};
+    ///
+    /// let server = Context::new()?.bind("127.0.0.1:0")?;
+    /// let queue = server.register_queue(TaskId(2))?;
+    /// let client = server.local_client_with(ClientConfig::new().name("worker-3"))?;
+    /// let mut channel = client.channel(TaskId(1), TaskId(2))?;
+    /// channel.send(b"its last words")?;
+    /// assert_eq!(queue.recv()?.peer().name(), "worker-3");
+    ///
+    /// assert_eq!(server.evict("worker-3"), 1);
+    /// assert!(matches!(queue.recv()?, Delivery::Lost(_)));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn evict(&self, name: &str) -> usize {
+        self.serving.inbox.evict(|peer| peer.name() == name)
+    }
+
+    /// Like [`evict`](Self::evict), for this one session and not for a successor of the same name. Says whether it
+    /// was still alive.
+    pub fn evict_session(&self, peer: &Peer) -> bool {
+        self.serving.inbox.evict(|other| other == peer) > 0
+    }
+
+    /// The [epoch](crate::LinkConfig::epoch) that its clients have to be of.
+    pub fn epoch(&self) -> u64 {
+        self.serving.inbox.epoch()
+    }
+
+    /// Takes only clients of `epoch` from now on, and ends every other session as [`evict`](Self::evict) does, with
+    /// [`WrongPeer`](LostReason::WrongPeer). That includes local clients, which have the epoch in which they were made.
+    ///
+    /// The port and the queues stay. So does the old data in them, which [`Peer::epoch`] tells from the new.
+    pub fn set_epoch(&self, epoch: u64) {
+        self.serving.inbox.set_epoch(epoch);
     }
 
     pub(super) fn close_inbox(runtime: &Runtime, inbox: &Inbox, deadline: Deadline) -> Result<(), FlushError> {

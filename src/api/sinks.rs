@@ -1,7 +1,8 @@
 //! `Sink` for the handles that queue.
 
 use super::{AsyncClient, Channel};
-use crate::error::{Error, SendError};
+use crate::error::{Error, FlushError, SendError};
+use crate::id::TaskId;
 use crate::message::TaskMessage;
 use crate::proto::send::Mark;
 use crate::shared::{Outbox, Payload};
@@ -16,7 +17,7 @@ use std::task::{self, Poll, ready};
 /// What one handle's sink waits for. It never holds an item.
 #[derive(Default)]
 pub(super) struct SinkState {
-    overdraft: Option<Overdraft>,
+    excess: Option<Excess>,
     closing: Option<Vec<Mark>>,
     waiter: PollWaiter,
 }
@@ -26,15 +27,16 @@ pub(super) struct SinkState {
 /// A sink has to take an item before it knows its size or its channel. Queued at once, the item keeps its place, and
 /// is delivered or counted as lost like any other, whatever becomes of the sink. The sink takes no other until this one
 /// is confirmed, which bounds the excess.
-struct Overdraft {
+struct Excess {
     outbox: Arc<Outbox>,
     mark: Mark,
     len: usize,
+    task: TaskId,
 }
 
-impl Drop for Overdraft {
+impl Drop for Excess {
     fn drop(&mut self) {
-        self.outbox.look(|sender| sender.abandon_overdraft(&self.mark, self.len));
+        self.outbox.look(|sender| sender.abandon_excess(&self.mark, self.len));
     }
 }
 
@@ -47,22 +49,23 @@ impl Clone for SinkState {
 
 impl SinkState {
     fn poll_ready<T>(&mut self, context: &task::Context<'_>) -> Poll<Result<(), SendError<T>>> {
-        let Some(Overdraft { outbox, mark, .. }) = &self.overdraft else { return Poll::Ready(Ok(())) };
-        let attempt = |wait: Wait<'_>| outbox.with(|sender, call| sender.poll_overdraft(mark, wait, call));
-        let repaid = ready!(self.waiter.poll_latest(context.waker(), attempt));
-        self.overdraft = None;
-        Poll::Ready(repaid.map_err(SendError::unconfirmed))
+        let Some(Excess { outbox, mark, task, .. }) = &self.excess else { return Poll::Ready(Ok(())) };
+        let attempt = |wait: Wait<'_>| outbox.with(|sender, call| sender.poll_excess(mark, wait, call));
+        let confirmed = ready!(self.waiter.poll_latest(context.waker(), attempt));
+        let confirmed = confirmed.map_err(|error| outbox.explain(SendError::unconfirmed(error), Some(*task)));
+        self.excess = None;
+        Poll::Ready(confirmed)
     }
 
     fn start_send<T>(
         &mut self,
         outbox: &Arc<Outbox>,
-        (item, len): (T, usize),
+        (item, len, task): (T, usize, TaskId),
         queue: impl FnOnce(&T) -> Result<Option<Mark>, Error>,
     ) -> Result<(), SendError<T>> {
-        let queued = if self.overdraft.is_some() { Err(Error::Full) } else { queue(&item) };
-        let mark = queued.map_err(|error| SendError::not_sent(error, item))?;
-        self.overdraft = mark.map(|mark| Overdraft { outbox: outbox.clone(), mark, len });
+        let queued = if self.excess.is_some() { Err(Error::Full) } else { queue(&item) };
+        let mark = queued.map_err(|error| outbox.explain(SendError::not_sent(error, item), Some(task)))?;
+        self.excess = mark.map(|mark| Excess { outbox: outbox.clone(), mark, len, task });
         self.closing = None;
         Ok(())
     }
@@ -89,7 +92,7 @@ impl Sink<Bytes> for Channel {
 
     fn start_send(self: Pin<&mut Self>, payload: Bytes) -> Result<(), Self::Error> {
         let (Self { sink, writer, core, .. }, len) = (self.get_mut(), payload.len());
-        sink.start_send(core.outbox(), (payload, len), |payload| {
+        sink.start_send(core.outbox(), (payload, len, writer.target), |payload| {
             let pushed = writer.push(Payload::Shared(payload), Wait::Never, &mut Wakes::default());
             match pushed {
                 Poll::Ready(pushed) => pushed.map(|()| None),
@@ -103,13 +106,13 @@ impl Sink<Bytes> for Channel {
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<Result<(), Self::Error>> {
         ready!(self.sink.poll_ready(context))?;
         let loss = self.core.outbox().loss_on(&self.writer.name);
-        Poll::Ready(loss.map_or(Ok(()), |error| Err(SendError::unconfirmed(error))))
+        Poll::Ready(loss.map_or(Ok(()), |error| Err(self.core.unconfirmed(error, Some(self.target())))))
     }
 
     fn poll_close(mut self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<Result<(), Self::Error>> {
-        self.end(Ending::Finished).map_err(SendError::unconfirmed)?;
+        self.end(Ending::Finished).map_err(|error| self.core.unconfirmed(error, Some(self.target())))?;
         let confirmed = self.sink.waiter.poll_latest(context.waker(), |wait| self.attempt_flush(wait));
-        confirmed.map_err(|failure| SendError::unconfirmed(failure.error().clone()))
+        confirmed.map_err(FlushError::into_unconfirmed)
     }
 }
 
@@ -128,15 +131,15 @@ impl Sink<TaskMessage> for AsyncClient {
     }
 
     fn start_send(self: Pin<&mut Self>, message: TaskMessage) -> Result<(), Self::Error> {
-        let (Self(core, sink), len) = (self.get_mut(), message.payload().len());
-        sink.start_send(core.outbox(), (message, len), |message| core.pairs.overdraw(message))
+        let (Self(core, sink), len, task) = (self.get_mut(), message.payload().len(), message.target());
+        sink.start_send(core.outbox(), (message, len, task), |message| core.pairs.overdraw(message))
     }
 
     fn poll_flush(self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<Result<(), Self::Error>> {
         let Self(core, sink) = self.get_mut();
         ready!(sink.poll_ready(context))?;
         Poll::Ready(
-            core.outbox().look(|sender| sender.failure()).map_or(Ok(()), |error| Err(SendError::unconfirmed(error))),
+            core.outbox().look(|sender| sender.failure()).map_or(Ok(()), |error| Err(core.unconfirmed(error, None))),
         )
     }
 
@@ -146,6 +149,6 @@ impl Sink<TaskMessage> for AsyncClient {
         let waited = ready!(sink.waiter.poll_latest(context.waker(), |wait| core.outbox().poll_confirmed(marks, wait)));
         *sink = SinkState::default();
         let flushed = core.outbox().look(|sender| sender.conclude_flush(waited));
-        Poll::Ready(flushed.map_err(|failure| SendError::unconfirmed(failure.error().clone())))
+        Poll::Ready(flushed.map_err(FlushError::into_unconfirmed))
     }
 }

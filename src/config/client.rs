@@ -1,7 +1,9 @@
 use super::{
-    Cap, FOREVER, KIB, LARGEST_BUFFER, LinkConfig, MIB, Protocol, check_duration, check_not_below, check_range,
+    Cap, FOREVER, KIB, LARGEST_BUFFER, LONGEST_NAME, LinkConfig, MIB, Protocol, check_duration, check_not_below,
+    check_range,
 };
 use crate::error::Error;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// Settings of a [`Client`](crate::Client) or an [`AsyncClient`](crate::AsyncClient).
@@ -9,6 +11,7 @@ use std::time::Duration;
 #[must_use]
 pub struct ClientConfig {
     pub(crate) link: LinkConfig,
+    pub(crate) name: Arc<str>,
     pub(crate) protocol: Protocol,
     #[cfg(feature = "jstorm")]
     pub(crate) worker_port: u16,
@@ -29,6 +32,7 @@ impl Default for ClientConfig {
     fn default() -> Self {
         Self {
             link: LinkConfig::default(),
+            name: "".into(),
             protocol: Protocol::default(),
             #[cfg(feature = "jstorm")]
             worker_port: 0,
@@ -56,6 +60,16 @@ impl ClientConfig {
     /// Identity, timeouts and socket options.
     pub fn link(mut self, link: LinkConfig) -> Self {
         self.link = link;
+        self
+    }
+
+    /// The name of the worker that sends, up to 255 bytes. Default: empty. A server shows it as
+    /// [`Peer::name`](crate::Peer::name), unless it is of the first release.
+    ///
+    /// Give a worker the same name whenever it starts. If it then meets one of the server's limits, the sessions that it
+    /// has left behind give way to it.
+    pub fn name(mut self, name: &str) -> Self {
+        self.name = name.into();
         self
     }
 
@@ -139,6 +153,7 @@ impl ClientConfig {
 
     pub(crate) fn check(&self) -> Result<(), Error> {
         self.link.check()?;
+        check_range("name", self.name.len(), 0..=LONGEST_NAME)?;
         self.protocol.check_tls(self.has_tls)?;
         check_range("guaranteed_buffer", self.guaranteed_buffer, 4 * KIB..=LARGEST_BUFFER)?;
         check_not_below(("max_buffer", self.max_buffer.bytes()), ("guaranteed_buffer", self.guaranteed_buffer))?;

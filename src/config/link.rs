@@ -1,10 +1,8 @@
-use super::{FOREVER, Hook, KIB, LARGEST_BUFFER, MIB, check_duration, check_range};
+use super::{FOREVER, Hook, KIB, LARGEST_BUFFER, LONGEST_NAME, MIB, check_duration, check_range};
 use crate::error::Error;
 use crate::event::LinkEvent;
 use std::sync::Arc;
 use std::time::Duration;
-
-const LONGEST_NAME: usize = 255;
 
 pub(crate) type EventHook = Hook<dyn Fn(&LinkEvent) + Send + Sync>;
 

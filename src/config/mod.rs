@@ -19,6 +19,7 @@ pub use link::LinkConfig;
 pub use protocol::Protocol;
 pub(crate) use queue::Marks;
 pub use queue::QueueConfig;
+pub(crate) use server::Admit;
 pub use server::ServerConfig;
 #[cfg(feature = "tls")]
 pub use tls::{ClientTls, ServerTls};
@@ -33,6 +34,7 @@ const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;
 /// No window or buffer is larger, which keeps credit arithmetic far from overflow.
 const LARGEST_BUFFER: usize = 1024 * MIB;
+const LONGEST_NAME: usize = 255;
 /// Stands in for any longer duration, so that adding one to an `Instant` cannot overflow.
 pub(crate) const FOREVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 

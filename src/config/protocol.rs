@@ -43,6 +43,14 @@ impl Protocol {
         }
     }
 
+    pub(super) fn check_peer_setting(self, setting: &'static str, is_set: bool) -> Result<(), Error> {
+        if is_set && !self.is_native() {
+            Err(Error::invalid_setting(setting, "JStorm's format cannot name or refuse a sender"))
+        } else {
+            Ok(())
+        }
+    }
+
     pub(crate) fn check_target(self, target: TaskId) -> Result<(), Error> {
         if i16::try_from(target.0).is_ok() { Ok(()) } else { self.check(Unsupported::Target(target)) }
     }

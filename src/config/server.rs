@@ -1,5 +1,10 @@
-use super::{Cap, KIB, LARGEST_BUFFER, LinkConfig, MIB, Protocol, check_not_below, check_range};
+use super::{Cap, Hook, KIB, LARGEST_BUFFER, LinkConfig, MIB, Protocol, check_not_below, check_range};
 use crate::error::Error;
+use crate::id::TaskId;
+use crate::peer::Peer;
+use std::sync::Arc;
+
+pub(crate) type Admit = Hook<dyn Fn(&Peer, TaskId, TaskId) -> bool + Send + Sync>;
 
 /// Settings of a [`Server`](crate::Server). Its windows govern every client that sends to it.
 #[derive(Clone, Debug)]
@@ -11,6 +16,9 @@ pub struct ServerConfig {
     pub(crate) max_window: Cap,
     pub(crate) budget: usize,
     pub(crate) max_channels: usize,
+    pub(crate) admit: Option<Admit>,
+    pub(crate) max_channels_per_peer: Option<usize>,
+    pub(crate) budget_per_peer: Option<usize>,
     pub(crate) max_sessions: usize,
     pub(crate) max_connections: usize,
     pub(crate) backlog: u32,
@@ -30,6 +38,9 @@ impl Default for ServerConfig {
             max_window: Cap::Default(4 * MIB),
             budget: 128 * MIB,
             max_channels: Self::DEFAULT_MAX_CHANNELS,
+            admit: None,
+            max_channels_per_peer: None,
+            budget_per_peer: None,
             max_sessions: 4096,
             max_connections: 8192,
             backlog: 1024,
@@ -91,6 +102,44 @@ impl ServerConfig {
         self
     }
 
+    /// Decides whether a peer may send from a source task to a target task. Default: all may. It is asked for each new
+    /// channel and each control message.
+    ///
+    /// What it refuses delivers nothing, not even [`Lost`](crate::Lost), and the session goes on. The sender gets
+    /// [`NotAdmitted`](crate::LostReason::NotAdmitted). A client of the first release cannot be told of a refused control
+    /// message. A panic counts as a refusal.
+    ///
+    /// It runs in the middle of reading a connection, so it has to be quick, and must not call into this crate.
+    ///
+    /// ```
+    /// use taskwire::{Peer, ServerConfig, TaskId};
+    ///
+    /// let config = ServerConfig::new().admit(|peer: &Peer, _source: TaskId, target: TaskId| {
+    ///     target != TaskId(0) || peer.name() == "coordinator"
+    /// });
+    /// ```
+    pub fn admit(mut self, decide: impl Fn(&Peer, TaskId, TaskId) -> bool + Send + Sync + 'static) -> Self {
+        self.admit = Some(Hook(Arc::new(decide)));
+        self
+    }
+
+    /// The most channels of one peer. Default: no limit of its own. A further one fails with
+    /// [`ChannelLimit`](crate::LostReason::ChannelLimit), and a channel counts until its consumer takes its end.
+    ///
+    /// The live sessions of one [name](crate::ClientConfig::name) and TLS key are one peer. Each session without a name
+    /// is a peer by itself.
+    pub fn max_channels_per_peer(mut self, count: usize) -> Self {
+        self.max_channels_per_peer = Some(count);
+        self
+    }
+
+    /// The part of the [`budget`](Self::budget) that the windows of one [peer](Self::max_channels_per_peer) may borrow,
+    /// in bytes. Default: no limit of its own. A message that fits no window still travels alone.
+    pub fn budget_per_peer(mut self, bytes: usize) -> Self {
+        self.budget_per_peer = Some(bytes);
+        self
+    }
+
     /// The most sessions, including those that wait for a new connection. Default: 4,096.
     pub fn max_sessions(mut self, count: usize) -> Self {
         self.max_sessions = count;
@@ -129,6 +178,7 @@ impl ServerConfig {
     pub(crate) fn without_hooks(&self) -> Self {
         Self {
             link: LinkConfig { on_event: None, ..self.link.clone() },
+            admit: None,
             #[cfg(feature = "tls")]
             tls: None,
             ..self.clone()
@@ -145,6 +195,10 @@ impl ServerConfig {
         check_not_below(("max_window", self.max_window.bytes()), ("guaranteed_window", self.guaranteed_window))?;
         check_range("max_window", self.max_window.bytes(), 0..=LARGEST_BUFFER)?;
         check_range("max_channels", self.max_channels, 1..=MOST)?;
+        check_range("max_channels_per_peer", self.max_channels_per_peer.unwrap_or(1), 1..=MOST)?;
+        self.protocol.check_peer_setting("admit", self.admit.is_some())?;
+        self.protocol.check_peer_setting("max_channels_per_peer", self.max_channels_per_peer.is_some())?;
+        self.protocol.check_peer_setting("budget_per_peer", self.budget_per_peer.is_some())?;
         check_range("max_sessions", self.max_sessions, 1..=MOST)?;
         check_range("max_connections", self.max_connections, 1..=MOST)?;
         check_range("backlog", self.backlog, 1..=MOST as u32)

@@ -75,6 +75,7 @@ impl Client {
                 ClientEvent::Up { key, limits, features } => {
                     (health.connected, health.has_session) = (true, true);
                     health.session = SessionLabel::new(key.id, self.peer);
+                    sender.last_failure = None;
                     sender.learn_limits(Some(limits), call);
                     sender.learn_features(features, call);
                     return Some(LinkChange::Up);
@@ -82,11 +83,14 @@ impl Client {
                 ClientEvent::Resumed(key) => {
                     (health.connected, health.resumes) = (true, health.resumes + 1);
                     health.session = SessionLabel::new(key.id, self.peer);
+                    sender.last_failure = None;
                     sender.resume(call.now);
                     return Some(LinkChange::Resumed);
                 }
                 ClientEvent::Down(cause) => {
                     health.connected = false;
+                    // Silence is found by the session, and does not come through `disconnected`.
+                    sender.last_failure.get_or_insert_with(|| io::Error::new(io::ErrorKind::TimedOut, &*cause).into());
                     return Some(LinkChange::Down(cause));
                 }
                 ClientEvent::Lost(reason) => {
@@ -96,7 +100,11 @@ impl Client {
             }
             None
         });
-        change.into_iter().for_each(|change| turn.report(self.on_event.as_ref(), self.peer, change));
+        change.into_iter().for_each(|change| self.report(change, turn));
+    }
+
+    fn report(&self, change: LinkChange, turn: &mut Turn<'_>) {
+        turn.report(self.on_event.as_ref(), Some(self.outbox.server()), self.peer, change);
     }
 }
 
@@ -126,11 +134,7 @@ impl Endpoint for ClientEndpoint {
         });
         if let Some(reason) = ending.filter(|_| !self.session.is_over()) {
             self.session.leave(reason.clone(), turn.now);
-            turn.report(
-                self.client.on_event.as_ref(),
-                self.client.peer,
-                reason.map_or(LinkChange::Closed, LinkChange::Lost),
-            );
+            self.client.report(reason.map_or(LinkChange::Closed, LinkChange::Lost), turn);
         }
     }
 
@@ -159,6 +163,10 @@ impl Endpoint for ClientEndpoint {
     }
 
     fn disconnected(&mut self, cause: &io::Error, turn: &mut Turn<'_>) {
+        if !self.session.is_over() {
+            let failure = io::Error::new(cause.kind(), cause.to_string());
+            self.client.outbox.look(|sender| sender.last_failure = Some(failure.into()));
+        }
         self.session.disconnected(cause, turn.now);
         self.advance(turn);
     }

@@ -7,6 +7,7 @@
 use super::{Next, Turn, Wakers};
 use crate::config::EventHook;
 use crate::event::LinkChange;
+use crate::peer::Peer;
 use crate::proto::recv::Routes;
 use crate::proto::send::{Run, Sink};
 use crate::proto::session::{features, limits};
@@ -25,6 +26,8 @@ const MOST_EXCHANGES: usize = 16;
 pub(crate) struct LocalLink {
     wakers: Wakers,
     on_event: Option<EventHook>,
+    /// The client, as its server sees it.
+    client: Peer,
     session: Option<(Arc<Mutex<Session>>, ConnectionPermit)>,
     membership: Membership,
     outbox: Attached,
@@ -73,9 +76,15 @@ impl Sink for Direct<'_, '_> {
 }
 
 impl LocalLink {
-    pub fn new(outbox: Arc<Outbox>, inbox: &Arc<Inbox>, on_event: Option<EventHook>, wakers: Wakers) -> Self {
+    pub fn new(
+        outbox: Arc<Outbox>,
+        inbox: &Arc<Inbox>,
+        client: Peer,
+        on_event: Option<EventHook>,
+        wakers: Wakers,
+    ) -> Self {
         let membership = inbox.join(wakers.turn.clone());
-        Self { wakers, on_event, session: None, membership, outbox: Attached(outbox) }
+        Self { wakers, on_event, client, session: None, membership, outbox: Attached(outbox) }
     }
 
     pub fn run(&mut self, turn: &mut Turn<'_>) -> Next {
@@ -93,15 +102,14 @@ impl LocalLink {
 
     fn start(&mut self, turn: &mut Turn<'_>) -> Next {
         let inbox = &self.membership.inbox;
-        let started = inbox
-            .admit_connection(None, turn.wakes)
-            .ok_or(LostReason::SessionLimit)
-            .and_then(|permit| Ok((inbox.start_session(None, turn.wakes)?.ok_or(LostReason::ServerClosed)?, permit)));
+        let started = inbox.admit_connection(None, turn.wakes).ok_or(LostReason::SessionLimit).and_then(|permit| {
+            Ok((inbox.start_session(&self.client, 0, turn.wakes)?.ok_or(LostReason::ServerClosed)?, permit))
+        });
         let (shared, _) = match started {
             Ok(started) => self.session.insert(started),
             Err(reason) => {
                 self.outbox.in_turn(turn.now, turn.wakes, |sender, call| sender.fail(&reason, call));
-                turn.report(self.on_event.as_ref(), None, LinkChange::Lost(reason));
+                turn.report(self.on_event.as_ref(), Some(self.outbox.server()), None, LinkChange::Lost(reason));
                 return Next::Done;
             }
         };
@@ -113,8 +121,8 @@ impl LocalLink {
             sender.health.round_trip = Some(std::time::Duration::ZERO);
             sender.learn_limits(Some(limits(&inbox.config)), call);
         });
-        turn.report(self.membership.on_event.as_ref(), None, LinkChange::Up);
-        turn.report(self.on_event.as_ref(), None, LinkChange::Up);
+        turn.report(self.membership.on_event.as_ref(), Some(&self.client), None, LinkChange::Up);
+        turn.report(self.on_event.as_ref(), Some(self.outbox.server()), None, LinkChange::Up);
         Next::Again
     }
 
@@ -171,8 +179,8 @@ impl LocalLink {
         let Some(reason) = ending else { return false };
         inbox.end_session(session, reason.clone().unwrap_or(LostReason::ClientClosed), turn.wakes);
         let change = reason.map_or(LinkChange::Closed, LinkChange::Lost);
-        turn.report(self.on_event.as_ref(), None, change.clone());
-        turn.report(self.membership.on_event.as_ref(), None, change);
+        turn.report(self.on_event.as_ref(), Some(self.outbox.server()), None, change.clone());
+        turn.report(self.membership.on_event.as_ref(), Some(&self.client), None, change);
         true
     }
 }

@@ -4,9 +4,10 @@
 use super::TlsEvent;
 use super::{Endpoint, Stream, Turn, Wakers, repeat};
 use crate::event::LinkChange;
+use crate::peer::{Facts, Identity, Peer};
 use crate::proto::session::{Link, Verdict, Want, invalid_data, judge_hello};
 use crate::reason::LostReason;
-use crate::shared::{ConnectionPermit, Identity, Inbox, Incident, Membership, Session};
+use crate::shared::{ConnectionPermit, Inbox, Incident, Membership, Session};
 use crate::stats::SessionLabel;
 use crate::sync::Mutex;
 use crate::wake::Wakes;
@@ -21,6 +22,8 @@ pub(crate) struct ServerEndpoint {
     attachment: Option<Attachment>,
     peer: Option<SocketAddr>,
     identity: Option<Identity>,
+    /// Known once it has had a session.
+    remote: Option<Peer>,
     wakers: Wakers,
     membership: Membership,
 }
@@ -39,7 +42,15 @@ impl ServerEndpoint {
         let permit = inbox.admit_connection(peer, turn.wakes)?;
         let link = Link::new(&inbox.config.link, inbox.pool.clone(), turn.now);
         let membership = inbox.join(wakers.turn.clone());
-        Some(Self { connection: Some((link, permit)), attachment: None, peer, identity: None, wakers, membership })
+        Some(Self {
+            connection: Some((link, permit)),
+            attachment: None,
+            peer,
+            identity: None,
+            remote: None,
+            wakers,
+            membership,
+        })
     }
 
     fn inbox(&self) -> &Inbox {
@@ -51,7 +62,7 @@ impl ServerEndpoint {
     }
 
     fn report(&self, change: LinkChange, turn: &mut Turn<'_>) {
-        turn.report(self.membership.on_event.as_ref(), self.peer, change);
+        turn.report(self.membership.on_event.as_ref(), self.remote.as_ref(), self.peer, change);
     }
 
     /// Reads before the handshake, and after the goodbye.
@@ -60,7 +71,7 @@ impl ServerEndpoint {
         let mut verdict = None;
         let read = link.read(input, turn.scratch, turn.now, |frame| {
             require(verdict.is_none(), "the client did not wait for its welcome")?;
-            verdict = Some(judge_hello(frame, &self.membership.inbox.config.link)?);
+            verdict = Some(judge_hello(frame, &self.membership.inbox.config.link, self.membership.inbox.epoch())?);
             Ok(())
         })?;
         if let Err(error @ WireError::Tls) = read {
@@ -88,16 +99,28 @@ impl ServerEndpoint {
     }
 
     fn attach(&mut self, hello: &Hello, turn: &mut Turn<'_>) -> Result<(), LostReason> {
-        let found = match hello.resume {
+        let (name, nonce) = hello.introduction.as_ref().map(|it| (it.name.clone(), it.nonce)).unwrap_or_default();
+        let known = match hello.resume {
             Some(key) => Some(self.inbox().find_session(key, self.identity.as_ref())?),
-            None => self.inbox().start_session(self.identity.as_ref(), turn.wakes)?,
+            None => self.inbox().find_started(nonce, self.identity.as_ref()),
+        };
+        let change = if known.is_some() { LinkChange::Resumed } else { LinkChange::Up };
+        let found = if known.is_some() {
+            known
+        } else {
+            let (epoch, address, identity) = (hello.epoch, self.peer, self.identity.clone());
+            self.inbox().start_session(
+                &Facts { name, epoch, address, host: None, identity }.into(),
+                nonce,
+                turn.wakes,
+            )?
         };
         let Some(shared) = found else {
             self.connection = None;
             return Ok(());
         };
         let mut session = shared.lock();
-        if session.ended.is_some() && hello.resume.is_some() {
+        if session.ended.is_some() && change == LinkChange::Resumed {
             return Err(if self.inbox().is_closing() { LostReason::ServerClosed } else { LostReason::SessionExpired });
         }
         // A connection that was overtaken by a later one gets no answer: nobody is listening on it.
@@ -114,6 +137,7 @@ impl ServerEndpoint {
             welcome.features,
             turn.wakes,
         );
+        self.remote = Some(session.routes.peer.clone());
         drop(session);
         link.send_magic();
         link.send(welcome.encode());
@@ -122,7 +146,7 @@ impl ServerEndpoint {
         if hello.resume.is_some() {
             self.inbox().count(|counters| counters.resumes += 1);
         }
-        self.report(if hello.resume.is_some() { LinkChange::Resumed } else { LinkChange::Up }, turn);
+        self.report(change, turn);
         Ok(())
     }
 
@@ -175,6 +199,8 @@ impl ServerEndpoint {
         }
         if self.connection.is_none() && turn.now >= attachment.due {
             self.inbox().end_session(&mut session, LostReason::SessionExpired, turn.wakes);
+        } else if self.connection.is_none() {
+            self.inbox().await_resume(session.id);
         }
         let Some(reason) = session.ended.clone() else { return };
         let goodbye = session.protocol.goodbye().cloned();

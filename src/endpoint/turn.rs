@@ -2,6 +2,7 @@
 
 use crate::config::EventHook;
 use crate::event::{LinkChange, LinkEvent};
+use crate::peer::Peer;
 use crate::proto::session::Want;
 use crate::wake::Wakes;
 use crate::wire::FRAME_TARGET;
@@ -32,9 +33,15 @@ pub(crate) struct Turn<'a> {
 
 impl Turn<'_> {
     /// Logs `change`, and tells the user's hook.
-    pub fn report(&mut self, hook: Option<&EventHook>, peer: Option<SocketAddr>, change: LinkChange) {
+    pub fn report(
+        &mut self,
+        hook: Option<&EventHook>,
+        remote: Option<&Peer>,
+        peer: Option<SocketAddr>,
+        change: LinkChange,
+    ) {
         if let Some(hook) = hook.cloned() {
-            let event = LinkEvent { peer, change: change.clone() };
+            let event = LinkEvent { peer, remote: remote.cloned(), change: change.clone() };
             self.hooks.push(Box::new(move || hook(&event)));
         }
         self.wakes.call(move || tracing::debug!(?peer, ?change, "link changed"));
@@ -73,7 +80,7 @@ pub(crate) trait Stream: Read + Write {
 #[cfg(feature = "tls")]
 pub(crate) enum TlsEvent {
     /// It comes before the connection's first byte, if the peer has a certificate.
-    Identified(crate::shared::Identity),
+    Identified(crate::peer::Identity),
     /// A record failed its integrity check.
     Damaged(crate::reason::LostReason),
     /// Any other failure, which another dial may not repeat.

@@ -71,7 +71,7 @@ impl Client {
     }
 
     fn report(&self, change: LinkChange, turn: &mut Turn<'_>) {
-        turn.report(self.link.config().link.on_event.as_ref(), self.peer, change);
+        turn.report(self.link.config().link.on_event.as_ref(), Some(self.outbox.server()), self.peer, change);
     }
 
     fn next_batch(&mut self, may_send: bool, turn: &mut Turn<'_>) {

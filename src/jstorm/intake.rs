@@ -5,6 +5,7 @@
 
 use crate::id::TaskId;
 use crate::message::TaskMessage;
+use crate::peer::{Facts, Peer};
 use crate::proto::data::Data;
 use crate::proto::recv::{
     Arrival, Call, Common, Key, NewChannel, Resource, SHORTEST_SEPARATE_RUN, SessionId, Stage, Task, Tasks,
@@ -30,6 +31,7 @@ const MOST_AWAITED: usize = 1024;
 pub(super) struct Intake {
     inbox: Arc<Inbox>,
     session: SessionId,
+    pub peer: Peer,
     routes: BTreeMap<TaskId, Route>,
     /// The routes whose task had no queue at the last look, and when each gives up.
     awaited: BTreeMap<TaskId, Instant>,
@@ -63,9 +65,11 @@ impl Intake {
         connection: Waker,
         wakes: &mut Wakes,
     ) -> Self {
+        let peer = Peer::from(Facts { address: label.peer, epoch: inbox.epoch(), ..Facts::default() });
+        inbox.tasks(inbox.clock.now(), wakes).with_common(|common, _| _ = common.remotes.add(session, peer.clone()));
         inbox.attach(session, connection, label, 0, wakes);
         let (routes, awaited, gone, control) = Default::default();
-        Self { inbox, session, routes, awaited, gone, overflow: 0, control, reserved: 0, discarded: 0 }
+        Self { inbox, session, peer, routes, awaited, gone, overflow: 0, control, reserved: 0, discarded: 0 }
     }
 
     fn with_common<T>(&self, wakes: &mut Wakes, act: impl FnOnce(&mut Common, &mut Wakes) -> T) -> T {
@@ -143,7 +147,13 @@ impl Intake {
     /// Says whether the task now has a route.
     fn open(&mut self, id: TaskId, now: Instant, wakes: &mut Wakes) -> Result<bool, LostReason> {
         let may_wait = !self.gone.contains(&id) && self.awaited.len() < MOST_AWAITED;
-        let new = NewChannel { session: self.session, number: number(id), source: NO_SOURCE, may_park: false };
+        let new = NewChannel {
+            session: self.session,
+            peer: &self.peer,
+            number: number(id),
+            source: NO_SOURCE,
+            may_park: false,
+        };
         let (task, opened) = self.inbox.tasks(now, wakes).with_id(id, |task, call| {
             (may_wait || task.stage() == Stage::Registered).then(|| (task.add(new, call), task.stage()))
         });
@@ -157,7 +167,7 @@ impl Intake {
     }
 
     pub fn add_control(&mut self, task: TaskId, payload: Bytes, wakes: &mut Wakes) {
-        self.control.push_back(TaskMessage::control(NO_SOURCE, task, payload));
+        self.control.push_back(TaskMessage::control_from(&self.peer, NO_SOURCE, task, payload));
         self.queue_control(wakes);
     }
 

@@ -164,8 +164,10 @@ impl World {
             let mut sender = Sender::new(&own, Duration::from_millis(random.u64(..2)));
             call(server.now, |call| sender.learn_limits(Some(limits(&config)), call));
             call(server.now, |call| sender.learn_features(features(false), call));
-            server.common.remotes.add(id).features = features(false);
-            let routes = server.with_common(|common, wakes| Routes::new(id, &config, pool.clone(), common, wakes));
+            let routes = server.with_common(|common, wakes| {
+                Routes::new((id, crate::peer::Facts::default().into()), &config, pool.clone(), common, wakes)
+            });
+            server.common.remotes.get(id).unwrap().features = features(false);
             Client { id, sender, writers: BTreeMap::new(), frames: VecDeque::new(), answers: VecDeque::new(), routes }
         });
         let clients = clients.collect();

@@ -3,6 +3,7 @@
 use super::Overtaken;
 use crate::id::{ChannelId, TaskId};
 use crate::message::TaskMessage;
+use crate::peer::Peer;
 use crate::proto::data::Data;
 use crate::proto::recv::{Item, Key, Origin, Taken};
 use crate::reason::LostReason;
@@ -70,6 +71,11 @@ impl Delivery {
     pub fn channel(&self) -> ChannelId {
         self.origin().channel
     }
+
+    /// The client that sent it.
+    pub fn peer(&self) -> &Peer {
+        &self.origin().peer
+    }
 }
 
 macro_rules! origin_accessors {
@@ -88,6 +94,11 @@ macro_rules! origin_accessors {
             /// The channel that it came through.
             pub fn channel(&self) -> ChannelId {
                 self.origin.channel
+            }
+
+            /// The client that sent it.
+            pub fn peer(&self) -> &Peer {
+                &self.origin.peer
             }
         }
     )*};

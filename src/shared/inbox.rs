@@ -126,11 +126,11 @@ impl Inbox {
     /// sweep counts as such.
     pub(super) fn sweep(&self, now: Instant, wakes: &mut Wakes) {
         let mut state = self.state.lock();
-        let Common { allocator, is_sweep_wanted, .. } = &mut state.common;
+        let Common { allocator, remotes, is_sweep_wanted, .. } = &mut state.common;
         let budget_is_scarce = allocator.used(Resource::Loans) > allocator.total(Resource::Loans) / 4;
         let jam = allocator.find_jam();
         // Cleared before the tasks are visited, so that no request of theirs is lost.
-        *is_sweep_wanted = allocator.has_parked();
+        *is_sweep_wanted = allocator.has_parked() || remotes.has_any_at_limit();
         drop(state);
         for task in self.all_tasks() {
             self.tasks(now, wakes).with(&task, |task, call| {
@@ -151,8 +151,10 @@ impl Inbox {
             bytes: state.past_traffic.bytes,
             pauses: state.past_pauses,
             borrowed_bytes: borrowed.iter().sum(),
+            peers: state.common.remotes.stats(),
             ..state.sessions.stats()
         };
+        stats.discarded_messages += state.common.control.refused;
         let tasks: Vec<_> = state.tasks.values().cloned().collect();
         drop(state);
         for task in tasks {

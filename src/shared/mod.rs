@@ -15,6 +15,7 @@
 //! [`Wakes`](crate::wake::Wakes).
 
 mod delivery;
+mod eviction;
 mod inbox;
 mod outbox;
 mod overtaken;
@@ -30,7 +31,7 @@ pub(crate) use outbox::{Attached, Connection, Outbox};
 pub use overtaken::Overtaken;
 pub(crate) use pairs::Pairs;
 pub(crate) use sessions::{ConnectionPermit, Incident, Membership, Sweeper};
-pub(crate) use table::{Identity, Session};
+pub(crate) use table::Session;
 pub(crate) use this_thread::before_sleeping;
 #[cfg(feature = "unstable-internals")]
 pub(crate) use this_thread::forget_sends;

@@ -3,8 +3,9 @@
 use super::this_thread::{self, Before, Gathering};
 use crate::clock::{AtomicInstant, Clock};
 use crate::config::{ClientConfig, Protocol};
-use crate::error::{Error, FlushError};
+use crate::error::{Error, FlushError, SendError};
 use crate::id::TaskId;
+use crate::peer::Peer;
 use crate::pool::BufferPool;
 use crate::proto::send::{Call, ChannelRef, Mark, Sender, Urgency, longest_in_chunk};
 use crate::reason::LostReason;
@@ -21,6 +22,7 @@ const QUIET_AFTER: RangeInclusive<Duration> = Duration::from_micros(8)..=Duratio
 
 /// The ways to get a client's connection to work.
 pub(crate) struct Connection {
+    pub server: Peer,
     /// Gives it a whole turn on its event loop.
     pub turn: Waker,
     /// Has it write, on whichever thread suits a burst of messages.
@@ -53,8 +55,10 @@ pub(crate) struct Outbox {
 
 impl Outbox {
     pub fn new(config: &ClientConfig, connection: Connection, pool: BufferPool, clock: Clock) -> Arc<Self> {
+        let mut sender = Sender::new(config, connection.gather);
+        sender.server = connection.server.clone();
         Arc::new(Self {
-            sender: Mutex::new(Sender::new(config, connection.gather)),
+            sender: Mutex::new(sender),
             connection,
             rested_at: AtomicInstant::new(clock.now()),
             quiet_at: AtomicInstant::new(clock.now()),
@@ -172,6 +176,19 @@ impl Outbox {
     /// Ends the session and fails every waiter.
     pub fn fail(&self, reason: &LostReason) {
         self.end(|sender, call| sender.fail(reason, call));
+    }
+
+    pub fn abort(&self) {
+        self.end(Sender::abort);
+    }
+
+    pub fn server(&self) -> &Peer {
+        &self.connection.server
+    }
+
+    /// Adds where the message was going, unless the caller is only going to try again.
+    pub fn explain<T>(&self, error: SendError<T>, task: Option<TaskId>) -> SendError<T> {
+        if error.is_full() { error } else { error.at(self.look(|sender| sender.destination(task))) }
     }
 
     pub fn conclude_close(&self, waited: Result<(), Error>) -> Result<(), FlushError> {

@@ -54,7 +54,7 @@ impl Pairs {
 
     pub fn end_lease(&self, writer: &Writer, ending: Ending) -> Result<(), Error> {
         // The end comes first, so that the pair's next channel is also the later one on the wire.
-        let outcome = self.outbox.with(|sender, call| sender.end(&writer.name, ending, call));
+        let outcome = self.outbox.with(|sender, call| sender.end_lease(&writer.name, ending, call));
         self.shard(writer.source).lock().remove(&(writer.source, writer.target));
         outcome
     }
@@ -77,7 +77,7 @@ impl Pairs {
             self.check_control(message)?;
             return self.outbox.with(|sender, _| {
                 ready!(sender.push_control(message, wait))?;
-                confirm.into_iter().for_each(|marks| marks.push(sender.mark_control()));
+                confirm.into_iter().for_each(|marks| marks.push(sender.mark_control_message()));
                 Poll::Ready(Ok(()))
             });
         }

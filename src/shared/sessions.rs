@@ -1,12 +1,13 @@
 //! How a server, its sessions and its connections begin and end.
 
 use super::Inbox;
-use super::table::{Entry, Identity, Session, Sessions};
+use super::table::{Entry, Session, Sessions};
 use crate::clock::Clock;
 use crate::config::{EventHook, ServerConfig};
+use crate::peer::{Identity, Peer};
 use crate::pool::BufferPool;
-use crate::proto::recv::{Routes, SessionId};
-use crate::proto::session::ServerSession;
+use crate::proto::recv::{Presence, Routes, SessionId};
+use crate::proto::session::{ServerSession, secret, wrong_epoch};
 use crate::reason::LostReason;
 use crate::stats::{SessionLabel, Stats};
 use crate::sync::Mutex;
@@ -97,41 +98,61 @@ impl Inbox {
         match sessions.by_secret.get(&key.id) {
             _ if key.incarnation != sessions.incarnation => Err(LostReason::ServerRestarted),
             _ if sessions.is_closing => Err(LostReason::ServerClosed),
-            Some(entry) if entry.owner.as_ref() == identity => Ok(entry.session.clone()),
+            Some(entry) if entry.owner.identity() == identity => Ok(entry.session.clone()),
             Some(_) => Err(LostReason::WrongPeer("the session was opened with another TLS identity".into())),
             None => Err(LostReason::SessionExpired),
         }
     }
 
-    /// `Ok(None)` means that the client should try again.
+    /// The session that a client has started, if it asks again because it never got the welcome.
+    pub fn find_started(&self, nonce: u128, identity: Option<&Identity>) -> Option<Arc<Mutex<Session>>> {
+        let sessions = &self.state.lock().sessions;
+        let entry = sessions.by_secret.get(sessions.by_nonce.get(&nonce)?)?;
+        (entry.owner.identity() == identity).then(|| entry.session.clone())
+    }
+
+    /// `Ok(None)` means that the client should try again. A `nonce` of zero is none.
     pub fn start_session(
         &self,
-        identity: Option<&Identity>,
+        peer: &Peer,
+        nonce: u128,
         wakes: &mut Wakes,
     ) -> Result<Option<Arc<Mutex<Session>>>, LostReason> {
-        let mut secret = [0; 16];
-        let has_secret = getrandom::fill(&mut secret).is_ok();
-        let state = &mut *self.state.lock();
+        let secret = secret();
+        let mut guard = self.state.lock();
+        let state = &mut *guard;
+        // The epoch may have changed since the hello was judged.
+        if peer.epoch() != state.sessions.epoch {
+            return Err(wrong_epoch(peer.epoch(), state.sessions.epoch));
+        }
         if state.sessions.by_secret.len() >= self.config.max_sessions {
-            return Err(LostReason::SessionLimit);
+            drop(guard);
+            let has_room = self.make_way_for(peer, wakes);
+            return if has_room { self.start_session(peer, nonce, wakes) } else { Err(LostReason::SessionLimit) };
         }
         // A new client of a closing server is really an early client of the next one.
-        if state.sessions.is_closing || !has_secret {
-            return Ok(None);
-        }
-        let (id, secret) = (SessionId(state.sessions.next_serial()), u128::from_le_bytes(secret));
+        let Some(secret) = secret.filter(|_| !state.sessions.is_closing) else { return Ok(None) };
+        let id = SessionId(state.sessions.next_serial());
         let protocol =
             ServerSession::new(SessionKey { incarnation: state.sessions.incarnation, id: secret }, self.clock.now());
-        let routes = Routes::new(id, &self.config, self.pool.clone(), &mut state.common, wakes);
+        let mut routes = Routes::new((id, peer.clone()), &self.config, self.pool.clone(), &mut state.common, wakes);
+        routes.admit = state.sessions.admit.clone();
         let session = Arc::new(Mutex::new(Session { id, secret, protocol, routes, ended: None }));
-        state.sessions.by_secret.insert(secret, Entry { id, session: session.clone(), owner: identity.cloned() });
+        state.sessions.by_secret.insert(secret, Entry { id, session: session.clone(), owner: peer.clone(), nonce });
+        state.sessions.by_nonce.extend((nonce != 0).then_some((nonce, secret)));
         Ok(Some(session))
     }
 
     /// From now on `connection` is woken for the session's notices, and all that still stand are due again.
     pub fn attach(&self, session: SessionId, connection: Waker, label: SessionLabel, features: u64, wakes: &mut Wakes) {
-        let replaced = self.state.lock().common.remotes.add(session).attach(connection, label, features);
+        let replaced =
+            self.state.lock().common.remotes.get(session).and_then(|it| it.attach(connection, label, features));
         replaced.iter().for_each(|old| wakes.wake(old));
+    }
+
+    /// The session has lost its connection. The caller holds its lock.
+    pub fn await_resume(&self, session: SessionId) {
+        self.state.lock().common.remotes.get(session).into_iter().for_each(|it| it.set_presence(Presence::Awaited));
     }
 
     pub fn collect_notices(&self, session: SessionId) -> Vec<LinkMessage> {
@@ -147,7 +168,10 @@ impl Inbox {
         if session.ended.is_none() {
             session.routes.close(&reason, &mut self.tasks(self.clock.now(), wakes));
             session.ended = Some(reason);
-            self.state.lock().sessions.by_secret.remove(&session.secret);
+            let sessions = &mut self.state.lock().sessions;
+            if let Some(entry) = sessions.by_secret.remove(&session.secret) {
+                sessions.by_nonce.remove(&entry.nonce);
+            }
         }
     }
 
@@ -174,7 +198,7 @@ impl Inbox {
         let mut wakes = Wakes::default();
         let mut state = self.state.lock();
         state.sessions.is_closing = true;
-        let _dropped_outside_the_lock = state.sessions.on_event.take();
+        let _dropped_outside_the_lock = (state.sessions.on_event.take(), state.sessions.admit.take());
         let mut sessions: Vec<_> = state.sessions.by_secret.values().map(|it| (it.id, it.session.clone())).collect();
         drop(state);
         // Oldest first, so that the order of the consumers' `Lost` does not depend on random secrets.
@@ -202,7 +226,8 @@ pub(crate) struct Sweeper {
 impl Sweeper {
     /// Starts a server. `waker` makes the owner call [`run`](Self::run), and `incarnation` is random.
     pub fn start(config: &ServerConfig, pool: BufferPool, clock: Clock, waker: Waker, incarnation: u64) -> Self {
-        let sessions = Sessions { incarnation, on_event: config.link.on_event.clone(), ..Sessions::default() };
+        let (on_event, admit) = (config.link.on_event.clone(), config.admit.clone());
+        let sessions = Sessions { incarnation, epoch: config.link.epoch, on_event, admit, ..Sessions::default() };
         let inbox = Arc::new(Inbox::new(config, sessions, pool, clock, waker.clone()));
         Self { membership: inbox.join(waker), next_sweep: None }
     }
@@ -215,6 +240,7 @@ impl Sweeper {
     pub fn run(&mut self, now: Instant, wakes: &mut Wakes) -> Option<Instant> {
         let inbox = &self.membership.inbox;
         if self.next_sweep.take_if(|due| *due <= now).is_some() {
+            inbox.end_superseded(wakes);
             inbox.sweep(now, wakes);
         }
         if inbox.state.lock().common.is_sweep_wanted {

@@ -1,7 +1,8 @@
 //! A server's table of sessions and connections, and its counters. It lies under the server's lock.
 
-use crate::config::EventHook;
+use crate::config::{Admit, EventHook};
 use crate::id::IdMap;
+use crate::peer::Peer;
 use crate::proto::recv::{Routes, SessionId, Task};
 use crate::proto::session::ServerSession;
 use crate::reason::LostReason;
@@ -12,11 +13,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Instant;
-
-/// The public key that a peer has proved to hold.
-#[derive(Clone, PartialEq, Eq)]
-#[cfg_attr(not(feature = "tls"), allow(dead_code))]
-pub(crate) struct Identity(pub Box<[u8]>);
 
 /// A resumed connection may run on another thread than the one before it, so a session has a lock. Only the
 /// connection that it belongs to takes it regularly.
@@ -30,21 +26,27 @@ pub(crate) struct Session {
 }
 
 /// A session, and who opened it. That is kept outside its lock, so that nobody else gets as far as taking the lock.
+#[derive(Clone)]
 pub(super) struct Entry {
     pub id: SessionId,
     pub session: Arc<Mutex<Session>>,
-    pub owner: Option<Identity>,
+    pub owner: Peer,
+    pub nonce: u128,
 }
 
 #[derive(Default)]
 pub(super) struct Sessions {
     pub incarnation: u64,
+    pub epoch: u64,
     pub by_secret: HashMap<u128, Entry>,
+    /// The secret of each session whose client gave a nonce.
+    pub by_nonce: HashMap<u128, u128>,
     /// The listener and every connection. The server has closed when all are gone.
     pub members: IdMap<u64, Waker>,
     pub last_serial: u64,
-    /// Let go of when closing begins, since it may hold the server's own handle.
+    /// These two are let go of when closing begins, since they may hold the server's own handle.
     pub on_event: Option<EventHook>,
+    pub admit: Option<Admit>,
     pub is_closing: bool,
     pub closers: WaitList,
     /// Those of the statistics that count connections and what went wrong with them.

@@ -1,7 +1,7 @@
 //! A channel's one writer.
 
 use super::{Outbox, Overtaken};
-use crate::error::{Error, Unsupported};
+use crate::error::{Error, SendError, Unsupported};
 use crate::id::TaskId;
 use crate::pool::BufferPool;
 use crate::proto::send::{Appended, Appender, ChannelRef, LONGEST_UNFRAGMENTED, Summed};
@@ -143,6 +143,10 @@ impl Writer {
     pub fn push_progress(&mut self, time: u64) -> Result<(), Error> {
         self.outbox.protocol.check(Unsupported::Progress)?;
         self.outbox.with(|sender, call| sender.push_progress(&self.name, time, call))
+    }
+
+    pub fn not_sent<T>(&self, error: Error, payload: T) -> SendError<T> {
+        self.outbox.explain(SendError::not_sent(error, payload), Some(self.target))
     }
 
     /// Undoes what a pending [`push`](Self::push) of `len` bytes, or of a marker, has left behind.

@@ -93,7 +93,8 @@ impl Network {
     pub fn connect(&mut self, config: ClientConfig, path: &Path) -> Result<AsyncClient, Error> {
         config.check()?;
         let (mut node, transport) = (Node::new(&self.runtime.clock), Arc::<Mutex<Port>>::default());
-        let (outbox, endpoint) = protocols::client(&self.runtime, config, node.slot.wakers(), self.random.u64(..));
+        let (outbox, endpoint) =
+            protocols::client(&self.runtime, None, config, node.slot.wakers(), self.random.u64(..));
         (node.port, node.path) = (Some(transport.clone()), Some(path.clone()));
         node.slot.fill(Box::new(Connection { transport, endpoint }));
         self.nodes.push(node);

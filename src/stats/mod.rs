@@ -8,6 +8,7 @@ pub use tag::ChannelTag;
 pub(crate) use tag::SessionLabel;
 
 use crate::id::{ChannelId, TaskId};
+use crate::peer::Peer;
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -39,7 +40,7 @@ pub struct Stats {
     pub accept_failures: u64,
     /// Messages in JStorm's format that were skipped, because their type means nothing to this side.
     pub unknown_messages: u64,
-    /// Messages in JStorm's format that a server read and had no queue for. The format cannot tell their sender.
+    /// Control messages that `admit` refused, and messages in JStorm's format that a server had no queue for.
     pub discarded_messages: u64,
     /// The latest heartbeat's round trip, on a client. The first heartbeat follows the handshake at once.
     pub round_trip: Option<Duration>,
@@ -47,6 +48,22 @@ pub struct Stats {
     pub tasks: Vec<TaskStats>,
     /// The live channels, oldest first. A server leaves out those that wait for a place within its channel limit.
     pub channels: Vec<ChannelStats>,
+    /// A server's live sessions, oldest first.
+    pub peers: Vec<PeerStats>,
+}
+
+/// A snapshot of one session on a server.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PeerStats {
+    /// Its client.
+    pub peer: Peer,
+    /// Whether it has a connection.
+    pub connected: bool,
+    /// Its channels, each until its consumer has taken its end.
+    pub channels: u64,
+    /// The credit that they have borrowed from the budget.
+    pub borrowed_bytes: u64,
 }
 
 /// A snapshot of one task queue.
@@ -89,6 +106,8 @@ pub struct ChannelStats {
     pub tag: Option<ChannelTag>,
     /// The other end of the session's latest connection. `None` for a local client, and for one that never connected.
     pub peer: Option<SocketAddr>,
+    /// Who is at the other end.
+    pub remote: Peer,
     /// The sending task.
     pub source: TaskId,
     /// The receiving task.

@@ -87,7 +87,10 @@ impl<'a> Fields<'a> {
             11 => LostReason::QueueDropped,
             12 => LostReason::MessageTooLarge,
             13 => LostReason::Violation(text),
-            14..=254 if text.is_empty() => LostReason::Other(format!("outcome {code}").into()),
+            14 => LostReason::Aborted,
+            15 => LostReason::Evicted,
+            16 => LostReason::NotAdmitted,
+            17..=254 if text.is_empty() => LostReason::Other(format!("outcome {code}").into()),
             _ => LostReason::Other(text),
         }))
     }
@@ -168,6 +171,11 @@ impl Put<'_> {
             Some(LostReason::QueueDropped) => (11, ""),
             Some(LostReason::MessageTooLarge) => (12, ""),
             Some(LostReason::Violation(text)) => (13, &**text),
+            // The first release does not know these codes, and shows the text.
+            Some(LostReason::Aborted) => (14, "the sender aborted"),
+            Some(LostReason::Evicted) => (15, "the server evicted the session"),
+            Some(LostReason::NotAdmitted) => (16, "the server does not admit this sender to the task"),
+            Some(LostReason::ServerGone) => (255, "the server is gone"),
             Some(LostReason::ReactorStopped) => (255, "the peer's reactor stopped"),
             Some(
                 LostReason::Unreachable(text)

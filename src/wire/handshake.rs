@@ -36,6 +36,17 @@ pub const URGENT: u64 = 1 << 1;
 pub const PROGRESS: u64 = 1 << 2;
 /// The feature bit for windows that are sized by time.
 pub const SIZED: u64 = 1 << 3;
+/// The feature bit for a hello that has an [`Introduction`], and for refusals of control messages.
+pub const NAMED: u64 = 1 << 4;
+
+/// Who a client is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Introduction {
+    /// Its name, or empty for none.
+    pub name: Arc<str>,
+    /// Random, secret, and the same in all of its hellos. It finds the session whose welcome was lost. Zero is none.
+    pub nonce: u128,
+}
 
 /// A client's request for a new session, or for its old one.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -56,6 +67,8 @@ pub struct Hello {
     pub connection: u64,
     /// The session to resume.
     pub resume: Option<SessionKey>,
+    /// It is read only if [`NAMED`] is offered.
+    pub introduction: Option<Introduction>,
 }
 
 impl Hello {
@@ -69,6 +82,9 @@ impl Hello {
         if let Some(key) = &self.resume {
             key.encode(&mut put);
         }
+        if let Some(Introduction { name, nonce }) = &self.introduction {
+            put.text(name).bytes(&nonce.to_le_bytes());
+        }
         frame.finish()
     }
 
@@ -81,7 +97,7 @@ impl Hello {
     /// Reads a body. Bytes after the known fields are for later versions.
     pub fn decode(body: &[u8]) -> Result<Self, WireError> {
         let mut fields = Fields(body);
-        Ok(Self {
+        let mut hello = Self {
             versions: fields.varint()?..=fields.varint()?,
             features: fields.varint()?,
             job: fields.text()?,
@@ -90,7 +106,13 @@ impl Hello {
             silence_timeout: fields.millis()?,
             connection: fields.varint()?,
             resume: if fields.byte()? == 0 { None } else { Some(SessionKey::decode(&mut fields)?) },
-        })
+            introduction: None,
+        };
+        if hello.features & NAMED != 0 && !fields.0.is_empty() {
+            let (name, nonce) = (fields.text()?, u128::from_le_bytes(fields.array()?));
+            hello.introduction = Some(Introduction { name, nonce });
+        }
+        Ok(hello)
     }
 }
 

@@ -19,6 +19,7 @@ const PAUSE: u8 = 11;
 const RELEASE: u8 = 12;
 const URGENT_CREDIT: u8 = 13;
 const SIZED: u8 = 14;
+const REFUSE_CONTROL: u8 = 15;
 
 /// One entry of a link frame. Only `AckRequest`, `Ping` and `Goodbye` come from a client.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,6 +54,8 @@ pub enum LinkMessage {
     UrgentCredit { channel: ChannelNumber, limit: u64 },
     /// The channel's window is sized by time, and is now at most this large. From here on its lead is exact.
     Sized { channel: ChannelNumber, window: u64 },
+    /// The server has refused `count` control messages in all. The latest was the session's `last`, counted from 1.
+    RefuseControl { count: u64, last: u64 },
 }
 
 impl LinkMessage {
@@ -61,6 +64,7 @@ impl LinkMessage {
         match self {
             Self::UrgentCredit { .. } => super::URGENT,
             Self::Sized { .. } => super::SIZED,
+            Self::RefuseControl { .. } => super::NAMED,
             _ => 0,
         }
     }
@@ -85,6 +89,7 @@ impl LinkMessage {
             Self::Release(task) => put.byte(RELEASE).task(*task),
             Self::UrgentCredit { channel, limit } => put.byte(URGENT_CREDIT).channel(*channel).varint(*limit),
             Self::Sized { channel, window } => put.byte(SIZED).channel(*channel).varint(*window),
+            Self::RefuseControl { count, last } => put.byte(REFUSE_CONTROL).varint(*count).varint(*last),
         };
     }
 
@@ -114,6 +119,7 @@ impl LinkMessage {
             RELEASE => Self::Release(fields.task()?),
             URGENT_CREDIT => Self::UrgentCredit { channel: fields.channel()?, limit: fields.varint()? },
             SIZED => Self::Sized { channel: fields.channel()?, window: fields.varint()? },
+            REFUSE_CONTROL => Self::RefuseControl { count: fields.varint()?, last: fields.varint()? },
             _ => return Err(WireError::Violation("unknown link message")),
         })
     }

@@ -12,7 +12,9 @@ mod split;
 
 pub use builder::{EncodedFrame, FrameBuilder, Piece};
 pub use frame::{FrameKind, HEADER_LEN, Header, MAGIC, MAX_BODY_LEN};
-pub use handshake::{Hello, Limits, NO_BODY_CRC, PROGRESS, SIZED, SessionKey, URGENT, VERSION, Welcome};
+pub use handshake::{
+    Hello, Introduction, Limits, NAMED, NO_BODY_CRC, PROGRESS, SIZED, SessionKey, URGENT, VERSION, Welcome,
+};
 pub use link::LinkMessage;
 pub use reader::{Frame, FrameReader};
 pub use record::{Ending, Payment, Record, data_frame};

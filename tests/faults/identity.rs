@@ -3,7 +3,7 @@
 use crate::mock::{Listener, Peer, hello, link_frame, welcome};
 use crate::rig::*;
 use crate::support::{DEADLINE, wait_until};
-use taskwire::internals::wire::{Hello, LinkMessage, PROGRESS, SIZED, SessionKey, URGENT, VERSION, Welcome};
+use taskwire::internals::wire::{Hello, LinkMessage, NAMED, PROGRESS, SIZED, SessionKey, URGENT, VERSION, Welcome};
 use taskwire::{IConnection, LinkChange, LostReason, Outbound, ServerConfig};
 
 #[test]
@@ -47,7 +47,7 @@ fn a_client_of_other_versions_is_told_which_one_the_server_speaks() {
     events.wait_for(&LinkChange::Lost(reason));
 
     let agreed = greet(VERSION..=43).unwrap();
-    assert_eq!((agreed.version, agreed.features), (VERSION, URGENT | PROGRESS | SIZED));
+    assert_eq!((agreed.version, agreed.features), (VERSION, URGENT | PROGRESS | SIZED | NAMED));
 }
 
 #[test]

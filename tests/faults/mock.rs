@@ -24,6 +24,7 @@ pub fn hello() -> Hello {
         silence_timeout: 10 * DEADLINE,
         connection: 1,
         resume: None,
+        introduction: None,
     }
 }
 

@@ -30,6 +30,7 @@ fn greedy_session(server: &Server, target: TaskId) -> TcpStream {
         silence_timeout: Duration::from_secs(1000),
         connection: 1,
         resume: None,
+        introduction: None,
     };
     let mut stream = TcpStream::connect(server.local_addr()).unwrap();
     stream.write_all(&[&MAGIC[..], &hello.encode().to_vec()].concat()).unwrap();

@@ -3,7 +3,7 @@
 
 use super::failure::{Failure, guarded};
 use crate::io::socket::Socket;
-use crate::shared::Identity;
+use crate::peer::Identity;
 use crate::wire::MAGIC;
 use rustls::server::ParsedCertificate;
 use rustls::{Connection, InvalidMessage};
@@ -50,10 +50,11 @@ impl Records {
 
     /// The public key that the peer has proved to hold. A resumed TLS session has that of its first handshake.
     pub fn peer_identity(&self) -> Option<Identity> {
-        let leaf = self.connection.peer_certificates().filter(|_| self.stage == Stage::Open)?.first()?;
+        let chain = self.connection.peer_certificates().filter(|_| self.stage == Stage::Open)?;
+        let (leaf, certificates) = (chain.first()?, chain.iter().map(|it| it.as_ref().into()).collect());
         // What a custom verifier accepts need not be X.509: it may be a raw key.
         let key = ParsedCertificate::try_from(leaf).map(|parsed| parsed.subject_public_key_info());
-        Some(Identity(key.as_deref().unwrap_or(leaf).into()))
+        Some(Identity { key: key.as_deref().unwrap_or(leaf).into(), certificates })
     }
 
     /// What is behind an error, unless it is the socket's.

@@ -9,6 +9,7 @@ use super::server::Call;
 use super::share::Share;
 use super::window::Window;
 use crate::id::{ChannelId, TaskId};
+use crate::peer::Peer;
 use crate::proto::data::{Data, Passed};
 use crate::stats::{ChannelStats, SessionLabel, Stopwatch, Traffic};
 use crate::wire::{
@@ -29,11 +30,12 @@ pub(crate) struct Key {
 }
 
 /// Where a delivery came from.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Origin {
     pub channel: ChannelId,
     pub source: TaskId,
     pub target: TaskId,
+    pub peer: Peer,
 }
 
 /// What a session brings to a channel.
@@ -134,6 +136,8 @@ pub(super) struct RecvChannel {
     /// Whether its session has the feature for [`LinkMessage::Sized`].
     pub client_takes_sizes: bool,
     told_size: Option<u64>,
+    /// Its part of its session's loans.
+    counted_loan: u64,
     /// Its place in the line for the task's reservation.
     pub turn: Option<Turn>,
     /// Since when a marker has held it.
@@ -177,6 +181,7 @@ impl RecvChannel {
             probe: None,
             client_takes_sizes: false,
             told_size: None,
+            counted_loan: 0,
             turn: None,
             held_since: None,
             is_behind: false,
@@ -355,6 +360,16 @@ impl RecvChannel {
         }
     }
 
+    /// Call it after the window's loan may have changed.
+    pub fn count_loan(&mut self, call: &mut Call<'_>) {
+        let (old, new) = (std::mem::replace(&mut self.counted_loan, self.window.loan()), self.window.loan());
+        if old != new
+            && let Some(remote) = call.server.common().remotes.get(self.session)
+        {
+            remote.loans = remote.loans - old + new;
+        }
+    }
+
     pub fn learn_round_trip(&mut self, call: &mut Call<'_>) {
         let remote = call.server.common().remotes.get(self.session);
         self.round_trip = remote.and_then(|remote| remote.round_trip).unwrap_or_default();
@@ -381,6 +396,7 @@ impl RecvChannel {
             channel: self.origin.channel,
             tag: session.tag(self.number.0),
             peer: session.peer,
+            remote: self.origin.peer.clone(),
             source: self.origin.source,
             target: self.origin.target,
             messages: self.traffic.messages,

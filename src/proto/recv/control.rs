@@ -1,7 +1,8 @@
 //! A server's one queue of control messages.
 
 use super::allowance::Allowance;
-use super::notices::{Remotes, SessionId};
+use super::notices::SessionId;
+use super::remotes::Remotes;
 use crate::error::RecvError;
 use crate::message::TaskMessage;
 use crate::wake::{Wait, WaitList, Wakes};
@@ -17,10 +18,19 @@ const CROWDED: u64 = 16 * 1024 * 1024;
 pub(crate) struct ControlInbox {
     messages: VecDeque<(SessionId, TaskMessage)>,
     queued: u64,
-    senders: BTreeMap<SessionId, Allowance<CONTROL_WINDOW>>,
+    senders: BTreeMap<SessionId, Lane>,
+    pub refused: u64,
     without_credit: BTreeSet<SessionId>,
     is_closed: bool,
     waiters: WaitList,
+}
+
+/// One session's control messages.
+#[derive(Default)]
+struct Lane {
+    allowance: Allowance<CONTROL_WINDOW>,
+    received: u64,
+    refused: u64,
 }
 
 fn cost(message: &TaskMessage) -> u64 {
@@ -30,7 +40,7 @@ fn cost(message: &TaskMessage) -> u64 {
 impl ControlInbox {
     pub(super) fn add(&mut self, session: SessionId, remotes: &mut Remotes, wakes: &mut Wakes) {
         self.without_credit.insert(session);
-        self.senders.insert(session, Allowance::default());
+        self.senders.insert(session, Lane::default());
         self.admit_waiting(remotes, wakes);
     }
 
@@ -42,12 +52,20 @@ impl ControlInbox {
     pub(super) fn arrive(
         &mut self,
         session: SessionId,
-        message: TaskMessage,
+        (message, is_admitted): (TaskMessage, bool),
+        remotes: &mut Remotes,
         wakes: &mut Wakes,
     ) -> Result<(), WireError> {
-        let Some(allowance) = self.senders.get_mut(&session) else { return Ok(()) };
-        allowance.receive(cost(&message))?;
-        self.push(session, message, wakes);
+        let Some(lane) = self.senders.get_mut(&session) else { return Ok(()) };
+        lane.allowance.receive(cost(&message))?;
+        lane.received += 1;
+        if is_admitted {
+            self.push(session, message, wakes);
+        } else {
+            (lane.refused, self.refused) = (lane.refused + 1, self.refused + 1);
+            remotes.post(session, LinkMessage::RefuseControl { count: lane.refused, last: lane.received }, wakes);
+            self.grant(session, cost(&message), remotes, wakes);
+        }
         Ok(())
     }
 
@@ -84,7 +102,7 @@ impl ControlInbox {
     }
 
     fn grant(&mut self, session: SessionId, consumed: u64, remotes: &mut Remotes, wakes: &mut Wakes) {
-        let Some(allowance) = self.senders.get_mut(&session) else { return };
+        let Some(Lane { allowance, .. }) = self.senders.get_mut(&session) else { return };
         allowance.consume(consumed);
         if allowance.grant() {
             remotes.post(session, LinkMessage::ControlCredit(allowance.limit()), wakes);

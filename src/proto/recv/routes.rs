@@ -3,11 +3,13 @@
 use super::channel::{Arrival, Key};
 use super::items::SHORTEST_SEPARATE_RUN;
 use super::notices::SessionId;
+use super::remotes::Presence;
 use super::server::{Call, Common};
 use super::task::{NewChannel, Task};
-use crate::config::ServerConfig;
+use crate::config::{Admit, ServerConfig};
 use crate::id::TaskId;
 use crate::message::TaskMessage;
+use crate::peer::Peer;
 use crate::pool::{Buffer, BufferPool};
 use crate::proto::data::Data;
 use crate::reason::LostReason;
@@ -18,6 +20,7 @@ use crate::wire::{
 };
 use bytes::Bytes;
 use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 /// A server's tasks, however they are kept.
 pub(crate) trait Tasks {
@@ -34,6 +37,8 @@ pub(crate) trait Tasks {
 /// `H` is a [`Tasks::Task`].
 pub(crate) struct Routes<H> {
     session: SessionId,
+    pub peer: Peer,
+    pub admit: Option<Admit>,
     max_message_size: usize,
     max_channels: usize,
     pool: BufferPool,
@@ -64,16 +69,16 @@ fn marker(payload: &[u8]) -> Result<Bytes, WireError> {
 impl<H> Routes<H> {
     /// Makes the session known to the server, which grants its control credit.
     pub fn new(
-        session: SessionId,
+        (session, peer): (SessionId, Peer),
         config: &ServerConfig,
         pool: BufferPool,
         common: &mut Common,
         wakes: &mut Wakes,
     ) -> Self {
-        common.remotes.add(session);
+        common.remotes.add(session, peer.clone());
         common.control.add(session, &mut common.remotes, wakes);
         let (max_message_size, max_channels) = (config.link.max_message_size, config.max_channels);
-        Self { session, max_message_size, max_channels, pool, routes: HashMap::new() }
+        Self { session, peer, admit: None, max_message_size, max_channels, pool, routes: HashMap::new() }
     }
 
     /// `share` may turn a part of the record into `Bytes` without a copy. After an error the session has to end.
@@ -119,8 +124,9 @@ impl<H> Routes<H> {
             }
             Record::Control { source, target, payload } => {
                 require(payload.len() <= TaskMessage::MAX_CONTROL_SIZE, "a control message is above the size limit")?;
-                let message = TaskMessage::control(source, target, Bytes::copy_from_slice(payload));
-                tasks.with_common(|common, wakes| common.control.arrive(self.session, message, wakes))
+                let message = TaskMessage::control_from(&self.peer, source, target, Bytes::copy_from_slice(payload));
+                let arrival = (message, self.admits(source, target));
+                tasks.with_common(|it, wakes| it.control.arrive(self.session, arrival, &mut it.remotes, wakes))
             }
         }
     }
@@ -169,20 +175,27 @@ impl<H> Routes<H> {
     ) -> Result<(), WireError> {
         require(!self.routes.contains_key(&number), "a channel was opened twice")?;
         require(self.routes.len() < self.max_channels, "a session opened more channels than allowed")?;
-        let new = NewChannel { session: self.session, number, source, may_park: true };
-        let (task, key) = tasks.with_id(target, |task, call| {
-            let key = task.add(new, call);
-            let is_allowed = call.server.common().allocator.remember(key.is_none());
-            if key.is_none() && is_allowed {
-                call.post(
-                    new.session,
-                    LinkMessage::Refuse { channel: number, accepted: 0, reason: LostReason::ChannelLimit },
-                );
+        let (route, reason) = if self.admits(source, target) {
+            let new = NewChannel { session: self.session, peer: &self.peer, number, source, may_park: true };
+            let (task, key) = tasks.with_id(target, |task, call| task.add(new, call));
+            (key.map(|key| Route { task, key, assembly: None }), LostReason::ChannelLimit)
+        } else {
+            (None, LostReason::NotAdmitted)
+        };
+        tasks.with_common(|common, wakes| {
+            require(common.allocator.remember(route.is_none()), "too many refused channels have not been dismissed")?;
+            if route.is_none() {
+                common.remotes.post(self.session, LinkMessage::Refuse { channel: number, accepted: 0, reason }, wakes);
             }
-            require(is_allowed, "too many refused channels have not been dismissed").map(|()| key)
-        });
-        self.routes.insert(number, key?.map(|key| Route { task, key, assembly: None }));
+            Ok(())
+        })?;
+        self.routes.insert(number, route);
         Ok(())
+    }
+
+    fn admits(&self, source: TaskId, target: TaskId) -> bool {
+        let ask = |admit: &Admit| catch_unwind(AssertUnwindSafe(|| admit(&self.peer, source, target)));
+        self.admit.as_ref().is_none_or(|admit| ask(admit).unwrap_or(false))
     }
 
     fn arrive(
@@ -258,6 +271,7 @@ impl<H> Routes<H> {
         let paused: Vec<_> = tasks.with_common(|common, _| {
             common.allocator.forget(std::mem::take(&mut self.routes).len() as u64);
             common.control.remove(self.session);
+            common.remotes.get(self.session).into_iter().for_each(|remote| remote.set_presence(Presence::Ended));
             common.remotes.get(self.session).into_iter().flat_map(|remote| remote.notices.paused_tasks()).collect()
         });
         paused.into_iter().for_each(|id| _ = tasks.with_id(id, |task, _| task.forget_session(self.session)));

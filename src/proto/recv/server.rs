@@ -2,7 +2,8 @@
 
 use super::allocator::{Allocator, Lender};
 use super::control::ControlInbox;
-use super::notices::{Remotes, SessionId};
+use super::notices::SessionId;
+use super::remotes::Remotes;
 use crate::config::ServerConfig;
 use crate::wake::Wakes;
 use crate::wire::LinkMessage;

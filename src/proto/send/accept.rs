@@ -304,7 +304,7 @@ impl Sender {
     }
 
     /// Like [`poll_confirmed`](Self::poll_confirmed), for a sink that takes nothing more until then.
-    pub fn poll_overdraft(&mut self, mark: &Mark, wait: Wait<'_>, call: &Call<'_>) -> Poll<Result<(), Error>> {
+    pub fn poll_excess(&mut self, mark: &Mark, wait: Wait<'_>, call: &Call<'_>) -> Poll<Result<(), Error>> {
         let outcome = self.poll_confirmed(mark, wait);
         if let Some(channel) = mark.channel.as_ref().and_then(|name| self.channels.get_mut(&name.number)) {
             channel.blocked.run_if(outcome.is_pending(), call.now);
@@ -313,7 +313,7 @@ impl Sender {
     }
 
     /// A sink is gone, and nobody waits any more for its item of `len` bytes.
-    pub fn abandon_overdraft(&mut self, mark: &Mark, len: usize) {
+    pub fn abandon_excess(&mut self, mark: &Mark, len: usize) {
         if self.poll_confirmed(mark, Wait::Never).is_ready() {
             return;
         }
@@ -330,8 +330,8 @@ impl Sender {
     pub fn end(&mut self, name: &ChannelRef, ending: Ending, call: &mut Call<'_>) -> Result<(), Error> {
         let channel = accepting(&mut self.channels, name)?;
         channel.close_chunk(&mut self.budget);
-        self.census.track(channel, |channel| channel.ending = Some(ending));
-        (channel.refused_len, channel.awaited) = (None, channel.appended());
+        self.census.track(channel, |channel| channel.end(ending));
+        channel.awaited = channel.appended();
         channel.wake(call.now, call.wakes);
         self.round.add(channel);
         self.round.flush(Urgency::Soon);

@@ -7,6 +7,7 @@ use super::signals::Serial;
 use super::sink::Sink;
 use crate::error::{Error, Shortfall};
 use crate::id::{ChannelId, TaskId};
+use crate::peer::Peer;
 use crate::reason::LostReason;
 use crate::stats::{ChannelStats, SessionLabel, Stopwatch, Traffic};
 use crate::wake::{WaitList, Wakes};
@@ -50,12 +51,24 @@ pub(crate) struct Loss {
 #[derive(Clone, Debug)]
 pub(crate) struct ChannelRef {
     pub(super) number: ChannelNumber,
-    loss: Arc<OnceLock<Loss>>,
+    outcome: Arc<Outcome>,
+}
+
+#[derive(Debug, Default)]
+struct Outcome {
+    loss: OnceLock<Loss>,
+    /// A channel that its user cuts short has a reason, and may yet deliver all that it accepted.
+    reason: OnceLock<LostReason>,
 }
 
 impl ChannelRef {
     pub fn loss(&self) -> Option<&Loss> {
-        self.loss.get()
+        self.outcome.loss.get()
+    }
+
+    /// Why it will have no clean end.
+    pub fn lost_reason(&self) -> Option<&LostReason> {
+        self.outcome.reason.get()
     }
 
     /// What a new message is refused with once the channel has ended or failed.
@@ -135,7 +148,7 @@ pub(super) struct Turn {
 impl SendChannel {
     pub fn new(number: ChannelNumber, source: TaskId, target: TaskId) -> Self {
         Self {
-            name: ChannelRef { number, loss: Arc::default() },
+            name: ChannelRef { number, outcome: Arc::default() },
             id: ChannelId::next(),
             source,
             target,
@@ -239,13 +252,22 @@ impl SendChannel {
         }
     }
 
-    /// Gives up on all that is not confirmed. `accepted` is the server's own count, if it is known.
+    /// It takes nothing more.
+    pub fn end(&mut self, ending: Ending) {
+        if let Ending::Lost(reason) = &ending {
+            self.name.outcome.reason.get_or_init(|| reason.clone());
+        }
+        (self.ending, self.refused_len) = (Some(ending), None);
+    }
+
+    /// Gives up on all that is not confirmed. `accepted` is the server's own count, if it is known, and `is_wanted` says
+    /// that its user has asked for this.
     ///
     /// Returns what the client has to report, which is nothing if the server holds all that matters.
     pub fn fail(
         &mut self,
         reason: &LostReason,
-        accepted: Position,
+        (accepted, is_wanted): (Position, bool),
         budget: &mut Budget,
         wakes: &mut Wakes,
     ) -> Option<Shortfall> {
@@ -257,12 +279,19 @@ impl SendChannel {
         let signal_is_lost = self.backlog.signals.confirmed < self.backlog.signals.accepted();
         // A consumer that took every message and then dropped its queue has no use for those.
         let is_loss = !shortfall.is_empty() || (end_is_lost || signal_is_lost) && *reason != LostReason::QueueDropped;
+        let is_loss = is_loss && !is_wanted;
         // A later flush waits for `last`, and so learns of a lost signal too.
         let last = self.appended() + u64::from(signal_is_lost);
         let (confirmed, confirmed_signals) =
             if is_loss { (self.confirmed, self.backlog.signals.confirmed) } else { (last, Serial::ALL) };
-        self.name.loss.get_or_init(|| Loss { reason: reason.clone(), confirmed, last, confirmed_signals, shortfall });
-        (self.ending, self.refused_len) = (Some(Ending::Lost(reason.clone())), None);
+        self.name.outcome.loss.get_or_init(|| Loss {
+            reason: reason.clone(),
+            confirmed,
+            last,
+            confirmed_signals,
+            shortfall,
+        });
+        self.end(Ending::Lost(reason.clone()));
         self.buffers.close_chunk(0);
         self.buffers.release(Position::MAX, budget);
         is_loss.then_some(shortfall)
@@ -382,12 +411,13 @@ impl SendChannel {
         }
     }
 
-    pub fn stats(&mut self, session: SessionLabel, now: Instant) -> ChannelStats {
+    pub fn stats(&mut self, session: SessionLabel, server: &Peer, now: Instant) -> ChannelStats {
         self.backlog.collect();
         ChannelStats {
             channel: self.id,
             tag: session.tag(self.name.number.0),
             peer: session.peer,
+            remote: server.clone(),
             source: self.source,
             target: self.target,
             messages: self.backlog.traffic().messages,

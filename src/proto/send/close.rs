@@ -17,6 +17,8 @@ pub(crate) struct Mark {
     pub(super) channel: Option<ChannelRef>,
     pub(super) position: Position,
     signals: Serial,
+    /// Whether it stands for the one control message at its position, which the server may refuse.
+    is_one_message: bool,
 }
 
 impl Sender {
@@ -36,7 +38,7 @@ impl Sender {
             }
             None => (name.loss().map_or(0, |loss| loss.last), Serial::default()),
         };
-        Mark { channel: Some(name.clone()), position, signals }
+        Mark { channel: Some(name.clone()), position, signals, is_one_message: false }
     }
 
     /// The same for the control lane.
@@ -45,12 +47,18 @@ impl Sender {
         if std::mem::replace(&mut self.control.awaited, position) < position {
             self.round.flush(Urgency::Now);
         }
-        Mark { channel: None, position, signals: Serial::default() }
+        Mark { channel: None, position, signals: Serial::default(), is_one_message: false }
     }
 
-    /// Marks everything accepted so far.
+    /// Marks the control message that has just been accepted.
+    pub fn mark_control_message(&mut self) -> Mark {
+        Mark { is_one_message: true, ..self.mark_control() }
+    }
+
+    /// Marks everything accepted so far, but for failed channels: the losses speak for those.
     pub fn mark_all(&mut self) -> Vec<Mark> {
-        let names = self.channel_names();
+        let mut names = self.channel_names();
+        names.retain(|name| name.loss().is_none());
         std::iter::once(self.mark_control()).chain(names.iter().map(|name| self.mark(name))).collect()
     }
 
@@ -69,6 +77,9 @@ impl Sender {
     }
 
     pub fn poll_confirmed(&mut self, mark: &Mark, wait: Wait<'_>) -> Poll<Result<(), Error>> {
+        if mark.is_one_message && self.control.may_be_refused(mark.position) {
+            return Poll::Ready(Err(Error::Lost(LostReason::NotAdmitted)));
+        }
         let (confirmed, signals, failure, waiters) = match &mark.channel {
             None => {
                 let failure = if let Phase::Lost(reason) = &self.phase { Some(reason) } else { None };
@@ -109,6 +120,7 @@ impl Sender {
     /// close by either side does not: what the server held stays readable.
     pub fn failure(&self) -> Option<Error> {
         match &self.phase {
+            _ if self.is_aborted => None,
             Phase::Lost(reason) if !matches!(reason, LostReason::ClientClosed | LostReason::ServerClosed) => {
                 Some(Error::Lost(reason.clone()))
             }
@@ -117,11 +129,23 @@ impl Sender {
     }
 
     pub fn first_loss(&self) -> Option<Error> {
-        self.losses.as_ref().map(|losses| losses.error().clone())
+        self.total_loss().map(|losses| losses.error().clone())
+    }
+
+    pub(super) fn total_loss(&self) -> Option<FlushError> {
+        self.losses.total().filter(|_| !self.is_aborted)
+    }
+
+    /// Adds the losses to what is still on its way.
+    fn flush_error(&self, error: Error, live: Shortfall) -> FlushError {
+        let losses = self.total_loss();
+        let mut failure = FlushError::new(error, live).at(self.destination(losses.as_ref().and_then(FlushError::task)));
+        losses.iter().for_each(|losses| failure.absorb(losses));
+        failure
     }
 
     /// Turns the end of a wait for [`mark_all`](Self::mark_all) into the caller's answer. A loss fails every later
-    /// flush: reported only once, it could go to another thread than the one whose messages they were.
+    /// flush until it is taken: reported only once, it could go to another thread than the one whose messages they were.
     pub fn conclude_flush(&mut self, waited: Result<(), Error>) -> Result<(), FlushError> {
         let Some(error) = self.failure().or(waited.err()) else { return Ok(()) };
         let mut live = self.control.shortfall();
@@ -133,9 +157,7 @@ impl Sender {
             // Beside a loss, "not sent" invites the caller to send again, and these are still on their way.
             live = Shortfall { not_sent: 0, unconfirmed: live.not_sent + live.unconfirmed };
         }
-        let mut failure = FlushError::new(error, live);
-        self.losses.iter().for_each(|losses| failure.absorb(losses));
-        Err(failure)
+        Err(self.flush_error(error, live))
     }
 
     /// Takes nothing more, and lets the connection deliver the rest. A channel that is still leased ends as lost, and
@@ -187,13 +209,10 @@ impl Sender {
         }
         self.is_concluded = true;
         let error = match waited {
-            Err(error) if gave_up && self.losses.is_some() => Some(error),
+            Err(error) if gave_up && self.total_loss().is_some() => Some(error),
             _ => self.failure(),
         };
-        let Some(error) = error else { return Ok(()) };
-        let mut failure = FlushError::new(error, Shortfall::default());
-        self.losses.iter().for_each(|losses| failure.absorb(losses));
-        Err(failure)
+        error.map_or(Ok(()), |error| Err(self.flush_error(error, Shortfall::default())))
     }
 
     pub fn is_concluded(&self) -> bool {
@@ -206,6 +225,7 @@ impl Sender {
             return false;
         }
         self.phase = Phase::Lost(reason.clone());
+        self.closers.wake_all(call.wakes);
         for name in self.channel_names() {
             self.fail_channel(name.number, reason, 0, call);
             self.forget(name.number);

@@ -9,6 +9,10 @@ use crate::wake::{WaitList, Wakes};
 use crate::wire::{CONTROL_OVERHEAD, CONTROL_WINDOW, Record};
 use bytes::Bytes;
 use std::collections::VecDeque;
+use std::ops::RangeInclusive;
+
+/// No more can be outstanding, and a sender that waits for one looks as soon as it is woken.
+const MOST_REFUSALS: usize = (CONTROL_WINDOW / CONTROL_OVERHEAD) as usize;
 
 #[derive(Default)]
 pub(super) struct ControlLane {
@@ -20,6 +24,9 @@ pub(super) struct ControlLane {
     pub confirmed: Position,
     /// Someone waits for this position, so its acknowledgement should not be delayed.
     pub awaited: Position,
+    refused: u64,
+    /// Where the latest refused messages lie, in order.
+    refusals: VecDeque<RangeInclusive<Position>>,
     pub left_by_sinks: LeftBySinks,
     pub waiters: WaitList,
 }
@@ -80,6 +87,28 @@ impl ControlLane {
         self.held.release(position);
         self.left_by_sinks.release(position, budget);
         self.waiters.wake_all(wakes);
+    }
+
+    /// The server has refused `count` in all, up to the one at `last`. Returns how many of them are news.
+    pub fn refuse(&mut self, count: u64, last: Position) -> u64 {
+        let first = self.refusals.back().map_or(0, |earlier| *earlier.end()).max(self.confirmed) + 1;
+        if count <= self.refused || !(first..=self.sent).contains(&last) {
+            return 0;
+        }
+        let new = (count - std::mem::replace(&mut self.refused, count)).min(last + 1 - first);
+        // Of several, only the last is named, so all since the previous word are in doubt.
+        self.refusals.push_back(if new == 1 { last..=last } else { first..=last });
+        if self.refusals.len() > MOST_REFUSALS
+            && let (Some(oldest), Some(next)) = (self.refusals.pop_front(), self.refusals.front_mut())
+        {
+            *next = *oldest.start()..=*next.end();
+        }
+        new
+    }
+
+    pub fn may_be_refused(&self, position: Position) -> bool {
+        let at = self.refusals.partition_point(|range| *range.end() < position);
+        self.refusals.get(at).is_some_and(|range| range.contains(&position))
     }
 
     /// Gives up on all that is not confirmed, and returns its count.

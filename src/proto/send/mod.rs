@@ -3,11 +3,13 @@
 mod accept;
 mod backlog;
 mod buffers;
+mod cancel;
 mod channel;
 mod chunk;
 mod close;
 mod control;
 mod credit;
+mod losses;
 mod opening;
 mod pacer;
 mod round;

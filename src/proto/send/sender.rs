@@ -1,21 +1,25 @@
 //! All of one client's channels, and what they share.
 //!
-//! Its methods are in several files, by who calls them: `accept` and `signalling` for those who send, `close` for those
-//! who flush and close, and `transmit` and `opening` for the connection.
+//! Its methods are in several files, by who calls them: `accept` and `signalling` for those who send, `close` and
+//! `cancel` for those who flush and end, and `transmit` and `opening` for the connection.
 
 use super::buffers::Budget;
 use super::channel::{SendChannel, State};
 use super::control::ControlLane;
+use super::losses::Losses;
 use super::round::{Round, Urgency};
 use crate::config::ClientConfig;
-use crate::error::{Error, FlushError};
+use crate::error::{Destination, Error, FlushError};
 use crate::id::{IdMap, TaskId};
+use crate::peer::{Facts, Peer};
 use crate::proto::log::{self, ChannelName};
 use crate::reason::LostReason;
 use crate::stats::{SessionLabel, Stats, Traffic};
 use crate::wake::{WaitList, Wakes};
 use crate::wire::{ChannelNumber, Limits};
 use std::collections::{BTreeSet, HashSet, VecDeque};
+use std::io;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// The circumstances of one call.
@@ -120,8 +124,8 @@ pub(crate) struct Sender {
     pub(super) pauses: u64,
     /// What channels that are gone carried.
     past_traffic: Traffic,
-    /// All that was accepted and will never be confirmed, with the first cause.
-    pub(super) losses: Option<FlushError>,
+    pub(super) losses: Losses,
+    pub(super) is_aborted: bool,
     /// Whether the connection has nothing more to write.
     pub(super) has_hung_up: bool,
     /// Whether a `close` has reported the outcome.
@@ -130,6 +134,9 @@ pub(crate) struct Sender {
     /// Without acknowledgements: how many messages count as confirmed, and may not even have left this host.
     pub in_doubt: u64,
     pub health: Health,
+    pub server: Peer,
+    /// Why there is no connection.
+    pub last_failure: Option<Arc<io::Error>>,
 }
 
 impl Sender {
@@ -157,12 +164,15 @@ impl Sender {
             paused: HashSet::new(),
             pauses: 0,
             past_traffic: Traffic::default(),
-            losses: None,
+            losses: Losses::default(),
+            is_aborted: false,
             has_hung_up: false,
             is_concluded: false,
             closers: WaitList::default(),
             in_doubt: 0,
             health: Health::default(),
+            server: Facts::default().into(),
+            last_failure: None,
         }
     }
 
@@ -201,9 +211,13 @@ impl Sender {
         }
     }
 
-    /// Keeps the first cause, and adds the counts.
+    pub fn destination(&self, task: Option<TaskId>) -> Destination {
+        Destination { peer: self.server.clone(), task, last_failure: self.last_failure.clone() }
+    }
+
+    /// For a loss that belongs to no one channel.
     pub fn record_loss(&mut self, loss: FlushError) {
-        loss.add_to(&mut self.losses);
+        self.losses.record(loss.at(self.destination(None)), None);
     }
 
     /// Gives up on a channel, which then still has to tell the server, unless it is forgotten.
@@ -215,14 +229,19 @@ impl Sender {
         call: &mut Call<'_>,
     ) {
         let Some(channel) = self.channels.get_mut(&number).filter(|channel| !channel.has_failed()) else { return };
-        let lost = self.census.track(channel, |channel| channel.fail(reason, accepted, &mut self.budget, call.wakes));
+        // When the whole client aborts, other threads may be waiting for their messages, and have to hear of it.
+        let is_wanted = *reason == LostReason::Aborted && !matches!(self.phase, Phase::Lost(_));
+        let lost =
+            self.census.track(channel, |it| it.fail(reason, (accepted, is_wanted), &mut self.budget, call.wakes));
+        let (target, lease) = (channel.target, channel.is_leased.then_some(number));
         let name = ChannelName::new(self.health.session, number, channel.source, channel.target);
         log::sender_lost(name, reason, lost.unwrap_or_default(), call.wakes);
         channel.wake(call.now, call.wakes);
         self.round.add(channel);
         self.round.flush(Urgency::Soon);
         if let Some(shortfall) = lost {
-            self.record_loss(FlushError::new(Error::Lost(reason.clone()), shortfall));
+            let loss = FlushError::new(Error::Lost(reason.clone()), shortfall).at(self.destination(Some(target)));
+            self.losses.record(loss, lease);
         }
         self.offer_budget(call);
     }
@@ -254,7 +273,8 @@ impl Sender {
 
     pub fn stats(&mut self, now: Instant) -> Stats {
         let health = self.health;
-        let mut channels: Vec<_> = self.channels.values_mut().map(|it| it.stats(health.session, now)).collect();
+        let mut channels: Vec<_> =
+            self.channels.values_mut().map(|it| it.stats(health.session, &self.server, now)).collect();
         channels.sort_unstable_by_key(|channel| channel.channel);
         let is_alive = self.is_alive();
         Stats {

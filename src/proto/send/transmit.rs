@@ -8,6 +8,7 @@ use super::round::Urgency;
 use super::sender::{Call, Phase, Sender};
 use super::signals::Serial;
 use super::sink::Sink;
+use crate::error::{Error, FlushError, Shortfall};
 use crate::reason::LostReason;
 use crate::stats::Traffic;
 use crate::wire::{ChannelNumber, Limits, LinkMessage, Record};
@@ -175,6 +176,12 @@ impl Sender {
                 self.control.grant(limit);
                 if self.control.can_send() {
                     self.round.flush(Urgency::Soon);
+                }
+            }
+            LinkMessage::RefuseControl { count, last } => {
+                let refused = Shortfall { not_sent: 0, unconfirmed: self.control.refuse(count, last) };
+                if !refused.is_empty() {
+                    self.record_loss(FlushError::new(Error::Lost(LostReason::NotAdmitted), refused));
                 }
             }
             LinkMessage::Pause(task) if self.paused.len() < MOST_PAUSED_TASKS => {

@@ -7,8 +7,8 @@ use crate::config::ClientConfig;
 use crate::pool::BufferPool;
 use crate::reason::LostReason;
 use crate::wire::{
-    FRAME_TARGET, FrameBuilder, FrameKind, Hello, Limits, LinkMessage, NO_BODY_CRC, Seq, SessionKey, VERSION, Welcome,
-    WireError, require,
+    FRAME_TARGET, FrameBuilder, FrameKind, Hello, Introduction, Limits, LinkMessage, NO_BODY_CRC, Seq, SessionKey,
+    VERSION, Welcome, WireError, require,
 };
 use bytes::Bytes;
 use std::collections::VecDeque;
@@ -47,6 +47,8 @@ pub(crate) struct ClientSession<R> {
     /// No further connection will be made.
     over: bool,
     key: Option<SessionKey>,
+    /// Zero, which finds no session, if the system had no randomness to give.
+    nonce: u128,
     features: u64,
     connections: u64,
     backoff: Backoff,
@@ -82,6 +84,7 @@ impl<R> ClientSession<R> {
             state: State::Dialling,
             over: false,
             key: None,
+            nonce: super::secret().unwrap_or(0),
             features: 0,
             connections: 0,
             replay: Replay::new(),
@@ -135,6 +138,7 @@ impl<R> ClientSession<R> {
             silence_timeout: config.silence_timeout,
             connection: self.connections,
             resume: self.key,
+            introduction: Some(Introduction { name: self.config.name.clone(), nonce: self.nonce }),
         };
         let mut link = Link::new(config, self.pool.clone(), now);
         link.send_magic();

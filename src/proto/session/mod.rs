@@ -9,10 +9,16 @@ mod server;
 pub(crate) use backoff::Backoff;
 pub(crate) use client::{ClientEvent, ClientSession};
 pub(crate) use link::{Link, Want, invalid_data};
-pub(crate) use server::{ServerSession, Verdict, judge_hello, limits};
+pub(crate) use server::{ServerSession, Verdict, judge_hello, limits, wrong_epoch};
 
 /// The features that one end can use. TLS already finds damage, so checksums under it would only cost time.
 pub(crate) fn features(has_tls: bool) -> u64 {
-    use crate::wire::{NO_BODY_CRC, PROGRESS, SIZED, URGENT};
-    URGENT | PROGRESS | SIZED | if has_tls { NO_BODY_CRC } else { 0 }
+    use crate::wire::{NAMED, NO_BODY_CRC, PROGRESS, SIZED, URGENT};
+    URGENT | PROGRESS | SIZED | NAMED | if has_tls { NO_BODY_CRC } else { 0 }
+}
+
+/// A number that nobody can guess, unless the system fails to give one.
+pub(crate) fn secret() -> Option<u128> {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes).ok().map(|()| u128::from_le_bytes(bytes))
 }

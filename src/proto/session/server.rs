@@ -20,7 +20,7 @@ pub(crate) enum Verdict {
     Refuse(LostReason),
 }
 
-pub(crate) fn judge_hello(frame: Frame<'_>, config: &LinkConfig) -> Result<Verdict, WireError> {
+pub(crate) fn judge_hello(frame: Frame<'_>, config: &LinkConfig, epoch: u64) -> Result<Verdict, WireError> {
     require(frame.kind == FrameKind::Hello, "the client did not begin with a hello")?;
     let versions = Hello::versions(frame.body)?;
     if !versions.contains(&VERSION) {
@@ -31,14 +31,18 @@ pub(crate) fn judge_hello(frame: Frame<'_>, config: &LinkConfig) -> Result<Verdi
     let hello = Hello::decode(frame.body)?;
     let mismatch = if hello.job != config.job {
         format!("the client is of job {:?}, the server of job {:?}", hello.job, config.job)
-    } else if hello.epoch != config.epoch {
-        format!("the client is of epoch {}, the server of epoch {}", hello.epoch, config.epoch)
+    } else if hello.epoch != epoch {
+        return Ok(Verdict::Refuse(wrong_epoch(hello.epoch, epoch)));
     } else if !hello.worker.is_empty() && hello.worker != config.worker {
         format!("the client expects worker {:?}, the server is worker {:?}", hello.worker, config.worker)
     } else {
         return Ok(Verdict::Admit(hello));
     };
     Ok(Verdict::Refuse(LostReason::WrongPeer(mismatch.into())))
+}
+
+pub(crate) fn wrong_epoch(client: u64, server: u64) -> LostReason {
+    LostReason::WrongPeer(format!("the client is of epoch {client}, the server of epoch {server}").into())
 }
 
 /// What a server's clients have to keep to.

@@ -120,7 +120,17 @@ fn key(dice: &mut Dice<'_>) -> SessionKey {
 /// A hello that a server with the default identity accepts.
 pub fn plain_hello(features: u64, connection: u64, resume: Option<SessionKey>) -> Hello {
     let (job, worker, silence_timeout) = ("".into(), "".into(), Duration::from_secs(1));
-    Hello { versions: VERSION..=VERSION, features, job, epoch: 0, worker, silence_timeout, connection, resume }
+    Hello {
+        versions: VERSION..=VERSION,
+        features,
+        job,
+        epoch: 0,
+        worker,
+        silence_timeout,
+        connection,
+        resume,
+        introduction: None,
+    }
 }
 
 pub fn hello(dice: &mut Dice<'_>) -> Hello {
@@ -133,6 +143,7 @@ pub fn hello(dice: &mut Dice<'_>) -> Hello {
         silence_timeout: Duration::from_millis(number(dice)),
         connection: number(dice),
         resume: dice.one_in(2).then(|| key(dice)),
+        introduction: None,
     }
 }
 

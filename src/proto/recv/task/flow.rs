@@ -56,7 +56,14 @@ impl Task {
     fn grant(&mut self, index: usize, consumer_is_present: bool, call: &mut Call<'_>) {
         let channel = &mut self.channels[index];
         self.load.borrowers -= u64::from(channel.is_borrowing);
-        let share = self.load.share_of(channel, consumer_is_present, call.now);
+        let mut share = self.load.share_of(channel, consumer_is_present, call.now);
+        if let Some(budget) = self.budget_per_peer.filter(|_| channel.window.is_pressed()) {
+            // The server's lock is ours from here on, so no other task can lend the same room.
+            let others =
+                call.server.common().remotes.loans_of_worker(channel.session).saturating_sub(channel.window.loan());
+            let room = (budget as u64).saturating_sub(others);
+            share.terms.largest = share.terms.largest.min(self.load.guaranteed_window.saturating_add(room));
+        }
         let (was_blocked, old_limit) = (channel.window.is_blocked(), channel.window.limit());
         if channel.state == State::Ended {
             channel.window.repay(call);
@@ -69,6 +76,7 @@ impl Task {
                 call.request_sweep();
             }
         }
+        channel.count_loan(call);
         channel.blocked.run_if(channel.is_blocked(), call.now);
         // One that only wants a loan counts too, so that the others shrink to make room for it.
         channel.is_borrowing = (channel.window.is_enlarged() || channel.window.is_pressed()) && !channel.is_held();

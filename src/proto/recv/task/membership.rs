@@ -3,6 +3,7 @@
 use super::{Stage, Task};
 use crate::config::QueueConfig;
 use crate::id::{ChannelId, TaskId};
+use crate::peer::Peer;
 use crate::proto::log::{self, ChannelName};
 use crate::proto::recv::allocator::{Jam, Lender, Resource};
 use crate::proto::recv::channel::{Key, Origin, RecvChannel, State};
@@ -15,8 +16,9 @@ use crate::wire::{ChannelNumber, Ending, LinkMessage, SIZED};
 
 /// What an `Open` says.
 #[derive(Clone, Copy)]
-pub(crate) struct NewChannel {
+pub(crate) struct NewChannel<'a> {
     pub session: SessionId,
+    pub peer: &'a Peer,
     pub number: ChannelNumber,
     pub source: TaskId,
     /// Whether its sender can be made to wait for a place.
@@ -64,7 +66,15 @@ impl Task {
     }
 
     /// Adds a channel, unless there is no place for it, nor room to wait for one.
-    pub fn add(&mut self, new: NewChannel, call: &mut Call<'_>) -> Option<Key> {
+    pub fn add(&mut self, new: NewChannel<'_>, call: &mut Call<'_>) -> Option<Key> {
+        if let Some(limit) = self.max_channels_per_peer {
+            let remotes = &mut call.server.common().remotes;
+            let is_below = remotes.is_below(limit as u64, new.session);
+            if remotes.has_any_at_limit() {
+                call.request_sweep();
+            }
+            is_below.then_some(())?;
+        }
         let common = call.server.common();
         // It must not pass a parked channel, which may be an earlier one of the same pair.
         let has_place = self.parked.is_empty() && common.allocator.take_place();
@@ -72,20 +82,23 @@ impl Task {
             return None;
         }
         let (label, features) = common.remotes.get(new.session).map(|it| (it.label, it.features)).unwrap_or_default();
-        let origin = Origin { channel: ChannelId::next(), source: new.source, target: self.id };
+        common.remotes.get(new.session).into_iter().for_each(|remote| remote.channels += 1);
+        let id = ChannelId::next();
+        let origin = Origin { channel: id, source: new.source, target: self.id, peer: new.peer.clone() };
         let mut channel = RecvChannel::new(origin, new.session, new.number, label, self.load.guaranteed_window);
         (channel.has_place, channel.is_behind) = (has_place, self.oldest_of(new.session, new.source).is_some());
         channel.client_takes_sizes = features & SIZED != 0;
         let index = self.channels.insert(channel.into());
-        self.pairs.insert((new.session, new.source, origin.channel), index);
+        self.pairs.insert((new.session, new.source, id), index);
         self.load.channels += u64::from(has_place);
         if !has_place {
-            self.parked.insert(origin.channel, index);
+            self.parked.insert(id, index);
+            common.remotes.note_limit(new.session);
             self.admit_parked(call);
             call.request_sweep();
         }
         self.settle(index, false, call);
-        Some(Key { index, channel: origin.channel })
+        Some(Key { index, channel: id })
     }
 
     fn oldest_of(&self, session: SessionId, source: TaskId) -> Option<usize> {
@@ -182,6 +195,8 @@ impl Task {
         self.load.level -= channel.level();
         self.load.borrowers -= u64::from(channel.is_borrowing);
         channel.window.close(0, call);
+        channel.count_loan(call);
+        call.server.common().remotes.get(channel.session).into_iter().for_each(|remote| remote.channels -= 1);
         self.reservations.leave(channel.turn);
         self.reservations.release(index, call);
         if channel.has_place {

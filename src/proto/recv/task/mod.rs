@@ -48,6 +48,8 @@ pub(crate) struct Task {
     parked: BTreeMap<ChannelId, usize>,
     turns: Turns,
     load: Load,
+    max_channels_per_peer: Option<usize>,
+    budget_per_peer: Option<usize>,
     reservations: Reservations,
     claims: Claims,
     watermark: Watermark,
@@ -74,6 +76,8 @@ impl Task {
             parked: BTreeMap::new(),
             turns: Turns::default(),
             load: Load::new(config),
+            max_channels_per_peer: config.max_channels_per_peer,
+            budget_per_peer: config.budget_per_peer,
             reservations: Reservations::default(),
             claims: Claims::default(),
             watermark: Watermark::new(&QueueConfig::default()),
@@ -189,7 +193,7 @@ impl Task {
         (self.load.consumer_has_started, self.was_taken_from) = (true, true);
         let taken = turn.and_then(|turn| {
             let (Turn::Urgent(index) | Turn::Ordinary(index)) = turn;
-            let origin = self.channels[index].origin;
+            let origin = self.channels[index].origin.clone();
             let taken = match turn {
                 Turn::Urgent(_) => self.take_urgent(index, call)?,
                 Turn::Ordinary(_) => Taken::Item(self.take_item(index, call)?),

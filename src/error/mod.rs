@@ -1,10 +1,14 @@
 //! What calls fail with.
 
+mod sending;
+
+pub(crate) use sending::{Destination, Shortfall};
+pub use sending::{FlushError, SendError};
+
 use crate::id::TaskId;
-use crate::message::TaskMessage;
 use crate::reason::LostReason;
+use std::io;
 use std::sync::Arc;
-use std::{fmt, io};
 
 /// Why a call failed. [`SendError`] and [`FlushError`] wrap it, and add what became of the messages.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -35,6 +39,7 @@ pub enum Error {
         /// The address as given.
         address: String,
         /// The system's error, such as [`io::ErrorKind::AddrInUse`].
+        #[source]
         cause: Arc<io::Error>,
     },
     /// The system refused a poller or a thread.
@@ -42,6 +47,7 @@ pub enum Error {
     #[non_exhaustive]
     Reactor {
         /// The system's error.
+        #[source]
         cause: Arc<io::Error>,
     },
     /// The task already has a queue on this server.
@@ -141,138 +147,6 @@ impl Error {
     }
 }
 
-/// A failed send. The message was either *not sent*, and is handed back, or is *unconfirmed*, and is not.
-///
-/// `T` is what the call took: `()` where it only borrowed the payload.
-pub struct SendError<T = TaskMessage> {
-    error: Error,
-    not_sent: Option<T>,
-}
-
-impl<T> SendError<T> {
-    pub(crate) fn not_sent(error: Error, message: T) -> Self {
-        Self { error, not_sent: Some(message) }
-    }
-
-    pub(crate) fn unconfirmed(error: Error) -> Self {
-        Self { error, not_sent: None }
-    }
-
-    /// Why the send failed.
-    pub fn error(&self) -> &Error {
-        &self.error
-    }
-
-    /// Whether there was no room. The same send can succeed later.
-    pub fn is_full(&self) -> bool {
-        matches!(self.error, Error::Full)
-    }
-
-    /// Whether the timeout passed.
-    pub fn is_timeout(&self) -> bool {
-        matches!(self.error, Error::TimedOut)
-    }
-
-    /// Whether the payload is above its limit.
-    pub fn is_too_large(&self) -> bool {
-        matches!(self.error, Error::TooLarge { .. })
-    }
-
-    /// Whether the message was queued and may still arrive, so that sending it again could duplicate it.
-    pub fn is_unconfirmed(&self) -> bool {
-        self.not_sent.is_none()
-    }
-
-    /// Hands back what was not sent. `None` means that it is unconfirmed.
-    pub fn into_inner(self) -> Option<T> {
-        self.not_sent
-    }
-}
-
-impl<T> fmt::Debug for SendError<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("SendError").field("error", &self.error).field("unconfirmed", &self.is_unconfirmed()).finish()
-    }
-}
-
-impl<T> fmt::Display for SendError<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", if self.is_unconfirmed() { "unconfirmed" } else { "not sent" }, self.error)
-    }
-}
-
-impl<T> std::error::Error for SendError<T> {}
-
-/// Counts of accepted messages and markers that the server is not known to hold.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Shortfall {
-    pub not_sent: u64,
-    pub unconfirmed: u64,
-}
-
-impl Shortfall {
-    pub fn is_empty(self) -> bool {
-        self == Self::default()
-    }
-}
-
-impl std::ops::AddAssign for Shortfall {
-    fn add_assign(&mut self, other: Self) {
-        self.not_sent += other.not_sent;
-        self.unconfirmed += other.unconfirmed;
-    }
-}
-
-/// A failed `flush`, `close` or `shutdown`: the server is not known to hold everything.
-///
-/// The counts cover messages and markers, but not urgent markers or progress. On each channel they are the last ones
-/// accepted: first the unconfirmed, then the ones not sent. After a `flush` that merely timed out, both kinds are still
-/// on their way. One that meets a loss counts all that may still arrive as unconfirmed.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{error} ({} not sent, {} unconfirmed)", shortfall.not_sent, shortfall.unconfirmed)]
-pub struct FlushError {
-    error: Error,
-    shortfall: Shortfall,
-}
-
-impl FlushError {
-    pub(crate) fn new(error: Error, shortfall: Shortfall) -> Self {
-        Self { error, shortfall }
-    }
-
-    pub(crate) fn absorb(&mut self, other: &Self) {
-        self.shortfall += other.shortfall;
-    }
-
-    /// Keeps the first cause, and adds the counts.
-    pub(crate) fn add_to(self, total: &mut Option<Self>) {
-        match total {
-            Some(total) => total.absorb(&self),
-            None => *total = Some(self),
-        }
-    }
-
-    /// Why the wait failed.
-    pub fn error(&self) -> &Error {
-        &self.error
-    }
-
-    /// Whether the timeout passed.
-    pub fn is_timeout(&self) -> bool {
-        matches!(self.error, Error::TimedOut)
-    }
-
-    /// How many never left this side.
-    pub fn not_sent(&self) -> u64 {
-        self.shortfall.not_sent
-    }
-
-    /// How many may have arrived, or may yet arrive.
-    pub fn unconfirmed(&self) -> u64 {
-        self.shortfall.unconfirmed
-    }
-}
-
 /// Why a receive returned nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -312,13 +186,13 @@ impl From<Error> for io::Error {
 
 impl<T: Send + Sync + 'static> From<SendError<T>> for io::Error {
     fn from(error: SendError<T>) -> Self {
-        Self::new(error.error.io_kind(), error)
+        Self::new(error.error().io_kind(), error)
     }
 }
 
 impl From<FlushError> for io::Error {
     fn from(error: FlushError) -> Self {
-        Self::new(error.error.io_kind(), error)
+        Self::new(error.error().io_kind(), error)
     }
 }
 

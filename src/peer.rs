@@ -1,0 +1,107 @@
+//! Who is at the other end.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+/// The other end of a session: on a server the client that opened it, and on a client the server that it dials.
+///
+/// Cloning it is cheap. Two are equal if they stand for the same session, so a worker that comes back under its old
+/// name is another `Peer`.
+#[derive(Clone)]
+pub struct Peer(Arc<Facts>);
+
+#[derive(Default)]
+pub(crate) struct Facts {
+    pub name: Arc<str>,
+    pub epoch: u64,
+    pub address: Option<SocketAddr>,
+    /// The host name and port that a client dials, if it was given no plain address.
+    pub host: Option<String>,
+    pub identity: Option<Identity>,
+}
+
+/// What a peer has proved with TLS.
+#[derive(Clone)]
+#[cfg_attr(not(feature = "tls"), allow(dead_code))]
+pub(crate) struct Identity {
+    pub key: Box<[u8]>,
+    pub certificates: Vec<Box<[u8]>>,
+}
+
+/// A certificate can be renewed, so only the key counts.
+impl PartialEq for Identity {
+    fn eq(&self, other: &Self) -> bool {
+        self.key == other.key
+    }
+}
+
+impl From<Facts> for Peer {
+    fn from(facts: Facts) -> Self {
+        Self(Arc::new(facts))
+    }
+}
+
+impl Peer {
+    /// A client's [`name`](crate::ClientConfig::name), or the [`worker`](crate::LinkConfig::worker) that a client
+    /// expects. It is empty if none was given, as with every client of the first release.
+    ///
+    /// A client's name is its own claim. Only mutual TLS can prove it: compare it with
+    /// [`certificates`](Self::certificates) in [`admit`](crate::ServerConfig::admit).
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// The session's [`epoch`](crate::LinkConfig::epoch). After [`set_epoch`](crate::Server::set_epoch), it tells old
+    /// data from new.
+    pub fn epoch(&self) -> u64 {
+        self.0.epoch
+    }
+
+    /// Where the session's first connection came from, or the address that a client dials. `None` within one process,
+    /// and for a client that dials a host name.
+    pub fn address(&self) -> Option<SocketAddr> {
+        self.0.address
+    }
+
+    /// The chain that a client showed when it opened the session with mutual TLS, in DER and with its own certificate
+    /// first. Otherwise there is none.
+    pub fn certificates(&self) -> impl Iterator<Item = &[u8]> {
+        self.0.identity.iter().flat_map(|identity| &identity.certificates).map(|certificate| &**certificate)
+    }
+
+    pub(crate) fn identity(&self) -> Option<&Identity> {
+        self.0.identity.as_ref()
+    }
+
+    /// Whether both are known to be sessions of one worker.
+    pub(crate) fn is_namesake_of(&self, other: &Self) -> bool {
+        !self.name().is_empty() && self.name() == other.name() && self.identity() == other.identity()
+    }
+}
+
+impl PartialEq for Peer {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Peer {}
+
+/// As in `"worker-3" at 10.0.0.3:7000`. The name is quoted and escaped, since it is the peer's own text.
+impl fmt::Display for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.name().is_empty() { f.write_str("the peer") } else { write!(f, "{:?}", self.name()) }?;
+        match (&self.0.address, &self.0.host) {
+            (Some(address), _) => write!(f, " at {address}"),
+            (None, Some(host)) => write!(f, " at {}", host.escape_debug()),
+            (None, None) => f.write_str(" in this process"),
+        }
+    }
+}
+
+impl fmt::Debug for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Peer({self}, epoch {})", self.epoch())
+    }
+}

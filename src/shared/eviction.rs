@@ -1,0 +1,71 @@
+//! Ending sessions that their clients have not ended.
+
+use super::Inbox;
+use crate::peer::Peer;
+use crate::proto::recv::{Presence, Remote, SessionId};
+use crate::proto::session::wrong_epoch;
+use crate::reason::LostReason;
+use crate::wake::Wakes;
+
+impl Inbox {
+    /// Ends each session for which `verdict` has a reason, and returns how many. The caller holds no session's lock.
+    fn end_sessions(&self, verdict: impl Fn(SessionId, &Remote) -> Option<LostReason>, wakes: &mut Wakes) -> usize {
+        let mut guard = self.state.lock();
+        let state = &mut *guard;
+        let is_chosen = |id| state.common.remotes.peek(id).is_some_and(|remote| verdict(id, remote).is_some());
+        let mut chosen: Vec<_> = state.sessions.by_secret.values().filter(|it| is_chosen(it.id)).cloned().collect();
+        drop(guard);
+        chosen.sort_unstable_by_key(|entry| entry.id);
+        let mut count = 0;
+        for entry in chosen {
+            // It may have resumed meanwhile, which it cannot while we have its lock.
+            let session = &mut *entry.session.lock();
+            let state = self.state.lock();
+            let remote = state.common.remotes.peek(entry.id).filter(|_| session.ended.is_none());
+            let Some((remote, reason)) = remote.and_then(|it| Some((it, verdict(entry.id, it)?))) else { continue };
+            // Its connection says goodbye, and reports the end.
+            remote.connection.iter().for_each(|connection| wakes.wake(connection));
+            drop(state);
+            self.end_session(session, reason, wakes);
+            count += 1;
+        }
+        count
+    }
+
+    pub fn evict(&self, is_chosen: impl Fn(&Peer) -> bool) -> usize {
+        self.end_sessions(|_, remote| is_chosen(&remote.peer).then_some(LostReason::Evicted), &mut Wakes::default())
+    }
+
+    pub fn epoch(&self) -> u64 {
+        self.state.lock().sessions.epoch
+    }
+
+    pub fn set_epoch(&self, epoch: u64) {
+        let mut state = self.state.lock();
+        state.sessions.epoch = epoch;
+        // Those that start from here on are of this epoch, or of one that a later call has set.
+        let last = SessionId(state.sessions.last_serial);
+        drop(state);
+        let verdict = |id, remote: &Remote| {
+            (id <= last && remote.peer.epoch() != epoch).then(|| wrong_epoch(remote.peer.epoch(), epoch))
+        };
+        self.end_sessions(verdict, &mut Wakes::default());
+    }
+
+    /// `successor` finds the server at its session limit. Says whether that has made room.
+    pub(super) fn make_way_for(&self, successor: &Peer, wakes: &mut Wakes) -> bool {
+        self.end_sessions(|_, remote| remote.gives_way_to(successor).then_some(LostReason::Evicted), wakes) > 0
+    }
+
+    /// Ends the sessions that keep channels from their successors.
+    pub(super) fn end_superseded(&self, wakes: &mut Wakes) {
+        let mut state = self.state.lock();
+        let has_parked = state.common.allocator.has_parked();
+        let superseded = state.common.remotes.superseded(has_parked);
+        drop(state);
+        if !superseded.is_empty() {
+            let is_chosen = |id, remote: &Remote| superseded.contains(&id) && remote.presence == Presence::Awaited;
+            self.end_sessions(|id, remote| is_chosen(id, remote).then_some(LostReason::Evicted), wakes);
+        }
+    }
+}
