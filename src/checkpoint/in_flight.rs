@@ -9,7 +9,7 @@ const MESSAGE_OVERHEAD: usize = 4;
 const PART_OVERHEAD: usize = 128;
 
 /// A task's complete checkpoint: the messages that were sent before the barrier, and are neither in the task's snapshot
-/// nor in a sender's [`Overtaken`]. An aligned checkpoint has none.
+/// nor in a sender's [`Overtaken`]. An aligned checkpoint has none, unless an input is added after its snapshot.
 ///
 /// It shares their buffers, and keeps those alive.
 #[derive(Clone, Debug)]

@@ -73,7 +73,7 @@ impl SendCredit {
     /// Progress never waits for credit. What it takes is missing for the next message.
     pub fn spend_on_progress(&mut self) {
         if std::mem::take(&mut self.progress_has_a_cost) {
-            self.data_spent += PROGRESS_COST;
+            self.data_spent = self.data_spent.saturating_add(PROGRESS_COST);
             self.data_limit = self.data_limit.max(self.data_spent);
             // The server may have met the request already, with credit that now falls short. So it is made again.
             self.request.take_if(|request| !request.reserved);
