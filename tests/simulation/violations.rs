@@ -9,7 +9,7 @@ use taskwire::internals::wire::{
     ChannelNumber, Ending, FrameKind, LinkMessage, MAGIC, MARKER_OVERHEAD, MARKER_WINDOW, MAX_MARKER_LEN, PROGRESS,
     PROGRESS_COST, Payment, Record, Seq, URGENT,
 };
-use taskwire::{AsyncClient, ClientConfig, ServerConfig, TaskId};
+use taskwire::{AsyncClient, ClientConfig, IConnection, ServerConfig, TaskId};
 
 const CHANNEL: ChannelNumber = ChannelNumber(0);
 const OPEN: Record = Record::Open { channel: CHANNEL, source: SOURCE, target: TARGET };
@@ -126,4 +126,20 @@ fn each_notice_needs_its_own_feature() {
             assert_eq!(complaint(&mut socket).map(|rule| rule.contains("feature")), is_refused, "{notice:?}");
         }
     }
+}
+
+#[test]
+fn progress_at_the_highest_limit_overflows_nothing() {
+    let network = &mut Network::new(0);
+    let (client, mut socket) = greet_client(network, ALL_FEATURES);
+    let mut channel = client.channel(SOURCE, TARGET).unwrap();
+    network.run_for(MOMENT);
+    // The forfeit spends all of it but the guaranteed window.
+    let credit = LinkMessage::Credit { channel: CHANNEL, data: u64::MAX, markers: 0, lead: 0 };
+    socket.write_all(&link(&[credit, LinkMessage::Recall(CHANNEL)]).to_vec()).unwrap();
+    network.run_for(MOMENT);
+    channel.try_send(&ZEROES[..WINDOW - 10]).unwrap();
+    channel.send_progress(1).unwrap();
+    network.run_for(MOMENT);
+    assert_eq!(client.stats().channels[0].credit, 0);
 }
