@@ -4,13 +4,18 @@ use crate::error::Error;
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-/// A socket address, a `host:port` string or a `(host, port)` pair. Calls take anything that converts into it, and check it themselves.
+/// A socket address, a `host:port` string or a `(host, port)` pair. Calls take anything that converts into it, and
+/// check it themselves.
+///
+/// An IPv6 host may have a scope, as in `"[fe80::1%2]:7700"` or `("fe80::1%eth0", 7700)`. Windows takes only a number.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Address(pub(crate) Form);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Form {
     Literal(SocketAddr),
+    /// An IPv6 address whose scope is the name of an interface, which may come and go.
+    Scoped(Ipv6Addr, String, u16),
     Name(String),
 }
 
@@ -19,6 +24,7 @@ impl Address {
     pub(crate) fn port(&self) -> Result<u16, Error> {
         let name = match &self.0 {
             Form::Literal(address) => return Ok(address.port()),
+            Form::Scoped(.., port) => return Ok(*port),
             Form::Name(name) => name,
         };
         let (host, port) = name.rsplit_once(':').ok_or_else(|| self.invalid("expected `host:port`"))?;
@@ -37,6 +43,7 @@ impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
             Form::Literal(address) => address.fmt(f),
+            Form::Scoped(ip, interface, port) => format!("[{ip}%{interface}]:{port}").fmt(f),
             Form::Name(name) => name.fmt(f),
         }
     }
@@ -62,7 +69,8 @@ from_ip_and_port!(IpAddr, Ipv4Addr, Ipv6Addr, [u8; 4]);
 
 impl From<(&str, u16)> for Address {
     fn from((host, port): (&str, u16)) -> Self {
-        host.parse().map_or_else(|_| format!("{host}:{port}").into(), |ip: IpAddr| (ip, port).into())
+        let unscoped = host.split_once('%').map_or(host, |(ip, _)| ip);
+        if unscoped.parse::<Ipv6Addr>().is_ok() { format!("[{host}]:{port}") } else { format!("{host}:{port}") }.into()
     }
 }
 
@@ -74,8 +82,17 @@ impl From<(String, u16)> for Address {
 
 impl From<String> for Address {
     fn from(text: String) -> Self {
-        Self(text.parse().map_or(Form::Name(text), Form::Literal))
+        Self(text.parse().ok().map(Form::Literal).or_else(|| scoped(&text)).unwrap_or(Form::Name(text)))
     }
+}
+
+/// Reads `[ip%interface]:port`.
+fn scoped(text: &str) -> Option<Form> {
+    let (host, port) = text.strip_prefix('[')?.split_once("]:")?;
+    let (ip, interface) = host.split_once('%')?;
+    let is_name = interface.contains(|c: char| !c.is_ascii_digit())
+        && !interface.contains(|c: char| c.is_whitespace() || c.is_control() || "/[]%".contains(c));
+    is_name.then_some(Form::Scoped(ip.parse().ok()?, interface.into(), port.parse().ok()?))
 }
 
 impl From<&str> for Address {
@@ -98,6 +115,21 @@ mod tests {
     fn a_host_and_a_port_mean_what_their_string_does() {
         for (host, text) in [("::1", "[::1]:7"), ("[::1]", "[::1]:7"), ("10.0.0.1", "10.0.0.1:7"), ("a.b", "a.b:7")] {
             assert_eq!(Address::from((host, 7)), Address::from(text));
+        }
+    }
+
+    #[test]
+    fn a_scope_is_a_number_or_a_name_in_every_form() {
+        for host in ["fe80::1%3", "fe80::1%eth0", "fe80::1%br-7.100"] {
+            let text = format!("[{host}]:7");
+            let address = Address::from(&text);
+            assert!(!matches!(address.0, Form::Name(_)), "{address:?}");
+            assert_eq!((address.to_string(), address.port().unwrap()), (text, 7));
+            assert_eq!(Address::from((host, 7)), address);
+            assert_eq!(Address::from((format!("[{host}]"), 7)), address);
+        }
+        for host in ["fe80::1%", "fe80::1%a b", "fe80::1%a\0", "fe80::1%4294967296", "fe80::1%a%b", "fe80::x%eth0"] {
+            assert!(matches!(Address::from((host, 7)).port(), Err(Error::InvalidAddress { .. })), "{host}");
         }
     }
 }

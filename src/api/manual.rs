@@ -14,7 +14,8 @@ use std::time::Duration;
 /// with [`Error::WouldDeadlock`], so use the `try_` and `async` calls there. Other threads can block as usual.
 ///
 /// Turn it at least every few seconds. A peer that hears nothing for its silence timeout drops the connection, and
-/// the session then has to resume.
+/// the session then has to resume. On this side, at most 100 ms of the time between two turns count against a peer,
+/// besides a wait that [`next_timeout`](Self::next_timeout) has allowed.
 ///
 /// Dropping it ends every session of the context at once, and fails everyone who waits on them.
 ///

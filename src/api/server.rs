@@ -6,11 +6,11 @@ use super::queues::Serving;
 use super::runtime::Runtime;
 use super::traits::Sealed;
 use super::{ControlQueue, IConnection, TaskQueue, protocols};
-use crate::address::{Address, Form};
+use crate::address::Address;
 use crate::config::{ClientConfig, QueueConfig, ServerConfig};
 use crate::error::{Error, FlushError, Shortfall};
 use crate::id::TaskId;
-use crate::io::{Listener, listen};
+use crate::io::{Listener, listen, report_settings};
 use crate::peer::Peer;
 use crate::reason::LostReason;
 use crate::shared::{Inbox, Sweeper};
@@ -35,12 +35,8 @@ impl Server {
         address.port()?;
         let resolver = runtime.resolver()?;
         let open = || {
-            let candidates = match &address.0 {
-                Form::Literal(address) => vec![*address],
-                Form::Name(name) => resolver.resolve_now(name)?,
-            };
             let mut socket = Err(io::ErrorKind::AddrNotAvailable.into());
-            for candidate in candidates {
+            for candidate in resolver.resolve_now(address)? {
                 socket = listen(candidate, &config);
                 // Moving on from a port that is taken would leave two servers behind one name.
                 if socket.as_ref().map_or_else(|error| error.kind() == io::ErrorKind::AddrInUse, |_| true) {
@@ -60,6 +56,7 @@ impl Server {
         let sweeper =
             Sweeper::start(&config, runtime.pool.clone(), runtime.clock.clone(), place.wakers().turn, incarnation);
         let inbox = sweeper.inbox().clone();
+        inbox.count(|stats| report_settings(&socket, &config, stats));
         runtime.register(|registry| registry.add_server(&inbox))?;
         let (socket, accept) = ((socket, place.registrar()), protocols::server(config.protocol));
         place.spawn(Listener::new(socket, config, accept, runtime.spawner.clone(), sweeper));

@@ -23,6 +23,8 @@ pub struct ClientConfig {
     pub(crate) queue_timeout: Duration,
     pub(crate) first_redial: Duration,
     pub(crate) longest_redial: Duration,
+    pub(crate) trusts_refusals: bool,
+    pub(crate) waits_for_epoch: bool,
     pub(crate) has_tls: bool,
     #[cfg(feature = "tls")]
     pub(crate) tls: Option<super::ClientTls>,
@@ -44,6 +46,8 @@ impl Default for ClientConfig {
             queue_timeout: Duration::from_secs(30),
             first_redial: Duration::from_millis(10),
             longest_redial: Duration::from_secs(1),
+            trusts_refusals: false,
+            waits_for_epoch: false,
             has_tls: false,
             #[cfg(feature = "tls")]
             tls: None,
@@ -137,9 +141,30 @@ impl ClientConfig {
     }
 
     /// The pause between dials, which doubles from `first` to `longest`. Default: 10 ms and 1 s.
-    /// Each pause is cut by up to half at random.
+    /// Each pause is cut by up to half at random. It also grows while connections break within a second, having
+    /// delivered nothing.
     pub fn redial(mut self, first: Duration, longest: Duration) -> Self {
         (self.first_redial, self.longest_redial) = (first.min(FOREVER), longest.min(FOREVER));
+        self
+    }
+
+    /// Whether a refused dial proves that the server has died. Default: off.
+    ///
+    /// Once there is a session, a dial that its address refuses then ends it at once, with
+    /// [`ServerGone`](crate::LostReason::ServerGone). So a killed process is noticed within milliseconds, as long as its
+    /// host is up. A cut or a stopped process refuses nothing. Leave it off if a proxy or a firewall may refuse for a
+    /// server that lives.
+    pub fn trust_refusals(mut self, on: bool) -> Self {
+        self.trusts_refusals = on;
+        self
+    }
+
+    /// Whether to keep dialling a server that is still on an older [epoch](LinkConfig::epoch). Default: off.
+    ///
+    /// The client then fails with [`WrongPeer`](crate::LostReason::WrongPeer) only at its
+    /// [connect timeout](Self::connect_timeout). A server on a later epoch still ends it at once.
+    pub fn wait_for_epoch(mut self, on: bool) -> Self {
+        self.waits_for_epoch = on;
         self
     }
 

@@ -51,7 +51,8 @@ impl ContextConfig {
 
     /// Turns a `host:port` name into addresses, in place of the system's resolver.
     ///
-    /// It may block: a client calls it on a short-lived thread before each dial, and `bind` on the caller's.
+    /// It may block: a client calls it on a short-lived thread before each dial, and `bind` on the caller's. A
+    /// client waits for it no longer than its `handshake_timeout`, and then calls it again, on up to four threads.
     pub fn resolver(mut self, resolve: impl Fn(&str) -> io::Result<Vec<SocketAddr>> + Send + Sync + 'static) -> Self {
         self.resolver = Hook(Arc::new(resolve));
         self

@@ -99,7 +99,8 @@ impl LinkConfig {
         self
     }
 
-    /// The time allowed for connecting to one address, and again for the whole handshake. Default: 5 s.
+    /// The time allowed for each step of a dial: the look-up, connecting to one address, and the whole handshake.
+    /// Default: 5 s.
     pub fn handshake_timeout(mut self, timeout: Duration) -> Self {
         self.handshake_timeout = timeout.min(FOREVER);
         self
@@ -125,12 +126,17 @@ impl LinkConfig {
     }
 
     /// Sets `SO_SNDBUF`, in bytes. Default: unset, which lets the kernel tune it.
+    ///
+    /// The kernel silently caps it, and [`Stats`](crate::Stats::socket_send_buffer) has the size in effect. A small one
+    /// slows a link badly, even on loopback.
     pub fn socket_send_buffer(mut self, bytes: usize) -> Self {
         self.socket_send_buffer = Some(bytes);
         self
     }
 
     /// Sets `SO_RCVBUF`, in bytes. Default: unset, which lets the kernel tune it.
+    ///
+    /// The kernel silently caps it, and [`Stats`](crate::Stats::socket_recv_buffer) has the size in effect.
     pub fn socket_recv_buffer(mut self, bytes: usize) -> Self {
         self.socket_recv_buffer = Some(bytes);
         self

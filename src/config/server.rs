@@ -154,6 +154,8 @@ impl ServerConfig {
     }
 
     /// How many connections the kernel may queue before they are accepted. Default: 1,024.
+    ///
+    /// The kernel silently caps it, and [`Stats`](crate::Stats::backlog) has the number in effect.
     pub fn backlog(mut self, count: u32) -> Self {
         self.backlog = count;
         self

@@ -30,6 +30,7 @@ impl ClientTls {
         let name = match (&self.server_name, &address.0) {
             (Some(name), _) => name,
             (None, Form::Name(name)) => name.rsplit_once(':').map_or(name.as_str(), |(host, _)| host),
+            (None, Form::Scoped(ip, ..)) => return Ok((*ip).into()),
             (None, Form::Literal(address)) => return Ok(address.ip().into()),
         };
         ServerName::try_from(name.to_owned())

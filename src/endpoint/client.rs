@@ -2,7 +2,8 @@
 
 #[cfg(feature = "tls")]
 use super::TlsEvent;
-use super::{Endpoint, Stream, Turn, repeat};
+use super::{Dialled, Endpoint, Stream, Turn, repeat};
+use crate::clock::Absence;
 use crate::config::{ClientConfig, EventHook};
 use crate::event::LinkChange;
 use crate::pool::BufferPool;
@@ -71,6 +72,7 @@ impl Client {
                 ClientEvent::Notice(notice) => sender.on_notice(notice, call),
                 ClientEvent::Confirmed(receipts) => sender.confirm(&receipts, call),
                 ClientEvent::RoundTrip(time) => health.round_trip = Some(time),
+                ClientEvent::Refused(cause) => sender.last_failure = Some(io::Error::other(&*cause).into()),
                 ClientEvent::ChecksumFailed => health.checksum_failures += 1,
                 ClientEvent::Up { key, limits, features } => {
                     (health.connected, health.has_session) = (true, true);
@@ -157,9 +159,10 @@ impl Endpoint for ClientEndpoint {
         Ok(stopped_for_budget? && (may_be_due || !self.session.is_flushed()))
     }
 
-    fn connected(&mut self, peer: Option<SocketAddr>, turn: &mut Turn<'_>) {
+    fn connected(&mut self, peer: Option<SocketAddr>, dialled: Dialled, turn: &mut Turn<'_>) {
         self.client.peer = peer;
-        self.session.connected(turn.now);
+        self.client.outbox.look(|sender| sender.health.buffers = dialled.buffers);
+        self.session.connected(dialled.certainty, turn.now);
     }
 
     fn disconnected(&mut self, cause: &io::Error, turn: &mut Turn<'_>) {
@@ -175,12 +178,14 @@ impl Endpoint for ClientEndpoint {
     fn on_tls(&mut self, event: TlsEvent, turn: &mut Turn<'_>) {
         match event {
             TlsEvent::Damaged(_) => self.client.handle(ClientEvent::ChecksumFailed, turn),
-            TlsEvent::Refused(reason) => {
-                self.client.outbox.in_turn(turn.now, turn.wakes, |sender, call| sender.fail(&reason, call));
-                self.advance(turn);
-            }
+            TlsEvent::Refused(reason) => self.session.refused(reason, turn.now),
             TlsEvent::Identified(_) | TlsEvent::Failed(_) => {}
         }
+    }
+
+    fn excuse(&mut self, absence: Absence) {
+        self.session.excuse(absence);
+        self.client.outbox.look(|sender| sender.excuse(absence));
     }
 
     fn want(&self) -> Want {

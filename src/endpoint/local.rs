@@ -5,6 +5,7 @@
 //! credit, moves the data; the event loop sees only the beginning, the end and what a stream leaves behind.
 
 use super::{Next, Turn, Wakers};
+use crate::clock::Absence;
 use crate::config::EventHook;
 use crate::event::LinkChange;
 use crate::peer::Peer;
@@ -85,6 +86,10 @@ impl LocalLink {
     ) -> Self {
         let membership = inbox.join(wakers.turn.clone());
         Self { wakers, on_event, client, session: None, membership, outbox: Attached(outbox) }
+    }
+
+    pub fn excuse(&mut self, absence: Absence) {
+        self.outbox.look(|sender| sender.excuse(absence));
     }
 
     pub fn run(&mut self, turn: &mut Turn<'_>) -> Next {

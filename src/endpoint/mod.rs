@@ -11,4 +11,4 @@ pub(crate) use local::LocalLink;
 pub(crate) use server::ServerEndpoint;
 #[cfg(feature = "tls")]
 pub(crate) use turn::TlsEvent;
-pub(crate) use turn::{Endpoint, Hook, Next, SCRATCH_LEN, Stream, Turn, Wakers, pump, repeat};
+pub(crate) use turn::{Dialled, Endpoint, Hook, Next, SCRATCH_LEN, Stream, Turn, Wakers, pump, repeat};

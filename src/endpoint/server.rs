@@ -3,6 +3,7 @@
 #[cfg(feature = "tls")]
 use super::TlsEvent;
 use super::{Endpoint, Stream, Turn, Wakers, repeat};
+use crate::clock::Absence;
 use crate::event::LinkChange;
 use crate::peer::{Facts, Identity, Peer};
 use crate::proto::session::{Link, Verdict, Want, invalid_data, judge_hello};
@@ -294,6 +295,14 @@ impl Endpoint for ServerEndpoint {
         self.inbox().note(incident, self.peer, &cause, turn.wakes);
         if let Some(link) = self.link().filter(|link| link.is_greeting()) {
             link.hang_up(turn.now);
+        }
+    }
+
+    fn excuse(&mut self, absence: Absence) {
+        if let Some(link) = self.link() {
+            link.excuse(absence);
+        } else if let Some(attachment) = &mut self.attachment {
+            absence.extend(&mut attachment.due, self.membership.inbox.config.link.session_timeout);
         }
     }
 

@@ -1,9 +1,11 @@
 //! What an endpoint is, and one turn of it.
 
+use crate::clock::Absence;
 use crate::config::EventHook;
 use crate::event::{LinkChange, LinkEvent};
 use crate::peer::Peer;
-use crate::proto::session::Want;
+use crate::proto::session::{Certainty, Want};
+use crate::stats::SocketBuffers;
 use crate::wake::Wakes;
 use crate::wire::FRAME_TARGET;
 use std::io::{self, Read, Write};
@@ -67,6 +69,13 @@ pub(crate) struct Wakers {
     pub write_now: Waker,
 }
 
+/// What a transport knows of the connection that it has just made.
+#[derive(Default)]
+pub(crate) struct Dialled {
+    pub certainty: Certainty,
+    pub buffers: SocketBuffers,
+}
+
 /// One connection's bytes. It never blocks.
 pub(crate) trait Stream: Read + Write {
     /// How many bytes have been written that the peer's host is not known to have, if the system can tell.
@@ -85,7 +94,7 @@ pub(crate) enum TlsEvent {
     Damaged(crate::reason::LostReason),
     /// Any other failure, which another dial may not repeat.
     Failed(crate::reason::LostReason),
-    /// A client's handshake has been refused so often that dialling again is of no use.
+    /// A client's handshake has been refused so often in a row that damage is not the cause.
     Refused(crate::reason::LostReason),
 }
 
@@ -103,13 +112,16 @@ pub(crate) trait Endpoint: Send {
     fn write(&mut self, stream: &mut dyn Stream, turn: &mut Turn<'_>) -> io::Result<bool>;
 
     /// The dial that [`Want::Dial`] asked for has succeeded.
-    fn connected(&mut self, _peer: Option<SocketAddr>, _: &mut Turn<'_>) {}
+    fn connected(&mut self, _peer: Option<SocketAddr>, _: Dialled, _: &mut Turn<'_>) {}
 
     /// The connection has failed and been dropped, or the dial has failed.
     fn disconnected(&mut self, cause: &io::Error, turn: &mut Turn<'_>);
 
     #[cfg(feature = "tls")]
     fn on_tls(&mut self, _: TlsEvent, _: &mut Turn<'_>) {}
+
+    /// Puts off every deadline by which it judges its peer.
+    fn excuse(&mut self, absence: Absence);
 
     fn want(&self) -> Want;
 

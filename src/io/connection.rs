@@ -1,7 +1,8 @@
 //! An endpoint together with whatever carries its bytes.
 
 use super::service::{Readiness, Service};
-use crate::endpoint::{Endpoint, Next, Turn};
+use crate::clock::Absence;
+use crate::endpoint::{Dialled, Endpoint, Next, Turn};
 use crate::proto::session::Want;
 use std::io;
 use std::net::SocketAddr;
@@ -13,7 +14,17 @@ pub(crate) trait Transport: Send {
     fn note(&mut self, _: Readiness) {}
 
     /// Starts or continues a dial. It leaves the transport connected if it succeeds.
+    ///
+    /// Once there has been a session, a failure is of the kind `ConnectionRefused` only if that session's address refused.
     fn dial(&mut self, now: Instant) -> Poll<io::Result<Option<SocketAddr>>>;
+
+    /// Describes the connection that the last dial made.
+    fn dialled(&self) -> Dialled {
+        Dialled::default()
+    }
+
+    /// Puts off the deadline of a dial that is pending.
+    fn excuse(&mut self, _: Absence) {}
 
     /// When a dial that is pending wants to be continued at the latest.
     fn dial_deadline(&self) -> Option<Instant> {
@@ -52,7 +63,7 @@ impl<T: Transport> Connection<T> {
             Poll::Pending => {
                 return Next::Wait(self.endpoint.deadline().into_iter().chain(self.transport.dial_deadline()).min());
             }
-            Poll::Ready(Ok(peer)) => self.endpoint.connected(peer, turn),
+            Poll::Ready(Ok(peer)) => self.endpoint.connected(peer, self.transport.dialled(), turn),
             Poll::Ready(Err(cause)) => self.endpoint.disconnected(&cause, turn),
         }
         Next::Again
@@ -84,5 +95,10 @@ impl<T: Transport> Service for Connection<T> {
             _ if has_more => Next::Again,
             _ => Next::Wait(self.endpoint.deadline()),
         }
+    }
+
+    fn excuse(&mut self, absence: Absence) {
+        self.transport.excuse(absence);
+        self.endpoint.excuse(absence);
     }
 }

@@ -4,55 +4,86 @@ use super::resolver::{Answer, Resolver};
 use super::service::Readiness;
 use super::socket::{Registrar, Socket};
 use crate::address::{Address, Form};
-use crate::config::LinkConfig;
+use crate::clock::Absence;
+use crate::config::{ClientConfig, LinkConfig};
+use crate::proto::session::Certainty;
 use std::collections::VecDeque;
 use std::io;
 use std::net::SocketAddr;
 use std::task::{Poll, Waker};
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+/// How long a resume waits for a look-up before it tries the session's address.
+const RESUME_PATIENCE: Duration = Duration::from_millis(250);
+const ADDRESSES_REMEMBERED: usize = 64;
 
 pub(crate) struct Dialler {
     address: Address,
     config: LinkConfig,
+    trusts_refusals: bool,
     resolver: Resolver,
     registrar: Registrar,
     waker: Waker,
     step: Step,
+    /// A look-up that a dial has stopped waiting for. The next one takes its answer, so a slow resolver is still heard.
+    overdue: Option<Answer>,
     untried: VecDeque<SocketAddr>,
+    /// What has gone wrong in this dial.
+    failure: Option<io::Error>,
     /// Addresses that took a connection and then gave no session. They go last, so that they hide no other.
     disappointed: Vec<SocketAddr>,
     /// The address of the latest connection.
     current: Option<SocketAddr>,
-    /// The address that last gave a session, which goes first.
+    /// The address that last gave a session. Every dial can fall back on it.
     proven: Option<SocketAddr>,
 }
 
 enum Step {
     Idle,
-    Resolving(Answer),
+    Resolving { answer: Answer, until: Instant },
     Connecting { socket: Socket, address: SocketAddr, until: Instant },
 }
 
 impl Dialler {
     /// `waker` has the owner poll again.
-    pub fn new(address: Address, config: LinkConfig, resolver: Resolver, registrar: Registrar, waker: Waker) -> Self {
-        let (untried, disappointed) = Default::default();
+    pub fn new(
+        address: Address,
+        config: &ClientConfig,
+        resolver: Resolver,
+        registrar: Registrar,
+        waker: Waker,
+    ) -> Self {
         Self {
             address,
-            config,
+            config: config.link.clone(),
+            trusts_refusals: config.trusts_refusals,
             resolver,
             registrar,
             waker,
             step: Step::Idle,
-            untried,
-            disappointed,
+            overdue: None,
+            untried: VecDeque::new(),
+            failure: None,
+            disappointed: Vec::new(),
             current: None,
             proven: None,
         }
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {
-        if let Step::Connecting { until, .. } = self.step { Some(until) } else { None }
+        match self.step {
+            Step::Idle => None,
+            Step::Resolving { until, .. } | Step::Connecting { until, .. } => Some(until),
+        }
+    }
+
+    pub(super) fn excuse(&mut self, absence: Absence) {
+        let look_up_timeout = self.look_up_timeout();
+        match &mut self.step {
+            Step::Idle => {}
+            Step::Resolving { until, .. } => absence.extend(until, look_up_timeout),
+            Step::Connecting { until, .. } => absence.extend(until, self.config.handshake_timeout),
+        }
     }
 
     pub(super) fn note(&mut self, ready: Readiness) {
@@ -65,68 +96,104 @@ impl Dialler {
     pub(super) fn prove(&mut self) {
         self.proven = self.current.take().or(self.proven);
         self.disappointed.clear();
+        self.overdue = None;
     }
 
-    /// Starts or continues one dial. It fails once every address has.
+    pub(super) fn config(&self) -> &LinkConfig {
+        &self.config
+    }
+
+    /// How sure it is that no other address can do better than the one that has just been connected to.
+    pub(super) fn certainty(&self) -> Certainty {
+        let is_last = self.untried.iter().all(|other| self.disappointed.contains(other));
+        match self.address.0 {
+            Form::Name(_) if self.current == self.proven && is_last => Certainty::OwnAddress,
+            Form::Name(_) => Certainty::MayBeStale,
+            _ => Certainty::Fixed,
+        }
+    }
+
+    /// Starts or continues one dial. It fails once every address has, or at a refusal that it trusts.
     pub(super) fn poll(&mut self, now: Instant) -> Poll<io::Result<(Socket, SocketAddr)>> {
-        let mut failure = io::Error::from(io::ErrorKind::AddrNotAvailable);
         loop {
             match (std::mem::replace(&mut self.step, Step::Idle), &self.address.0) {
-                (Step::Idle, Form::Literal(address)) => self.untried = [*address].into(),
                 (Step::Idle, Form::Name(name)) => {
-                    self.step = Step::Resolving(self.resolver.ask(name, &self.waker));
+                    let answer = self.overdue.take().filter(|answer| answer.get().is_some());
+                    let ask = || self.resolver.ask(name, &self.waker, self.config.handshake_timeout, now);
+                    self.step =
+                        Step::Resolving { answer: answer.unwrap_or_else(ask), until: now + self.look_up_timeout() };
                     continue;
                 }
-                (Step::Resolving(answer), _) => match answer.get() {
-                    Some(Ok(addresses)) => self.line_up(addresses.clone()),
-                    Some(Err(problem)) => return Poll::Ready(Err(io::Error::other(problem.clone()))),
-                    None => {
-                        self.step = Step::Resolving(answer);
+                (Step::Idle, _) => self.line_up(self.resolver.resolve_now(&self.address)),
+                (Step::Resolving { answer, until }, _) => match answer.get() {
+                    Some(outcome) => self.line_up(outcome.clone().map_err(io::Error::other)),
+                    None if now < until => {
+                        self.step = Step::Resolving { answer, until };
                         return Poll::Pending;
                     }
+                    None => {
+                        self.overdue = Some(answer);
+                        let problem = format!("cannot resolve {}: the look-up timed out", self.address);
+                        self.line_up(Err(io::Error::new(io::ErrorKind::TimedOut, problem)));
+                    }
                 },
-                (Step::Connecting { socket, address, until }, _) => {
-                    let error = match socket.is_connected() {
-                        Ok(true) => {
-                            self.current = Some(address);
-                            return Poll::Ready(Ok((socket, address)));
-                        }
-                        Ok(false) if now < until => {
-                            self.step = Step::Connecting { socket, address, until };
-                            return Poll::Pending;
-                        }
-                        Ok(false) => io::ErrorKind::TimedOut.into(),
-                        Err(error) => error,
-                    };
-                    failure = at(address, &error);
-                }
+                (Step::Connecting { mut socket, address, until }, _) => match socket.is_connected() {
+                    Ok(true) => {
+                        self.current = Some(address);
+                        return Poll::Ready(Ok((socket, address)));
+                    }
+                    Ok(false) if now < until => {
+                        self.step = Step::Connecting { socket, address, until };
+                        return Poll::Pending;
+                    }
+                    Ok(false) => self.fail(address, &io::ErrorKind::TimedOut.into()),
+                    Err(error) => self.fail(address, &error),
+                },
             }
             self.step = loop {
-                let Some(address) = self.untried.pop_front() else { return Poll::Ready(Err(failure)) };
-                match Socket::connect(address, &self.config, self.registrar.clone())
-                    .and_then(|mut socket| socket.register().map(|()| socket))
-                {
+                let Some(address) = self.untried.pop_front() else {
+                    return Poll::Ready(Err(self.failure.take().unwrap_or(io::ErrorKind::AddrNotAvailable.into())));
+                };
+                match Socket::connect(address, &self.config, self.registrar.clone()) {
                     Ok(socket) => {
                         break Step::Connecting { socket, address, until: now + self.config.handshake_timeout };
                     }
-                    Err(error) => failure = at(address, &error),
+                    Err(error) => self.fail(address, &error),
                 }
             };
         }
     }
 
-    fn line_up(&mut self, mut addresses: Vec<SocketAddr>) {
+    fn look_up_timeout(&self) -> Duration {
+        self.config.handshake_timeout.min(if self.proven.is_some() { RESUME_PATIENCE } else { Duration::MAX })
+    }
+
+    /// The session's address goes first if the look-up has it, and otherwise after those that the look-up has.
+    fn line_up(&mut self, found: io::Result<Vec<SocketAddr>>) {
+        self.failure = None;
+        let mut addresses = found.unwrap_or_else(|error| {
+            self.failure = Some(error);
+            Vec::new()
+        });
+        addresses.sort_by_key(|address| Some(*address) != self.proven);
+        addresses.extend(self.proven.filter(|proven| !addresses.contains(proven)));
         let latest = self.current.take();
-        self.disappointed.retain(|address| addresses.contains(address) && Some(*address) != latest);
+        // Those that this look-up lacks are kept, since a name may give its addresses one at a time.
+        self.disappointed.retain(|address| Some(*address) != latest);
         self.disappointed.extend(latest);
-        let rank = |address: &SocketAddr| {
-            (self.disappointed.iter().position(|other| other == address), Some(*address) != self.proven)
-        };
-        addresses.sort_by_key(rank);
+        self.disappointed.drain(..self.disappointed.len().saturating_sub(ADDRESSES_REMEMBERED));
+        addresses.sort_by_key(|address| self.disappointed.iter().position(|other| other == address));
         self.untried = addresses.into();
     }
-}
 
-fn at(address: SocketAddr, error: &io::Error) -> io::Error {
-    io::Error::new(error.kind(), format!("{address}: {error}"))
+    fn fail(&mut self, address: SocketAddr, error: &io::Error) {
+        let mut kind = error.kind();
+        if kind == io::ErrorKind::ConnectionRefused && self.proven != Some(address) {
+            // See `Transport::dial`.
+            kind = io::ErrorKind::Other;
+        } else if kind == io::ErrorKind::ConnectionRefused && self.trusts_refusals {
+            self.untried.clear();
+        }
+        self.failure = Some(io::Error::new(kind, format!("{address}: {error}")));
+    }
 }

@@ -3,13 +3,9 @@
 use super::socket::Socket;
 use crate::endpoint::{Endpoint, Turn};
 use std::io;
-use std::net::SocketAddr;
 
 /// Changes the bytes of one socket after another.
 pub(super) trait Layer: Send {
-    /// The next socket is a dialled one, to `peer`.
-    fn dialled(&mut self, peer: SocketAddr);
-
     /// Gives `endpoint` one turn, and shuts down writing if it asks. Says whether it could go on at once.
     fn transfer(&mut self, endpoint: &mut dyn Endpoint, socket: &mut Socket, turn: &mut Turn<'_>) -> io::Result<bool>;
 

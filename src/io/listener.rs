@@ -4,6 +4,7 @@ use super::connection::Connection;
 use super::service::{Readiness, Service};
 use super::socket::{Registrar, Socket};
 use super::spawner::Spawner;
+use super::system::concerns_one_connection;
 use super::tcp::Tcp;
 use crate::config::ServerConfig;
 use crate::endpoint::{Endpoint, Next, Turn, Wakers};
@@ -62,16 +63,7 @@ impl Listener {
             self.registrar.register(&mut self.socket, Interest::READABLE)?;
             self.is_registered = true;
         }
-        for _ in 0..ACCEPTS_PER_TURN {
-            use io::ErrorKind::{ConnectionAborted, ConnectionReset, Interrupted, WouldBlock};
-            match self.socket.accept() {
-                Ok((stream, peer)) => self.hand_over(stream, peer, turn),
-                Err(error) if error.kind() == WouldBlock => return Ok(false),
-                Err(error) if matches!(error.kind(), ConnectionAborted | ConnectionReset | Interrupted) => {}
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(true)
+        accept_each(|| self.socket.accept(), |(stream, peer)| self.hand_over(stream, peer, turn))
     }
 
     fn hand_over(&self, stream: TcpStream, peer: SocketAddr, turn: &mut Turn<'_>) {
@@ -93,7 +85,6 @@ impl Listener {
 impl Service for Listener {
     fn run(&mut self, ready: Readiness, turn: &mut Turn<'_>) -> Next {
         if self.sweeper.inbox().is_closing() {
-            self.registrar.deregister(&mut self.socket);
             return Next::Done;
         }
         self.is_readable |= ready.readable || ready.hung_up;
@@ -112,5 +103,54 @@ impl Service for Listener {
             return Next::Again;
         }
         Next::Wait(next_sweep.into_iter().chain(self.retry_at).min())
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        self.registrar.deregister(&mut self.socket);
+        // A forked child may hold a copy of the descriptor. On Linux this stops the listening all the same.
+        _ = socket2::SockRef::from(&self.socket).shutdown(std::net::Shutdown::Both);
+    }
+}
+
+/// Takes a turn's worth of connections, and says whether more may be waiting.
+fn accept_each<T>(mut accept: impl FnMut() -> io::Result<T>, mut take: impl FnMut(T)) -> io::Result<bool> {
+    let mut failures = 0;
+    for _ in 0..ACCEPTS_PER_TURN {
+        match accept() {
+            Ok(connection) => take(connection),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(false),
+            // An error that fills a whole turn is the listener's after all, as under a sandbox, and must not spin.
+            Err(error) if concerns_one_connection(&error) && failures + 1 < ACCEPTS_PER_TURN => failures += 1,
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(true)
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+    use libc::*;
+
+    /// How many connections a turn takes, if `accept` fails with `code` so many times before it finds one.
+    fn taken_after(code: i32, times: usize) -> io::Result<usize> {
+        let mut codes = std::iter::repeat_n(Some(code), times).chain([None, Some(EAGAIN)]);
+        let accept = || codes.next().flatten().map_or(Ok(()), |code| Err(io::Error::from_raw_os_error(code)));
+        let mut taken = 0;
+        accept_each(accept, |()| taken += 1).map(|_| taken)
+    }
+
+    #[test]
+    fn only_an_error_of_the_listener_itself_pauses_it() {
+        let of_the_network = [ENETDOWN, ENETUNREACH, EHOSTDOWN, EHOSTUNREACH, ENONET, ETIMEDOUT, ECONNABORTED];
+        for code in [EPROTO, ENOPROTOOPT, EOPNOTSUPP, EPERM].into_iter().chain(of_the_network) {
+            assert_eq!(taken_after(code, 3).ok(), Some(1), "{code}");
+            assert!(taken_after(code, 1000).is_err(), "{code} would spin");
+        }
+        for code in [EMFILE, ENFILE, ENOBUFS, ENOMEM] {
+            assert!(taken_after(code, 1).is_err(), "{code}");
+        }
     }
 }

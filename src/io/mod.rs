@@ -15,6 +15,7 @@ mod resolver;
 pub(crate) mod service;
 mod socket;
 mod spawner;
+mod system;
 mod tcp;
 #[cfg(feature = "tls")]
 mod tls;
@@ -25,6 +26,6 @@ pub(crate) use event_loop::EventLoop;
 pub(crate) use listener::{Accept, Listener};
 pub(crate) use owner::Owner;
 pub(crate) use resolver::Resolver;
-pub(crate) use socket::listen;
+pub(crate) use socket::{listen, report_settings};
 pub(crate) use spawner::Spawner;
 pub(crate) use tcp::Tcp;

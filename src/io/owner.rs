@@ -65,7 +65,7 @@ impl Owner {
 
     /// How long the caller may wait for the poller's descriptor before the next turn. Mail then makes it readable.
     pub fn next_timeout(&mut self) -> Option<Duration> {
-        let reactor = self.reactor.as_ref()?;
+        let reactor = self.reactor.as_mut()?;
         let mut state = self.event_loop.state.lock();
         // A caller that waits for an edge would never hear again of events that are already there.
         let is_due = reactor.has_unseen_events() || is_finished(&state, reactor);

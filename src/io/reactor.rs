@@ -2,6 +2,7 @@
 
 use super::mailbox::Mail;
 use super::service::{Readiness, Slot, slack};
+use crate::clock::{Absence, Attendance};
 use crate::endpoint::{Hook, Next, SCRATCH_LEN, Turn};
 use crate::id::IdMap;
 use crate::sync::Poller;
@@ -22,6 +23,9 @@ pub(super) struct Reactor {
     ready: VecDeque<Token>,
     timers: BTreeSet<(Instant, Token)>,
     started: Instant,
+    attendance: Attendance,
+    /// For how long the loop has been absent in all.
+    absent: Duration,
     scratch: Box<[u8]>,
     wakes: Wakes,
     /// What the I/O thread has to call before any service runs again.
@@ -34,6 +38,8 @@ struct Entry {
     readiness: Option<Readiness>,
     /// Its entry in `timers`. A deadline that moves later leaves it alone, which costs one idle run.
     timer: Option<Instant>,
+    /// How much of the loop's absence the service has heard of.
+    excused: Duration,
 }
 
 impl Reactor {
@@ -46,6 +52,8 @@ impl Reactor {
             ready: VecDeque::new(),
             timers: BTreeSet::new(),
             started: Instant::now(),
+            attendance: Attendance::new(Instant::now()),
+            absent: Duration::ZERO,
             scratch: vec![0; SCRATCH_LEN].into(),
             wakes: Wakes::default(),
             hooks: Vec::new(),
@@ -75,14 +83,14 @@ impl Reactor {
     }
 
     /// How long the next poll may sleep, at most `timeout`. If at all, `mail` is told to wake it.
-    pub fn plan(&self, mail: &mut Mail, timeout: Option<Duration>) -> Option<Duration> {
+    pub fn plan(&mut self, mail: &mut Mail, timeout: Option<Duration>) -> Option<Duration> {
         let timeout = match timeout {
             _ if mail.has_work() || mail.is_interrupted || !self.ready.is_empty() => Some(Duration::ZERO),
             Some(Duration::ZERO) => timeout,
-            _ => timeout
-                .into_iter()
-                .chain(self.next_timer().map(|due| due.saturating_duration_since(Instant::now())))
-                .min(),
+            _ => self.next_timer().map_or(timeout, |due| {
+                let wait = due.saturating_duration_since(Instant::now());
+                Some(self.attendance.plan(timeout.map_or(wait, |timeout| timeout.min(wait))))
+            }),
         };
         mail.is_asleep = timeout != Some(Duration::ZERO);
         timeout
@@ -95,15 +103,18 @@ impl Reactor {
         self.has_polled = !may_skip || self.next_timer().is_some_and(|due| due <= Instant::now());
         self.events.clear();
         match self.has_polled.then(|| self.poll.poll(&mut self.events, timeout)) {
-            Some(Err(error)) if error.kind() != io::ErrorKind::Interrupted => Err(error),
-            _ => Ok(()),
+            // As when a stopped process goes on. The events are still to be fetched.
+            Some(Err(error)) if error.kind() == io::ErrorKind::Interrupted => self.has_polled = false,
+            Some(Err(error)) => return Err(error),
+            _ => {}
         }
+        Ok(())
     }
 
     pub fn collect(&mut self, mail: &mut Mail) {
         (mail.is_asleep, mail.is_interrupted, mail.is_urgent) = (false, false, false);
         for (token, slot) in mail.spawned.drain(..) {
-            self.services.insert(token, Entry { slot, readiness: None, timer: None });
+            self.services.insert(token, Entry { slot, readiness: None, timer: None, excused: self.absent });
             mail.woken.push(token);
         }
         mail.woken.drain(..).for_each(|token| _ = make_ready(&mut self.services, &mut self.ready, token));
@@ -111,6 +122,7 @@ impl Reactor {
 
     /// Lists the services that the last poll or the time has made ready, and returns how many are listed in all.
     pub fn list_ready(&mut self, now: Instant) -> usize {
+        self.absent = self.attendance.arrive(now);
         for event in &self.events {
             if let Some(ready) = make_ready(&mut self.services, &mut self.ready, event.token()) {
                 ready.readable |= event.is_readable();
@@ -130,6 +142,10 @@ impl Reactor {
     pub fn run_next(&mut self, now: Instant) {
         let Some(token) = self.ready.pop_front() else { return };
         let Some(entry) = self.services.get_mut(&token) else { return };
+        if entry.excused < self.absent {
+            entry.slot.excuse(Absence::new(self.absent - entry.excused, now));
+            entry.excused = self.absent;
+        }
         let (scratch, wakes, hooks) = (&mut *self.scratch, &mut self.wakes, &mut self.hooks);
         let turn = &mut Turn { now, is_write_only: false, scratch, wakes, hooks };
         match entry.slot.run(entry.readiness.take().unwrap_or_default(), turn) {

@@ -1,5 +1,6 @@
 //! What an event loop runs, behind a lock that lets any thread write with it.
 
+use crate::clock::Absence;
 use crate::endpoint::{LocalLink, Next, Turn, Wakers};
 use crate::sync::{AtomicBool, Mutex, Ordering, thread_local};
 use crate::wake::Wakes;
@@ -31,11 +32,18 @@ pub(crate) trait Service: Send {
     /// In a turn that [only writes](Turn::is_write_only), [`Next::Again`] asks for another, and after a few for a
     /// whole one. Such a turn never ends a service.
     fn run(&mut self, ready: Readiness, turn: &mut Turn<'_>) -> Next;
+
+    /// Puts off the deadlines by which it judges others. A whole turn follows.
+    fn excuse(&mut self, _: Absence) {}
 }
 
 impl Service for LocalLink {
     fn run(&mut self, _: Readiness, turn: &mut Turn<'_>) -> Next {
         LocalLink::run(self, turn)
+    }
+
+    fn excuse(&mut self, absence: Absence) {
+        LocalLink::excuse(self, absence);
     }
 }
 
@@ -109,6 +117,11 @@ impl Slot {
     /// The service's wakers lead back here, so this is the only way for it to be dropped.
     pub fn take(&self) -> Option<Box<dyn Service>> {
         self.state.lock().service.take()
+    }
+
+    /// Tells the service, before its next turn, of time in which its event loop did not run.
+    pub fn excuse(&self, absence: Absence) {
+        self.state.lock().service.iter_mut().for_each(|service| service.excuse(absence));
     }
 
     /// Gives the service a whole turn, and fires its wakers. Only its event loop calls this.

@@ -1,8 +1,10 @@
 //! Making sockets, and remembering what each is ready for.
 
 use super::service::Readiness;
+use super::system::{self, is_in_progress};
 use crate::config::{LinkConfig, ServerConfig};
 use crate::endpoint::Stream;
+use crate::stats::{SocketBuffers, Stats};
 use mio::event::Source;
 use mio::net::{TcpListener, TcpStream};
 use mio::{Interest, Registry, Token};
@@ -13,6 +15,7 @@ use std::sync::Arc;
 
 /// With epoll a short read proves that the socket is drained. Elsewhere only `WouldBlock` does.
 const SHORT_READ_DRAINS: bool = cfg!(all(target_os = "linux", not(mio_unsupported_force_poll_poll)));
+const BOTH_WAYS: Interest = Interest::READABLE.add(Interest::WRITABLE);
 
 /// Registers sockets with one service's event loop.
 #[derive(Clone)]
@@ -47,6 +50,8 @@ fn configure_stream(socket: &socket2::Socket, config: &LinkConfig) -> io::Result
     // Some sandboxes lack the option, and nothing depends on it.
     #[cfg(target_os = "linux")]
     let _ = socket.set_tcp_notsent_lowat(crate::wire::FRAME_TARGET as u32);
+    #[cfg(target_vendor = "apple")]
+    socket.set_nosigpipe(true)?;
     socket.set_keepalive(config.keep_alive)
 }
 
@@ -56,6 +61,20 @@ pub(crate) fn listen(address: SocketAddr, config: &ServerConfig) -> io::Result<T
     socket.bind(&address.into())?;
     socket.listen(config.backlog as i32)?;
     Ok(TcpListener::from_std(socket.into()))
+}
+
+/// Notes what the system has made of a listener's settings, which its connections inherit.
+pub(crate) fn report_settings(listener: &TcpListener, config: &ServerConfig, stats: &mut Stats) {
+    let buffers = buffers(&SockRef::from(listener), &config.link);
+    (stats.socket_send_buffer, stats.socket_recv_buffer) = (buffers.send, buffers.recv);
+    stats.backlog = system::longest_backlog().map(|cap| cap.min(config.backlog as u64));
+}
+
+fn buffers(socket: &socket2::Socket, config: &LinkConfig) -> SocketBuffers {
+    SocketBuffers {
+        send: config.socket_send_buffer.and_then(|_| socket.send_buffer_size().ok()).map(|size| size as u64),
+        recv: config.socket_recv_buffer.and_then(|_| socket.recv_buffer_size().ok()).map(|size| size as u64),
+    }
 }
 
 /// A non-blocking stream. Events come only on an edge, so it keeps each until a call proves it spent, and until the
@@ -83,7 +102,11 @@ impl Socket {
         configure_stream(&socket, config)?;
         match socket.connect(&address.into()) {
             Err(error) if !is_in_progress(&error) => Err(error),
-            _ => Ok(Self::new(TcpStream::from_std(socket.into()), registrar)),
+            _ => {
+                let mut socket = Self::new(TcpStream::from_std(socket.into()), registrar);
+                socket.writable = false;
+                socket.register().map(|()| socket)
+            }
         }
     }
 
@@ -104,10 +127,14 @@ impl Socket {
         if std::mem::replace(&mut self.is_registered, true) {
             return Ok(());
         }
-        self.registrar.register(&mut self.stream, Interest::READABLE | Interest::WRITABLE)
+        self.registrar.register(&mut self.stream, BOTH_WAYS)
     }
 
-    pub fn is_connected(&self) -> io::Result<bool> {
+    pub fn is_connected(&mut self) -> io::Result<bool> {
+        // Until then the calls below prove nothing: Windows names the peer of a connection that is still being made.
+        if !self.writable {
+            return Ok(false);
+        }
         if let Some(error) = self.stream.take_error()? {
             return Err(error);
         }
@@ -118,9 +145,17 @@ impl Socket {
                 Err(io::ErrorKind::ConnectionRefused.into())
             }
             Ok(_) => Ok(true),
-            Err(error) if error.kind() == io::ErrorKind::NotConnected || is_in_progress(&error) => Ok(false),
+            Err(error) if error.kind() == io::ErrorKind::NotConnected || is_in_progress(&error) => {
+                // The event was spurious, and without a call that blocks not every system sends another.
+                self.writable = false;
+                self.registrar.registry.reregister(&mut self.stream, self.registrar.token, BOTH_WAYS).map(|()| false)
+            }
             Err(error) => Err(error),
         }
+    }
+
+    pub fn buffers(&self, config: &LinkConfig) -> SocketBuffers {
+        buffers(&SockRef::from(&self.stream), config)
     }
 
     pub fn half_close(&mut self) -> io::Result<()> {
@@ -140,26 +175,16 @@ impl Socket {
 impl Drop for Socket {
     fn drop(&mut self) {
         self.registrar.deregister(&mut self.stream);
+        #[cfg(unix)]
+        system::disconnect(&self.stream);
     }
 }
 
 impl Stream for Socket {
     #[cfg(any(target_os = "linux", target_os = "android"))]
-    #[expect(unsafe_code, reason = "no safe wrapper has this call")]
     fn undelivered(&self) -> Option<usize> {
-        let mut bytes: libc::c_int = 0;
-        // SAFETY: the descriptor is open, and this request writes one `c_int`.
-        let status = unsafe { libc::ioctl(std::os::fd::AsRawFd::as_raw_fd(&self.stream), libc::TIOCOUTQ, &mut bytes) };
-        bytes.try_into().ok().filter(|_| status == 0)
+        system::undelivered(&self.stream)
     }
-}
-
-fn is_in_progress(error: &io::Error) -> bool {
-    #[cfg(unix)]
-    if error.raw_os_error() == Some(libc::EINPROGRESS) {
-        return true;
-    }
-    error.kind() == io::ErrorKind::WouldBlock
 }
 
 fn while_ready(is_ready: &mut bool, call: impl FnOnce() -> io::Result<usize>) -> io::Result<usize> {
@@ -183,17 +208,7 @@ impl Write for Socket {
     }
 
     fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        // Unlike `writev`, `sendmsg` can be told not to raise SIGPIPE, which a host program need not be ignoring.
-        #[cfg(target_os = "linux")]
-        let write = || match slices {
-            [only] => (&self.stream).write(only),
-            _ => {
-                self.stream.try_io(|| SockRef::from(&self.stream).send_vectored_with_flags(slices, libc::MSG_NOSIGNAL))
-            }
-        };
-        #[cfg(not(target_os = "linux"))]
-        let write = || self.stream.write_vectored(slices);
-        while_ready(&mut self.writable, write).inspect_err(|error| {
+        while_ready(&mut self.writable, || system::send(&self.stream, slices)).inspect_err(|error| {
             // The peer's last words may have come since the last event.
             self.readable |= error.kind() != io::ErrorKind::WouldBlock;
         })

@@ -7,8 +7,9 @@ use super::resolver::Resolver;
 use super::service::Readiness;
 use super::socket::{Registrar, Socket};
 use crate::address::Address;
+use crate::clock::Absence;
 use crate::config::{ClientConfig, ServerConfig};
-use crate::endpoint::{Endpoint, Turn, pump};
+use crate::endpoint::{Dialled, Endpoint, Turn, pump};
 use crate::error::Error;
 use crate::proto::session::Want;
 use std::io;
@@ -31,7 +32,7 @@ impl Tcp {
         registrar: Registrar,
         waker: Waker,
     ) -> Result<Self, Error> {
-        let dialler = Dialler::new(address.clone(), config.link.clone(), resolver, registrar, waker);
+        let dialler = Dialler::new(address.clone(), config, resolver, registrar, waker);
         let tcp = Self { socket: None, dialler: Some(dialler), layer: None };
         #[cfg(feature = "tls")]
         if let Some(tls) = &config.tls {
@@ -60,8 +61,16 @@ impl Transport for Tcp {
     fn dial(&mut self, now: Instant) -> Poll<io::Result<Option<SocketAddr>>> {
         let (socket, address) = ready!(self.dialler.as_mut().ok_or(io::ErrorKind::NotConnected)?.poll(now))?;
         self.socket = Some(socket);
-        self.layer.iter_mut().for_each(|layer| layer.dialled(address));
         Poll::Ready(Ok(Some(address)))
+    }
+
+    fn dialled(&self) -> Dialled {
+        let (Some(dialler), Some(socket)) = (&self.dialler, &self.socket) else { return Dialled::default() };
+        Dialled { certainty: dialler.certainty(), buffers: socket.buffers(dialler.config()) }
+    }
+
+    fn excuse(&mut self, absence: Absence) {
+        self.dialler.iter_mut().for_each(|dialler| dialler.excuse(absence));
     }
 
     fn dial_deadline(&self) -> Option<Instant> {

@@ -3,8 +3,9 @@
 use super::batch::Batch;
 use super::grantor::Grantor;
 use super::link::{Break, Heard, Link};
+use crate::clock::Absence;
 use crate::config::ClientConfig;
-use crate::endpoint::{Endpoint, Stream, Turn, repeat};
+use crate::endpoint::{Dialled, Endpoint, Stream, Turn, repeat};
 use crate::error::{Error, FlushError, Shortfall};
 use crate::event::LinkChange;
 use crate::proto::send::{Receipt, Sender};
@@ -216,10 +217,13 @@ impl Endpoint for Client {
         has_more
     }
 
-    fn connected(&mut self, peer: Option<SocketAddr>, turn: &mut Turn<'_>) {
+    fn connected(&mut self, peer: Option<SocketAddr>, dialled: Dialled, turn: &mut Turn<'_>) {
         self.peer = peer;
         self.link.connected(turn.now);
-        self.outbox.look(|it| (it.health.connected, it.health.session) = (true, SessionLabel { digest: None, peer }));
+        self.outbox.look(|Sender { health, .. }| {
+            (health.connected, health.session) = (true, SessionLabel { digest: None, peer });
+            health.buffers = dialled.buffers;
+        });
         self.report(LinkChange::Up, turn);
     }
 
@@ -235,6 +239,11 @@ impl Endpoint for Client {
             sender.health.connected = false;
         });
         self.advance(turn);
+    }
+
+    fn excuse(&mut self, absence: Absence) {
+        self.link.excuse(absence);
+        self.outbox.look(|sender| sender.excuse(absence));
     }
 
     fn want(&self) -> Want {

@@ -3,6 +3,7 @@
 //! Its sender knows no credit, so data goes straight into its task's queue, on one channel per task, and the watermarks
 //! see all of it. What a channel holds above its guaranteed window is its *overflow*, which is borrowed from the budget.
 
+use crate::clock::Absence;
 use crate::id::TaskId;
 use crate::message::TaskMessage;
 use crate::peer::{Facts, Peer};
@@ -255,6 +256,10 @@ impl Intake {
     /// When the next task that has no queue is given up.
     pub fn deadline(&self) -> Option<Instant> {
         self.awaited.values().min().copied()
+    }
+
+    pub fn excuse(&mut self, absence: Absence) {
+        self.awaited.values_mut().for_each(|due| absence.extend(due, self.inbox.config.link.session_timeout));
     }
 
     pub fn expire_queues(&mut self, now: Instant, wakes: &mut Wakes) {

@@ -2,6 +2,7 @@
 
 use super::wire::task_id;
 use super::wire::{Decoder, FLOW_LEN, Flow, Item, Kind};
+use crate::clock::Absence;
 use crate::config::ClientConfig;
 use crate::id::TaskId;
 use crate::proto::session::{Backoff, Want, invalid_data};
@@ -30,6 +31,8 @@ pub(super) struct Link {
     state: State,
     backoff: Backoff,
     has_connected: bool,
+    /// Whether a refused dial has shown the server to be dead.
+    is_gone: bool,
     /// Since when nothing has got through.
     broken_since: Option<Instant>,
     last_failure: Arc<str>,
@@ -44,9 +47,7 @@ enum State {
         until: Instant,
     },
     Dialling,
-    Open {
-        since: Instant,
-    },
+    Open,
     /// Everything is written. Closing the socket now would let the server's next pause reset the unread rest away.
     Leaving {
         since: Instant,
@@ -61,6 +62,7 @@ impl Link {
             state: State::Dialling,
             backoff: Backoff::new(config.first_redial, config.longest_redial, seed),
             has_connected: false,
+            is_gone: false,
             broken_since: Some(now),
             last_failure: "no answer".into(),
             decoder: Decoder::new(0),
@@ -77,18 +79,19 @@ impl Link {
         match self.state {
             State::Resting { .. } => Want::NoConnection,
             State::Dialling => Want::Dial,
-            State::Open { .. } => Want::Traffic,
+            State::Open => Want::Traffic,
             State::Leaving { .. } => Want::HalfClose,
             State::Over => Want::Exit,
         }
     }
 
     pub fn is_open(&self) -> bool {
-        matches!(self.state, State::Open { .. })
+        self.state == State::Open
     }
 
     pub fn connected(&mut self, now: Instant) {
-        (self.state, self.has_connected) = (State::Open { since: now }, true);
+        (self.state, self.has_connected) = (State::Open, true);
+        self.backoff.connected(now);
         self.decoder = Decoder::new(self.config.link.max_message_size);
     }
 
@@ -105,19 +108,17 @@ impl Link {
                 self.state = State::Over;
                 return Some(if cause.kind() == io::ErrorKind::UnexpectedEof { Break::Orderly } else { Break::Abrupt });
             }
-            State::Open { since } => {
-                // With no handshake, only lasting shows that a connection was welcome.
-                if now >= since + self.config.longest_redial {
-                    self.backoff.reset();
-                }
-                Some(Break::Abrupt)
-            }
+            State::Open => Some(Break::Abrupt),
             State::Resting { .. } | State::Dialling => None,
             State::Over => return None,
         };
+        self.is_gone |= self.config.trusts_refusals
+            && self.has_connected
+            && self.state == State::Dialling
+            && cause.kind() == io::ErrorKind::ConnectionRefused;
         self.last_failure = cause.to_string().into();
         self.broken_since.get_or_insert(now);
-        self.state = State::Resting { until: now + self.backoff.next_pause() };
+        self.state = State::Resting { until: now + self.backoff.next_pause(now) };
         outcome
     }
 
@@ -130,6 +131,14 @@ impl Link {
 
     pub fn abort(&mut self) {
         self.state = State::Over;
+    }
+
+    pub fn excuse(&mut self, absence: Absence) {
+        self.broken_since.iter_mut().for_each(|since| absence.shift(since));
+        if let State::Leaving { since, until } = &mut self.state {
+            absence.extend(until, *until - *since);
+            absence.shift(since);
+        }
     }
 
     pub fn deadline(&self, has_everything: bool) -> Option<Instant> {
@@ -145,6 +154,7 @@ impl Link {
     /// A server that does not hang up is left only when `has_everything`, since a closed socket can be reset.
     pub fn on_timeout(&mut self, has_everything: bool, now: Instant) -> Result<(), LostReason> {
         match self.state {
+            _ if self.is_gone => return Err(LostReason::ServerGone),
             _ if self.give_up_at().is_some_and(|deadline| now >= deadline) => {
                 return Err(LostReason::Unreachable(self.last_failure.clone()));
             }

@@ -3,6 +3,7 @@
 use super::intake::Intake;
 use super::pauses::Pauses;
 use super::receiver::{Payload, Received, Receiver};
+use crate::clock::Absence;
 use crate::endpoint::{Endpoint, Stream, Turn, Wakers, repeat};
 use crate::event::LinkChange;
 use crate::id::TaskId;
@@ -235,6 +236,13 @@ impl Endpoint for Server {
         let cause = format!("{cause}{}", if is_midway { " in the middle of a frame" } else { "" });
         self.end(LostReason::Disconnected(cause.into()), turn);
         self.advance(turn);
+    }
+
+    fn excuse(&mut self, absence: Absence) {
+        self.intake.excuse(absence);
+        if let Stage::Connected(connection) = &mut self.stage {
+            absence.shift(&mut connection.last_heard);
+        }
     }
 
     fn want(&self) -> Want {

@@ -7,7 +7,7 @@ use crate::config::{EventHook, ServerConfig};
 use crate::peer::{Identity, Peer};
 use crate::pool::BufferPool;
 use crate::proto::recv::{Presence, Routes, SessionId};
-use crate::proto::session::{ServerSession, secret, wrong_epoch};
+use crate::proto::session::{ServerSession, secret, wrong_epoch, wrong_identity};
 use crate::reason::LostReason;
 use crate::stats::{SessionLabel, Stats};
 use crate::sync::Mutex;
@@ -99,7 +99,7 @@ impl Inbox {
             _ if key.incarnation != sessions.incarnation => Err(LostReason::ServerRestarted),
             _ if sessions.is_closing => Err(LostReason::ServerClosed),
             Some(entry) if entry.owner.identity() == identity => Ok(entry.session.clone()),
-            Some(_) => Err(LostReason::WrongPeer("the session was opened with another TLS identity".into())),
+            Some(_) => Err(wrong_identity()),
             None => Err(LostReason::SessionExpired),
         }
     }

@@ -1,8 +1,10 @@
 //! Snapshots of what a connection has done.
 
+mod buffers;
 mod meters;
 mod tag;
 
+pub(crate) use buffers::SocketBuffers;
 pub(crate) use meters::{Rate, Stopwatch, Traffic};
 pub use tag::ChannelTag;
 pub(crate) use tag::SessionLabel;
@@ -44,6 +46,13 @@ pub struct Stats {
     pub discarded_messages: u64,
     /// The latest heartbeat's round trip, on a client. The first heartbeat follows the handshake at once.
     pub round_trip: Option<Duration>,
+    /// What the system has made of [`socket_send_buffer`](crate::LinkConfig::socket_send_buffer), on a server's port or
+    /// a client's latest connection. Linux caps it and then doubles it. `None` if it is unset, and so being tuned.
+    pub socket_send_buffer: Option<u64>,
+    /// The same for [`socket_recv_buffer`](crate::LinkConfig::socket_recv_buffer).
+    pub socket_recv_buffer: Option<u64>,
+    /// A server's [`backlog`](crate::ServerConfig::backlog) after the system's cap. Only Linux tells.
+    pub backlog: Option<u64>,
     /// The registered tasks of a server, by id.
     pub tasks: Vec<TaskStats>,
     /// The live channels, oldest first. A server leaves out those that wait for a place within its channel limit.

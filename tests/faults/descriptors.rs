@@ -13,7 +13,7 @@ use taskwire::{Context, IConnection, Outbound};
 const IS_CHILD: &str = "TASKWIRE_TEST_CHILD";
 
 /// Runs the calling test again, alone and with few descriptors.
-fn in_own_process(test: fn()) {
+pub fn in_own_process(test: fn()) {
     if std::env::var_os(IS_CHILD).is_some() {
         return test();
     }

@@ -4,9 +4,9 @@ use crate::mock::Listener;
 use crate::rig::*;
 use crate::support::proxy::Proxy;
 use crate::support::{DEADLINE, take_payloads, wait_until};
-use socket2::{Domain, Socket, Type};
 use std::io::{self, Read};
 use std::net::SocketAddr;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::Instant;
 use taskwire::{ContextConfig, IConnection, LostReason, Outbound};
@@ -15,14 +15,6 @@ const NAME: &str = "worker.invalid:1";
 
 fn resolving(resolve: impl Fn(&str) -> io::Result<Vec<SocketAddr>> + Send + Sync + 'static) -> Scoped {
     Scoped::new(ContextConfig::new().resolver(resolve))
-}
-
-/// A port that is ours, and refuses connections because nothing listens on it.
-fn refusing_port() -> (Socket, SocketAddr) {
-    let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
-    socket.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
-    let address = socket.local_addr().unwrap().as_socket().unwrap();
-    (socket, address)
 }
 
 #[test]
@@ -75,6 +67,78 @@ fn a_look_up_that_hangs_holds_up_no_other_client_and_no_shutdown() {
     wait_until("a heartbeat is answered", || other.stats().round_trip.is_some());
     assert_eq!(context.shutdown(ms(10)).unwrap_err().not_sent(), 1);
     assert!(started.elapsed() < DEADLINE);
+}
+
+#[test]
+fn a_session_is_resumed_at_its_address_while_the_resolver_fails_or_hangs() {
+    for hangs in [false, true] {
+        let (rig, (_keep_stuck, stuck)) = (Rig::new(server_config()), mpsc::channel::<()>());
+        let (answer, stuck) = (Mutex::new(Some(rig.proxy.address())), Mutex::new(stuck));
+        let context = resolving(move |_| {
+            let first = answer.lock().unwrap().take();
+            if first.is_none() && hangs {
+                _ = stuck.lock().unwrap().recv_timeout(2 * DEADLINE);
+            }
+            first.map(|address| vec![address]).ok_or(io::Error::other("no name service"))
+        });
+        let client = context.connect_async_with(NAME, client_config(quiet_link())).unwrap();
+        for _ in 0..3 {
+            assert_flows(&client, &rig.queue);
+            rig.proxy.cut();
+        }
+    }
+}
+
+#[test]
+fn an_answer_that_comes_after_its_dial_has_given_up_is_used_by_the_next() {
+    let (rig, (answer, answers)) = (Rig::new(server_config()), mpsc::channel());
+    let answers = Mutex::new(answers);
+    let context = resolving(move |_| answers.lock().unwrap().recv_timeout(2 * DEADLINE).map_err(io::Error::other));
+    let config = client_config(quiet_link()).redial(ms(200), ms(200));
+    let client = context.connect_async_with(NAME, config).unwrap();
+    answer.send(vec![rig.proxy.address()]).unwrap();
+    assert_flows(&client, &rig.queue);
+    rig.unplug();
+    wait_until("the old address has been tried", || rig.proxy.connections_accepted() > 1);
+    answer.send(vec![rig.server.local_addr()]).unwrap();
+    assert_flows(&client, &rig.queue);
+}
+
+#[test]
+fn a_look_up_that_hangs_is_tried_again_on_a_bounded_number_of_threads() {
+    for hanging in [3, 4] {
+        let (rig, (_keep_stuck, stuck)) = (Rig::new(server_config()), mpsc::channel::<()>());
+        let (address, stuck, calls) = (rig.server.local_addr(), Mutex::new(stuck), Arc::new(AtomicUsize::new(0)));
+        let counted = calls.clone();
+        let context = resolving(move |_| {
+            if counted.fetch_add(1, SeqCst) < hanging {
+                _ = stuck.lock().unwrap().recv_timeout(2 * DEADLINE);
+            }
+            Ok(vec![address])
+        });
+        let config = client_config(quiet_link().handshake_timeout(ms(100)));
+        let client = context.connect_async_with(NAME, config.clone()).unwrap();
+        wait_until("the resolver has been called four times", || calls.load(SeqCst) >= 4);
+        if hanging == 3 {
+            assert_flows(&client, &rig.queue);
+        } else {
+            let reason = end_of(&context.connect_async_with(NAME, config.connect_timeout(ms(400))).unwrap());
+            assert!(matches!(&reason, LostReason::Unreachable(text) if text.contains("look-up")), "{reason}");
+            assert_eq!(calls.load(SeqCst), 4);
+        }
+    }
+}
+
+#[test]
+fn a_peer_that_drops_each_connection_after_the_handshake_is_dialled_ever_less_often() {
+    let listener = Listener::new();
+    let _client = listener.client(client_config(quiet_link()).redial(ms(4), ms(10_000)));
+    at_some_pace(ms(4), |_| {
+        let started = Instant::now();
+        (0..8).for_each(|_| listener.accept().admit());
+        // Seven pauses that double, each cut by at most half.
+        if started.elapsed() >= ms(2) * 127 { Ok(()) } else { Err(format!("{:?}", started.elapsed())) }
+    });
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod log;
 mod mock;
 mod rig;
 
+mod absence;
 mod backpressure;
 mod bad_clients;
 mod bad_servers;
@@ -18,6 +19,9 @@ mod limits;
 mod liveness;
 mod loss;
 mod panics;
+mod refusals;
 mod replace_client;
 mod restart;
 mod resume;
+#[cfg(target_os = "linux")]
+mod sockets;

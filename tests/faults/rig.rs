@@ -3,7 +3,9 @@
 use crate::log;
 use crate::support::proxy::{Direction, Faults, Proxy};
 use crate::support::{DEADLINE, next, payload, serve, take_payloads, wait_until};
+use socket2::{Domain, Socket, Type};
 use std::collections::HashMap;
+use std::net::SocketAddr;
 use std::ops::{Deref, Range};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, ThreadId};
@@ -38,6 +40,14 @@ pub fn server_config() -> ServerConfig {
     ServerConfig::new().link(quiet_link())
 }
 
+/// A port that is ours, and refuses connections because nothing listens on it.
+pub fn refusing_port() -> (Socket, SocketAddr) {
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+    socket.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
+    let address = socket.local_addr().unwrap().as_socket().unwrap();
+    (socket, address)
+}
+
 /// For what holds only on a machine that keeps up with a timeout: tries again with a longer one. A real fault fails
 /// at every pace.
 #[track_caller]
@@ -50,6 +60,11 @@ pub fn at_some_pace(first: Duration, attempt: impl Fn(Duration) -> Result<(), St
 pub fn reason_of(error: &Error) -> LostReason {
     let Error::Lost(reason) = error else { panic!("expected a loss, got {error:?}") };
     reason.clone()
+}
+
+#[track_caller]
+pub fn end_of(client: &AsyncClient) -> LostReason {
+    reason_of(&client.wait_closed(DEADLINE).unwrap_err())
 }
 
 #[track_caller]

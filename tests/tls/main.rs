@@ -19,6 +19,7 @@ mod rig;
 
 mod checksums;
 mod damage;
+mod expiry;
 mod identity;
 mod refusals;
 mod strangers;

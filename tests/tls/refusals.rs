@@ -153,12 +153,44 @@ fn addresses_that_refuse_do_not_hide_one_that_accepts() {
 }
 
 #[test]
-fn a_session_whose_server_is_replaced_by_a_foreign_one_ends_with_the_cause() {
-    let (mut rig, client) = mutual(&authority());
+fn a_stale_look_up_that_leads_to_another_host_is_not_final() {
+    let ours = authority();
+    let stranger = serve(server_config().tls(ours.server())).1;
+    let rig = Rig::new(server_config().tls(ours.server_as(ours.issue("worker.test"))));
+    let (stale, right) = (stranger.local_addr(), rig.server.local_addr());
+    let resolve = move |_: &str| Ok(vec![if stranger.stats().rejected_connections < 5 { stale } else { right }]);
+    let context = Scoped::new(ContextConfig::new().resolver(resolve));
+    assert_flows(&context.connect_async_with("worker.test:1", by_dialled_name(&ours)).unwrap(), &rig.queue);
+}
+
+#[test]
+fn a_session_outlasts_refusals_in_either_direction() {
+    let (ours, theirs) = (authority(), Authority::new("theirs", VERSIONS[0]));
+    let (rig, client) = mutual(&ours);
+    for refusing in [theirs.server(), theirs.server_as(ours.issue(SERVER_NAME))] {
+        assert_flows(&client, &rig.queue);
+        let stand_in = serve(server_config().tls(refusing)).1;
+        rig.proxy.set_target(Some(stand_in.local_addr()));
+        rig.proxy.cut();
+        wait_until("it has been refused", || stand_in.stats().rejected_connections >= 5);
+        rig.plug_in();
+    }
     assert_flows(&client, &rig.queue);
-    rig.restart_with(server_config().tls(Authority::new("theirs", VERSIONS[0]).server()));
-    wait_until("the client gives up", || client.is_closed());
-    assert_tls(&reason_of(client.send(message("late")).unwrap_err().error()), "UnknownIssuer");
+}
+
+#[test]
+fn a_session_whose_server_is_replaced_by_a_foreign_one_expires_with_the_cause() {
+    at_some_pace(ms(300), |timeout| {
+        let ours = authority();
+        let mut rig = Rig::new(server_config().tls(ours.server()));
+        let client = rig.client_with(tls_client(ours.client()).link(quiet_link().session_timeout(timeout)));
+        assert_flows(&client, &rig.queue);
+        rig.restart_with(server_config().tls(Authority::new("theirs", VERSIONS[0]).server()));
+        match end_of(&client) {
+            LostReason::Tls(text) if text.contains("UnknownIssuer") => Ok(()),
+            other => Err(other.to_string()),
+        }
+    });
 }
 
 #[test]

@@ -3,17 +3,16 @@
 use crate::reason::LostReason;
 use rustls::AlertDescription::{BadRecordMac, CloseNotify, DecodeError, RecordOverflow};
 use rustls::Error::{AlertReceived, DecryptError, General, InvalidMessage, PeerSentOversizedRecord};
-use std::collections::VecDeque;
-use std::net::SocketAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 /// Parts of a handshake are not protected, so damage to one can look like a refusal. It does not do so this often.
 const REFUSALS_IN_A_ROW: u32 = 3;
-const ADDRESSES_REMEMBERED: usize = 64;
 
 pub(super) enum Failure {
     /// The peer began with taskwire's own magic.
     PlainPeer,
+    /// TLS resumed a session whose certificate has expired. A full handshake has to decide.
+    Outlived,
     Handshake(rustls::Error),
     /// After this side's handshake. In TLS 1.3 that is where a client hears that its certificate is refused.
     Traffic(rustls::Error),
@@ -31,7 +30,7 @@ impl Failure {
 
     /// Whether one side may have understood the other, and said no.
     pub fn may_be_refusal(&self) -> bool {
-        let (Self::Handshake(error) | Self::Traffic(error)) = self else { return true };
+        let (Self::Handshake(error) | Self::Traffic(error)) = self else { return matches!(self, Self::PlainPeer) };
         let is_garbled = matches!(error, InvalidMessage(_) | PeerSentOversizedRecord)
             || matches!(error, AlertReceived(BadRecordMac | DecodeError | RecordOverflow | CloseNotify));
         !is_garbled && !self.is_damage()
@@ -41,6 +40,7 @@ impl Failure {
         match self {
             Self::PlainPeer if on_server => LostReason::Incompatible("the server uses TLS, the client does not".into()),
             Self::PlainPeer => LostReason::Incompatible("the client uses TLS, the server does not".into()),
+            Self::Outlived => LostReason::Tls("the certificate of a resumed TLS session has expired".into()),
             Self::Handshake(error) | Self::Traffic(error) => LostReason::Tls(error.to_string().into()),
         }
     }
@@ -51,26 +51,22 @@ pub(super) fn guarded<T>(call: impl FnOnce() -> Result<T, rustls::Error>) -> Res
     catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|_| Err(General("the TLS configuration panicked".into())))
 }
 
-/// Counts for each address apart, so that a name's other addresses are tried before one of them ends the session.
+/// Counts the connections in a row that were refused.
 #[derive(Default)]
 pub(super) struct Refusals {
-    /// The addresses whose latest connection was refused, and how many in a row were.
-    runs: VecDeque<(SocketAddr, u32)>,
-    /// The same for the current connection's address. Unless this one is refused too, its run is over.
-    current: Option<(SocketAddr, u32)>,
+    in_a_row: u32,
+    /// How many there were before the current connection. Unless this one is refused too, the run is over.
+    before: u32,
 }
 
 impl Refusals {
-    pub fn dialled(&mut self, peer: SocketAddr) {
-        let place = self.runs.iter().position(|(address, _)| *address == peer);
-        self.current = place.and_then(|place| self.runs.remove(place)).or(Some((peer, 0)));
+    pub fn dialled(&mut self) {
+        self.before = std::mem::take(&mut self.in_a_row);
     }
 
-    /// Counts a refusal of the current connection.
+    /// Counts a refusal of the current connection, and says whether it is beyond doubt.
     pub fn is_one_too_many(&mut self) -> bool {
-        let Some((address, before)) = self.current.take() else { return false };
-        self.runs.push_front((address, before + 1));
-        self.runs.truncate(ADDRESSES_REMEMBERED);
-        before + 1 >= REFUSALS_IN_A_ROW
+        self.in_a_row = self.before.saturating_add(1);
+        self.in_a_row >= REFUSALS_IN_A_ROW
     }
 }

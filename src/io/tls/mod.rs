@@ -2,6 +2,7 @@
 //! covers this handshake too.
 
 mod failure;
+mod resumption;
 mod stream;
 
 use super::layer::Layer;
@@ -16,7 +17,6 @@ use failure::{Failure, Refusals, guarded};
 use rustls::pki_types::ServerName;
 use rustls::{ClientConnection, ServerConnection};
 use std::io::{self, Write};
-use std::net::SocketAddr;
 use std::sync::Arc;
 use stream::{Records, Stream};
 
@@ -43,12 +43,26 @@ impl Tls {
 }
 
 impl Side {
-    fn start(&self) -> Result<Records, Failure> {
-        let connection = guarded(|| match self {
-            Self::Client { config, name, .. } => ClientConnection::new(config.clone(), name.clone()).map(Into::into),
-            Self::Server(config) => ServerConnection::new(config.clone()).map(Into::into),
+    fn start(&mut self) -> Result<Records, Failure> {
+        let records = guarded(|| match self {
+            Self::Client { config, name, refusals } => {
+                refusals.dialled();
+                let connection = ClientConnection::new(config.clone(), name.clone())?;
+                Ok(Records::new(connection.into(), config.time_provider.clone()))
+            }
+            Self::Server(config) => {
+                Ok(Records::new(ServerConnection::new(config.clone())?.into(), config.time_provider.clone()))
+            }
         });
-        connection.map(Records::new).map_err(Failure::Handshake)
+        records.map_err(Failure::Handshake)
+    }
+
+    /// For a client that means all its later connections, and for a server this one.
+    fn stop_resuming(&mut self) {
+        match self {
+            Self::Client { config, .. } => *config = resumption::client_without(config),
+            Self::Server(config) => *config = resumption::server_without(config),
+        }
     }
 
     /// Tells `endpoint`, and a client that does not speak TLS. Returns the cause to drop the connection with.
@@ -61,10 +75,10 @@ impl Side {
     ) -> io::Error {
         let reason = failure.reason(matches!(self, Self::Server(_)));
         let cause = io::Error::new(io::ErrorKind::InvalidData, reason.clone());
-        let mut is_final = false;
+        let mut is_refusal = false;
         match self {
             Self::Client { refusals, .. } => {
-                is_final = failure.may_be_refusal() && !endpoint.has_session() && refusals.is_one_too_many();
+                is_refusal = failure.may_be_refusal() && !endpoint.has_session() && refusals.is_one_too_many();
             }
             Self::Server(_) if matches!(failure, Failure::PlainPeer) => {
                 let mut goodbye = FrameBuilder::new(FrameKind::Link);
@@ -75,7 +89,7 @@ impl Side {
             Self::Server(_) => {}
         }
         let event = match failure {
-            _ if is_final => TlsEvent::Refused(reason),
+            _ if is_refusal => TlsEvent::Refused(reason),
             _ if failure.is_damage() => TlsEvent::Damaged(reason),
             _ => TlsEvent::Failed(reason),
         };
@@ -107,12 +121,6 @@ fn unless_blocked(step: io::Result<()>) -> io::Result<bool> {
 }
 
 impl Layer for Tls {
-    fn dialled(&mut self, peer: SocketAddr) {
-        if let Side::Client { refusals, .. } = &mut self.side {
-            refusals.dialled(peer);
-        }
-    }
-
     fn transfer(&mut self, endpoint: &mut dyn Endpoint, socket: &mut Socket, turn: &mut Turn<'_>) -> io::Result<bool> {
         let records = match &mut self.records {
             Some(records) => records,
@@ -123,6 +131,15 @@ impl Layer for Tls {
             has_more => return has_more,
         };
         let Some(failure) = (!turn.is_write_only).then(|| records.take_failure()).flatten() else { return Err(error) };
+        if matches!(failure, Failure::Outlived) {
+            self.side.stop_resuming();
+            // The client has heard nothing yet, so it need never know. It may have a renewed certificate to show.
+            if let Some(hello) = records.take_unanswered() {
+                *records = self.side.start().map_err(|why| self.side.fail(&why, endpoint, socket, turn))?;
+                records.replay(hello);
+                return Ok(true);
+            }
+        }
         let cause = self.side.fail(&failure, endpoint, socket, turn);
         // A server stays until the client hangs up: closing with unread input could lose the alert that says why.
         if endpoint.want() == Want::HalfClose { Ok(true) } else { Err(cause) }

@@ -14,7 +14,7 @@ use crate::id::{IdMap, TaskId};
 use crate::peer::{Facts, Peer};
 use crate::proto::log::{self, ChannelName};
 use crate::reason::LostReason;
-use crate::stats::{SessionLabel, Stats, Traffic};
+use crate::stats::{SessionLabel, SocketBuffers, Stats, Traffic};
 use crate::wake::{WaitList, Wakes};
 use crate::wire::{ChannelNumber, Limits};
 use std::collections::{BTreeSet, HashSet, VecDeque};
@@ -51,6 +51,7 @@ pub(crate) struct Health {
     pub checksum_failures: u64,
     pub unknown_messages: u64,
     pub round_trip: Option<Duration>,
+    pub buffers: SocketBuffers,
 }
 
 /// How many channels are in each condition that decides whether another may open.
@@ -289,6 +290,8 @@ impl Sender {
             checksum_failures: health.checksum_failures,
             unknown_messages: health.unknown_messages,
             round_trip: health.round_trip,
+            socket_send_buffer: health.buffers.send,
+            socket_recv_buffer: health.buffers.recv,
             channels,
             ..Stats::default()
         }

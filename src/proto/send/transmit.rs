@@ -8,6 +8,7 @@ use super::round::Urgency;
 use super::sender::{Call, Phase, Sender};
 use super::signals::Serial;
 use super::sink::Sink;
+use crate::clock::Absence;
 use crate::error::{Error, FlushError, Shortfall};
 use crate::reason::LostReason;
 use crate::stats::Traffic;
@@ -50,6 +51,11 @@ impl Sender {
         self.paused.clear();
         self.awaiting_queue.iter_mut().for_each(|entry| entry.0 = now + self.queue_timeout);
         self.jammed_at = self.jammed_at.map(|_| now + PATIENCE);
+    }
+
+    pub fn excuse(&mut self, absence: Absence) {
+        self.awaiting_queue.iter_mut().for_each(|(deadline, _)| absence.extend(deadline, self.queue_timeout));
+        self.jammed_at.iter_mut().for_each(|deadline| absence.extend(deadline, PATIENCE));
     }
 
     pub fn has_unsent_control(&self) -> bool {

@@ -1,8 +1,10 @@
 //! A client's half of a session: dialling, the handshake, numbering, replay, heartbeats and giving up.
 
 use super::backoff::Backoff;
+use super::refusal::{Certainty, is_final};
 use super::replay::Replay;
 use super::{Link, Want, features, invalid_data};
+use crate::clock::Absence;
 use crate::config::ClientConfig;
 use crate::pool::BufferPool;
 use crate::reason::LostReason;
@@ -29,6 +31,8 @@ pub(crate) enum ClientEvent<R> {
     },
     Resumed(SessionKey),
     Down(Arc<str>),
+    /// A handshake was refused, and another will be tried.
+    Refused(Arc<str>),
     ChecksumFailed,
     /// Credit, a pause or the like.
     Notice(LinkMessage),
@@ -61,6 +65,10 @@ pub(crate) struct ClientSession<R> {
     /// frames are outstanding, or a frame that always fails would be replayed for ever.
     broken_since: Option<Instant>,
     last_failure: Arc<str>,
+    /// The last failure, if it was a refusal. Should the time run out, that is the reason.
+    refusal: Option<LostReason>,
+    /// Of the latest connection.
+    certainty: Certainty,
     last_progress: Instant,
     started: Instant,
     heartbeat: Duration,
@@ -68,6 +76,7 @@ pub(crate) struct ClientSession<R> {
     events: VecDeque<ClientEvent<R>>,
 }
 
+#[allow(clippy::large_enum_variant, reason = "a session has one, and is nearly always connected")]
 enum State {
     Resting { until: Instant },
     Dialling,
@@ -93,6 +102,8 @@ impl<R> ClientSession<R> {
             replayed_from: None,
             broken_since: Some(now),
             last_failure: "no answer".into(),
+            refusal: None,
+            certainty: Certainty::Fixed,
             last_progress: now,
             started: now,
             next_ping: now,
@@ -126,7 +137,8 @@ impl<R> ClientSession<R> {
         self.events.pop_front()
     }
 
-    pub fn connected(&mut self, now: Instant) {
+    pub fn connected(&mut self, certainty: Certainty, now: Instant) {
+        self.certainty = certainty;
         let config = &self.config.link;
         self.connections += 1;
         let hello = Hello {
@@ -148,12 +160,45 @@ impl<R> ClientSession<R> {
 
     /// The connection broke, or the dial failed.
     pub fn disconnected(&mut self, cause: &io::Error, now: Instant) {
-        self.last_failure = cause.to_string().into();
+        let is_gone = self.config.trusts_refusals && cause.kind() == io::ErrorKind::ConnectionRefused;
+        match self.state {
+            // This is how a refused connection ends.
+            State::Resting { .. } => return,
+            State::Dialling if is_gone && self.key.is_some() && !self.over => {
+                return self.lose(LostReason::ServerGone, now);
+            }
+            _ => {}
+        }
+        (self.last_failure, self.refusal) = (cause.to_string().into(), None);
         if self.is_open() {
             self.events.push_back(ClientEvent::Down(self.last_failure.clone()));
         }
+        self.rest(now);
+    }
+
+    /// Whoever answered has turned the handshake down, or failed TLS's. The connection has to be dropped.
+    pub fn refused(&mut self, reason: LostReason, now: Instant) {
+        if self.over {
+            return;
+        }
+        if is_final(&reason, self.certainty, self.key.is_some(), &self.config) {
+            return self.lose(reason, now);
+        }
+        (self.last_failure, self.refusal) = (reason.to_string().into(), Some(reason));
+        self.events.push_back(ClientEvent::Refused(self.last_failure.clone()));
+        self.rest(now);
+    }
+
+    fn rest(&mut self, now: Instant) {
         self.broken_since.get_or_insert(now);
-        self.state = State::Resting { until: now + self.backoff.next_pause() };
+        self.state = State::Resting { until: now + self.backoff.next_pause(now) };
+    }
+
+    pub fn excuse(&mut self, absence: Absence) {
+        self.broken_since.iter_mut().chain([&mut self.last_progress]).for_each(|since| absence.shift(since));
+        if let State::Connected(link) = &mut self.state {
+            link.excuse(absence);
+        }
     }
 
     /// Ends the session, with a goodbye if there is a connection to say it on. No reason means a clean close.
@@ -177,10 +222,10 @@ impl<R> ClientSession<R> {
 
     pub fn on_timeout(&mut self, now: Instant) {
         if self.give_up_at().is_some_and(|deadline| now >= deadline) {
-            let reason = match self.key {
+            let reason = self.refusal.take().unwrap_or_else(|| match self.key {
                 None => LostReason::Unreachable(self.last_failure.clone()),
                 Some(_) => LostReason::SessionExpired,
-            };
+            });
             self.lose(reason, now);
         }
         match &mut self.state {
@@ -292,6 +337,7 @@ impl<R> ClientSession<R> {
     fn handle(&mut self, message: LinkMessage, now: Instant) -> Result<(), WireError> {
         match message {
             _ if self.over => {}
+            LinkMessage::Goodbye(Some(reason)) if !self.is_open() => self.refused(reason, now),
             LinkMessage::Goodbye(reason) => {
                 self.state = State::Resting { until: now };
                 self.lose(reason.unwrap_or(LostReason::ServerClosed), now);
@@ -341,6 +387,8 @@ impl<R> ClientSession<R> {
         self.heartbeat = self.config.link.heartbeat.min(Link::heartbeat_for(shortest_timeout, 3));
         // A new session learns its round trip at once.
         self.next_ping = if self.key.is_none() { now } else { now + self.heartbeat };
+        self.refusal = None;
+        self.backoff.connected(now);
         if self.replay.is_empty() {
             self.made_progress(now);
         }
@@ -355,6 +403,7 @@ impl<R> ClientSession<R> {
         require(seq <= self.replay.last(), "the server acknowledged a frame that was never sent")?;
         while let Some(receipts) = self.replay.pop_through(seq) {
             self.events.push_back(ClientEvent::Confirmed(receipts));
+            self.backoff.reset();
             self.made_progress(now);
         }
         Ok(())
@@ -363,7 +412,6 @@ impl<R> ClientSession<R> {
     fn made_progress(&mut self, now: Instant) {
         self.broken_since = None;
         self.last_progress = now;
-        self.backoff.reset();
     }
 
     fn give_up_at(&self) -> Option<Instant> {

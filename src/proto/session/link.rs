@@ -1,5 +1,6 @@
 //! One connection, from either end: frames in, frames out, and the deadline of its current stage.
 
+use crate::clock::Absence;
 use crate::config::{FOREVER, LinkConfig};
 use crate::pool::BufferPool;
 use crate::reason::LostReason;
@@ -32,6 +33,7 @@ pub(crate) enum Want {
 
 pub(crate) struct Link {
     stage: Stage,
+    handshake_timeout: Duration,
     silence_timeout: Duration,
     reader: FrameReader,
     last_heard: Instant,
@@ -51,6 +53,7 @@ impl Link {
     pub fn new(config: &LinkConfig, pool: BufferPool, now: Instant) -> Self {
         Self {
             stage: Stage::Greeting { until: now + config.handshake_timeout },
+            handshake_timeout: config.handshake_timeout,
             silence_timeout: config.silence_timeout,
             reader: FrameReader::new(pool),
             last_heard: now,
@@ -125,6 +128,14 @@ impl Link {
         match self.stage {
             Stage::Greeting { until } | Stage::Leaving { until } => until,
             Stage::Open => self.last_heard + self.silence_timeout,
+        }
+    }
+
+    pub fn excuse(&mut self, absence: Absence) {
+        match &mut self.stage {
+            Stage::Greeting { until } => absence.extend(until, self.handshake_timeout),
+            Stage::Open => absence.shift(&mut self.last_heard),
+            Stage::Leaving { until } => absence.extend(until, FAREWELL),
         }
     }
 

@@ -3,13 +3,15 @@
 mod backoff;
 mod client;
 mod link;
+mod refusal;
 mod replay;
 mod server;
 
 pub(crate) use backoff::Backoff;
 pub(crate) use client::{ClientEvent, ClientSession};
 pub(crate) use link::{Link, Want, invalid_data};
-pub(crate) use server::{ServerSession, Verdict, judge_hello, limits, wrong_epoch};
+pub(crate) use refusal::{Certainty, wrong_epoch, wrong_identity};
+pub(crate) use server::{ServerSession, Verdict, judge_hello, limits};
 
 /// The features that one end can use. TLS already finds damage, so checksums under it would only cost time.
 pub(crate) fn features(has_tls: bool) -> u64 {

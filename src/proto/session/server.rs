@@ -1,6 +1,6 @@
 //! A server's half of a session: whom to let in, taking each frame once, and when to acknowledge.
 
-use super::{Link, features};
+use super::{Link, features, wrong_epoch};
 use crate::config::{LinkConfig, ServerConfig};
 use crate::reason::LostReason;
 use crate::wire::{
@@ -39,10 +39,6 @@ pub(crate) fn judge_hello(frame: Frame<'_>, config: &LinkConfig, epoch: u64) -> 
         return Ok(Verdict::Admit(hello));
     };
     Ok(Verdict::Refuse(LostReason::WrongPeer(mismatch.into())))
-}
-
-pub(crate) fn wrong_epoch(client: u64, server: u64) -> LostReason {
-    LostReason::WrongPeer(format!("the client is of epoch {client}, the server of epoch {server}").into())
 }
 
 /// What a server's clients have to keep to.
