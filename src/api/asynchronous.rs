@@ -8,7 +8,6 @@ use crate::proto::send::Mark;
 use crate::reason::LostReason;
 use crate::shared::{Overtaken, Payload};
 use crate::wake::{Wait, Wakes, until};
-use crate::wire::Ending;
 use bytes::Bytes;
 use std::task::{self, Poll};
 
@@ -199,8 +198,7 @@ macro_rules! client {
             /// `close(Duration::ZERO)`, which does not wait.
             pub async fn close_async(&self) -> Result<(), FlushError> {
                 let outbox = self.0.outbox();
-                outbox.drain(&Ending::Finished);
-                outbox.conclude_close(until(|wait| outbox.look(|sender| sender.poll_hung_up(wait)).map(Ok)).await)
+                outbox.conclude_close(until(outbox.begin_close()).await)
             }
         }
 

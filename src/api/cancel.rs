@@ -63,8 +63,8 @@ macro_rules! client {
             /// Discards all that is queued, and ends the session. It does not wait.
             ///
             /// Consumers get what has already left, and then [`Lost`](crate::Lost) with
-            /// [`Aborted`](LostReason::Aborted). Calls that are waiting fail. A later `close`, and the context's
-            /// `shutdown`, report nothing of what this client has lost.
+            /// [`Aborted`](LostReason::Aborted). Calls that are waiting fail. A later `flush` or `close`, and the
+            /// context's `shutdown`, report nothing of what this client has lost.
             pub fn abort(&self) {
                 self.0.outbox().abort();
             }

@@ -133,8 +133,7 @@ impl Core {
     }
 
     pub fn close(runtime: &Runtime, outbox: &Outbox, deadline: Deadline) -> Result<(), FlushError> {
-        outbox.drain(&Ending::Finished);
-        match runtime.wait(deadline, |wait| outbox.look(|sender| sender.poll_hung_up(wait)).map(Ok)) {
+        match runtime.wait(deadline, outbox.begin_close()) {
             // Nothing is given up: the client goes on draining, and a later call has the outcome.
             Err(Error::WouldDeadlock) => Err(FlushError::new(Error::WouldDeadlock, Shortfall::default())),
             waited => outbox.conclude_close(waited),

@@ -112,8 +112,10 @@ impl Server {
     /// all that have none. It does not wait.
     ///
     /// Their consumers get what the server holds, and then [`Lost`](crate::Lost) with
-    /// [`Evicted`](LostReason::Evicted). The name may come back with a new session: to keep it out, use
-    /// [`admit`](ServerConfig::admit). A connection in JStorm's format is no session, and stays.
+    /// [`Evicted`](LostReason::Evicted). A client that has no connection just then finds its session expired.
+    ///
+    /// The name may come back with a new session: to keep it out, use [`admit`](ServerConfig::admit). A connection in
+    /// JStorm's format is no session, and stays.
     ///
     /// ```
     /// use std::time::Duration;

@@ -101,13 +101,8 @@ impl ServerEndpoint {
 
     fn attach(&mut self, hello: &Hello, turn: &mut Turn<'_>) -> Result<(), LostReason> {
         let (name, nonce) = hello.introduction.as_ref().map(|it| (it.name.clone(), it.nonce)).unwrap_or_default();
-        let known = match hello.resume {
-            Some(key) => Some(self.inbox().find_session(key, self.identity.as_ref())?),
-            None => self.inbox().find_started(nonce, self.identity.as_ref()),
-        };
-        let change = if known.is_some() { LinkChange::Resumed } else { LinkChange::Up };
-        let found = if known.is_some() {
-            known
+        let found = if let Some(key) = hello.resume {
+            Some(self.inbox().find_session(key, self.identity.as_ref())?)
         } else {
             let (epoch, address, identity) = (hello.epoch, self.peer, self.identity.clone());
             self.inbox().start_session(
@@ -121,6 +116,7 @@ impl ServerEndpoint {
             return Ok(());
         };
         let mut session = shared.lock();
+        let change = if session.protocol.is_new() { LinkChange::Up } else { LinkChange::Resumed };
         if session.ended.is_some() && change == LinkChange::Resumed {
             return Err(if self.inbox().is_closing() { LostReason::ServerClosed } else { LostReason::SessionExpired });
         }

@@ -2,7 +2,7 @@
 
 use super::Inbox;
 use crate::peer::Peer;
-use crate::proto::recv::{Presence, Remote, SessionId};
+use crate::proto::recv::{Remote, SessionId};
 use crate::proto::session::wrong_epoch;
 use crate::reason::LostReason;
 use crate::wake::Wakes;
@@ -61,11 +61,10 @@ impl Inbox {
     pub(super) fn end_superseded(&self, wakes: &mut Wakes) {
         let mut state = self.state.lock();
         let has_parked = state.common.allocator.has_parked();
-        let superseded = state.common.remotes.superseded(has_parked);
+        let has_any = state.common.remotes.sweep(has_parked);
         drop(state);
-        if !superseded.is_empty() {
-            let is_chosen = |id, remote: &Remote| superseded.contains(&id) && remote.presence == Presence::Awaited;
-            self.end_sessions(|id, remote| is_chosen(id, remote).then_some(LostReason::Evicted), wakes);
+        if has_any {
+            self.end_sessions(|_, remote| remote.is_superseded.then_some(LostReason::Evicted), wakes);
         }
     }
 }

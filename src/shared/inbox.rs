@@ -130,7 +130,7 @@ impl Inbox {
         let budget_is_scarce = allocator.used(Resource::Loans) > allocator.total(Resource::Loans) / 4;
         let jam = allocator.find_jam();
         // Cleared before the tasks are visited, so that no request of theirs is lost.
-        *is_sweep_wanted = allocator.has_parked() || remotes.has_any_at_limit();
+        *is_sweep_wanted = allocator.has_parked() || remotes.wants_sweep();
         drop(state);
         for task in self.all_tasks() {
             self.tasks(now, wakes).with(&task, |task, call| {

@@ -191,6 +191,13 @@ impl Outbox {
         if error.is_full() { error } else { error.at(self.look(|sender| sender.destination(task))) }
     }
 
+    /// Starts to drain, and returns the attempt whose outcome goes to [`conclude_close`](Self::conclude_close).
+    pub fn begin_close(&self) -> impl Fn(Wait<'_>) -> Poll<Result<(), Error>> {
+        let was_aborted = self.look(|sender| sender.is_aborted());
+        self.drain(&Ending::Finished);
+        move |wait| self.look(|sender| sender.poll_hung_up(was_aborted, wait))
+    }
+
     pub fn conclude_close(&self, waited: Result<(), Error>) -> Result<(), FlushError> {
         self.end(|sender, call| sender.conclude_close(waited, call))
     }

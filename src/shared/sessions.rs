@@ -104,13 +104,6 @@ impl Inbox {
         }
     }
 
-    /// The session that a client has started, if it asks again because it never got the welcome.
-    pub fn find_started(&self, nonce: u128, identity: Option<&Identity>) -> Option<Arc<Mutex<Session>>> {
-        let sessions = &self.state.lock().sessions;
-        let entry = sessions.by_secret.get(sessions.by_nonce.get(&nonce)?)?;
-        (entry.owner.identity() == identity).then(|| entry.session.clone())
-    }
-
     /// `Ok(None)` means that the client should try again. A `nonce` of zero is none.
     pub fn start_session(
         &self,
@@ -124,6 +117,11 @@ impl Inbox {
         // The epoch may have changed since the hello was judged.
         if peer.epoch() != state.sessions.epoch {
             return Err(wrong_epoch(peer.epoch(), state.sessions.epoch));
+        }
+        // Its client never got the welcome. Two of its hellos can be here at once, so this needs the same lock.
+        let started = state.sessions.by_nonce.get(&nonce).and_then(|secret| state.sessions.by_secret.get(secret));
+        if let Some(entry) = started.filter(|entry| entry.owner.identity() == peer.identity()) {
+            return Ok(Some(entry.session.clone()));
         }
         if state.sessions.by_secret.len() >= self.config.max_sessions {
             drop(guard);

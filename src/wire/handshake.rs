@@ -110,6 +110,7 @@ impl Hello {
         };
         if hello.features & NAMED != 0 && !fields.0.is_empty() {
             let (name, nonce) = (fields.text()?, u128::from_le_bytes(fields.array()?));
+            require(name.len() <= 255, "a name is above 255 bytes")?;
             hello.introduction = Some(Introduction { name, nonce });
         }
         Ok(hello)

@@ -14,6 +14,8 @@ use std::time::Duration;
 pub(crate) struct Remote {
     pub peer: Peer,
     pub presence: Presence,
+    /// Whether it has given way to a successor. The next sweep ends it, even if it has resumed by then.
+    pub is_superseded: bool,
     pub notices: Notices,
     pub label: SessionLabel,
     /// The bits that the session has agreed on.
@@ -62,8 +64,9 @@ pub(crate) struct Remotes {
     by_id: IdMap<SessionId, Remote>,
     /// Names are the clients' choice, so this map needs a keyed hash.
     by_name: HashMap<Box<str>, BTreeSet<SessionId>>,
-    /// Those that have met a limit on channels, which a predecessor may be the cause of.
+    /// Those that have found no free place, which a predecessor may be the cause of.
     at_limit: BTreeSet<SessionId>,
+    has_superseded: bool,
 }
 
 impl Remotes {
@@ -74,6 +77,7 @@ impl Remotes {
         self.by_id.entry(session).or_insert(Remote {
             peer,
             presence: Presence::Connected,
+            is_superseded: false,
             notices: Notices::default(),
             label: SessionLabel::default(),
             features: 0,
@@ -129,38 +133,42 @@ impl Remotes {
         self.of_worker(session).map(|(_, remote)| remote.loans).sum()
     }
 
-    /// Whether the session's worker may have another channel. Its predecessors' do not count, since those will go.
-    pub(super) fn is_below(&mut self, limit: u64, session: SessionId) -> bool {
-        let (mut all, mut staying) = (0, 0);
-        for (id, remote) in self.of_worker(session) {
-            all += remote.channels;
-            staying += if id < session && remote.presence == Presence::Awaited { 0 } else { remote.channels };
-        }
-        if all >= limit {
-            self.note_limit(session);
-        }
-        staying < limit
+    /// Whether the session's worker may have another channel, if need be at the cost of its predecessors.
+    pub(super) fn make_room_below(&mut self, limit: u64, session: SessionId) -> bool {
+        let channels = |remotes: &Self| -> u64 {
+            remotes.of_worker(session).filter(|(_, it)| !it.is_superseded).map(|(_, it)| it.channels).sum()
+        };
+        channels(self) < limit || self.supersede(session) && channels(self) < limit
     }
 
+    /// Has the session's predecessors give way to it, and says whether there were any.
+    fn supersede(&mut self, session: SessionId) -> bool {
+        let is_predecessor = |(id, it): &(_, &Remote)| *id < session && it.presence == Presence::Awaited;
+        let predecessors: Vec<_> = self.of_worker(session).filter(is_predecessor).map(|(id, _)| id).collect();
+        for id in &predecessors {
+            self.by_id.get_mut(id).into_iter().for_each(|remote| remote.is_superseded = true);
+            self.has_superseded = true;
+        }
+        !predecessors.is_empty()
+    }
+
+    /// The session has found no free place for a channel.
     pub(super) fn note_limit(&mut self, session: SessionId) {
         if self.by_id.get(&session).is_some_and(|remote| !remote.peer.name().is_empty()) {
             self.at_limit.insert(session);
         }
     }
 
-    pub fn has_any_at_limit(&self) -> bool {
-        !self.at_limit.is_empty()
+    pub fn wants_sweep(&self) -> bool {
+        self.has_superseded || !self.at_limit.is_empty()
     }
 
-    /// The sessions that have to give way to those at a limit. Unless they `are_still_waiting`, those are forgotten.
-    pub fn superseded(&mut self, are_still_waiting: bool) -> BTreeSet<SessionId> {
-        let predecessors = |&session: &SessionId| {
-            let is_before = move |(id, remote): &(_, &Remote)| *id < session && remote.presence == Presence::Awaited;
-            self.of_worker(session).filter(is_before).map(|(id, _)| id)
-        };
-        let superseded = self.at_limit.iter().flat_map(predecessors).collect();
-        self.at_limit.retain(|_| are_still_waiting);
-        superseded
+    /// Says whether any session has given way since the last sweep. Those that found no place are forgotten, unless
+    /// channels `are_still_parked`.
+    pub fn sweep(&mut self, are_still_parked: bool) -> bool {
+        let at_limit = if are_still_parked { self.at_limit.clone() } else { std::mem::take(&mut self.at_limit) };
+        at_limit.into_iter().for_each(|session| _ = self.supersede(session));
+        std::mem::take(&mut self.has_superseded)
     }
 
     /// The live sessions, oldest first.

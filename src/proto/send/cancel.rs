@@ -12,6 +12,7 @@ impl Sender {
     /// The channel's `Channel` is gone. It fails as a message would.
     pub fn end_lease(&mut self, name: &ChannelRef, ending: Ending, call: &mut Call<'_>) -> Result<(), Error> {
         if ending == Ending::Lost(LostReason::Aborted) {
+            name.set_aborted();
             self.fail_channel(name.number, &LostReason::Aborted, 0, call);
             self.losses.forgive(name.number);
             return Ok(());
@@ -25,6 +26,10 @@ impl Sender {
     pub fn abort(&mut self, call: &mut Call<'_>) {
         self.fail(&LostReason::Aborted, call);
         self.is_aborted = true;
+    }
+
+    pub fn is_aborted(&self) -> bool {
+        self.is_aborted
     }
 
     /// Hands over what has been lost, which is then no longer reported.

@@ -59,6 +59,7 @@ struct Outcome {
     loss: OnceLock<Loss>,
     /// A channel that its user cuts short has a reason, and may yet deliver all that it accepted.
     reason: OnceLock<LostReason>,
+    aborted: OnceLock<()>,
 }
 
 impl ChannelRef {
@@ -69,6 +70,15 @@ impl ChannelRef {
     /// Why it will have no clean end.
     pub fn lost_reason(&self) -> Option<&LostReason> {
         self.outcome.reason.get()
+    }
+
+    /// Whether its user has given it up, so that the client's flush does not answer for it.
+    pub(super) fn is_aborted(&self) -> bool {
+        self.outcome.aborted.get().is_some()
+    }
+
+    pub(super) fn set_aborted(&self) {
+        self.outcome.aborted.get_or_init(|| ());
     }
 
     /// What a new message is refused with once the channel has ended or failed.
@@ -260,14 +270,13 @@ impl SendChannel {
         (self.ending, self.refused_len) = (Some(ending), None);
     }
 
-    /// Gives up on all that is not confirmed. `accepted` is the server's own count, if it is known, and `is_wanted` says
-    /// that its user has asked for this.
+    /// Gives up on all that is not confirmed. `accepted` is the server's own count, if it is known.
     ///
     /// Returns what the client has to report, which is nothing if the server holds all that matters.
     pub fn fail(
         &mut self,
         reason: &LostReason,
-        (accepted, is_wanted): (Position, bool),
+        accepted: Position,
         budget: &mut Budget,
         wakes: &mut Wakes,
     ) -> Option<Shortfall> {
@@ -279,7 +288,6 @@ impl SendChannel {
         let signal_is_lost = self.backlog.signals.confirmed < self.backlog.signals.accepted();
         // A consumer that took every message and then dropped its queue has no use for those.
         let is_loss = !shortfall.is_empty() || (end_is_lost || signal_is_lost) && *reason != LostReason::QueueDropped;
-        let is_loss = is_loss && !is_wanted;
         // A later flush waits for `last`, and so learns of a lost signal too.
         let last = self.appended() + u64::from(signal_is_lost);
         let (confirmed, confirmed_signals) =
@@ -294,7 +302,7 @@ impl SendChannel {
         self.end(Ending::Lost(reason.clone()));
         self.buffers.close_chunk(0);
         self.buffers.release(Position::MAX, budget);
-        is_loss.then_some(shortfall)
+        (is_loss && !self.name.is_aborted()).then_some(shortfall)
     }
 
     /// Writes what the channel can send now. For `linger` after its last data, its writer is not asked to announce

@@ -17,8 +17,18 @@ pub(crate) struct Mark {
     pub(super) channel: Option<ChannelRef>,
     pub(super) position: Position,
     signals: Serial,
-    /// Whether it stands for the one control message at its position, which the server may refuse.
-    is_one_message: bool,
+    scope: Scope,
+}
+
+/// What a mark answers for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Scope {
+    /// All up to its position.
+    Lane,
+    /// The same for a client's flush, which passes over an aborted channel.
+    Client,
+    /// The one control message at its position, which the server may refuse.
+    Message,
 }
 
 impl Sender {
@@ -38,7 +48,7 @@ impl Sender {
             }
             None => (name.loss().map_or(0, |loss| loss.last), Serial::default()),
         };
-        Mark { channel: Some(name.clone()), position, signals, is_one_message: false }
+        Mark { channel: Some(name.clone()), position, signals, scope: Scope::Lane }
     }
 
     /// The same for the control lane.
@@ -47,19 +57,20 @@ impl Sender {
         if std::mem::replace(&mut self.control.awaited, position) < position {
             self.round.flush(Urgency::Now);
         }
-        Mark { channel: None, position, signals: Serial::default(), is_one_message: false }
+        Mark { channel: None, position, signals: Serial::default(), scope: Scope::Lane }
     }
 
     /// Marks the control message that has just been accepted.
     pub fn mark_control_message(&mut self) -> Mark {
-        Mark { is_one_message: true, ..self.mark_control() }
+        Mark { scope: Scope::Message, ..self.mark_control() }
     }
 
     /// Marks everything accepted so far, but for failed channels: the losses speak for those.
     pub fn mark_all(&mut self) -> Vec<Mark> {
         let mut names = self.channel_names();
         names.retain(|name| name.loss().is_none());
-        std::iter::once(self.mark_control()).chain(names.iter().map(|name| self.mark(name))).collect()
+        let marks = std::iter::once(self.mark_control()).chain(names.iter().map(|name| self.mark(name)));
+        marks.map(|mark| Mark { scope: Scope::Client, ..mark }).collect()
     }
 
     /// Oldest first.
@@ -77,7 +88,7 @@ impl Sender {
     }
 
     pub fn poll_confirmed(&mut self, mark: &Mark, wait: Wait<'_>) -> Poll<Result<(), Error>> {
-        if mark.is_one_message && self.control.may_be_refused(mark.position) {
+        if mark.scope == Scope::Message && self.control.may_be_refused(mark.position) {
             return Poll::Ready(Err(Error::Lost(LostReason::NotAdmitted)));
         }
         let (confirmed, signals, failure, waiters) = match &mark.channel {
@@ -102,7 +113,9 @@ impl Sender {
     /// Takes the marks off the list as they are confirmed.
     pub fn poll_all_confirmed(&mut self, marks: &mut Vec<Mark>, wait: Wait<'_>) -> Poll<Result<(), Error>> {
         while let Some(mark) = marks.last() {
-            ready!(self.poll_confirmed(mark, wait))?;
+            if !(mark.scope == Scope::Client && mark.channel.as_ref().is_some_and(ChannelRef::is_aborted)) {
+                ready!(self.poll_confirmed(mark, wait))?;
+            }
             marks.pop();
         }
         Poll::Ready(Ok(()))
@@ -138,7 +151,7 @@ impl Sender {
 
     /// Adds the losses to what is still on its way.
     fn flush_error(&self, error: Error, live: Shortfall) -> FlushError {
-        let losses = self.total_loss();
+        let losses = self.losses.total();
         let mut failure = FlushError::new(error, live).at(self.destination(losses.as_ref().and_then(FlushError::task)));
         losses.iter().for_each(|losses| failure.absorb(losses));
         failure
@@ -195,8 +208,12 @@ impl Sender {
         self.closers.wake_all(call.wakes);
     }
 
-    pub fn poll_hung_up(&mut self, wait: Wait<'_>) -> Poll<()> {
-        if self.has_hung_up { Poll::Ready(()) } else { self.closers.add(wait) }
+    /// A close that began before an abort fails, since its caller does not know of the abort.
+    pub fn poll_hung_up(&mut self, was_aborted: bool, wait: Wait<'_>) -> Poll<Result<(), Error>> {
+        if !self.has_hung_up {
+            return self.closers.add(wait);
+        }
+        Poll::Ready(if self.is_aborted == was_aborted { Ok(()) } else { Err(Error::Lost(LostReason::Aborted)) })
     }
 
     /// Turns the end of a wait for [`poll_hung_up`](Self::poll_hung_up) into the caller's answer, and gives up on
@@ -209,6 +226,7 @@ impl Sender {
         }
         self.is_concluded = true;
         let error = match waited {
+            Err(error @ Error::Lost(LostReason::Aborted)) => Some(error),
             Err(error) if gave_up && self.total_loss().is_some() => Some(error),
             _ => self.failure(),
         };

@@ -89,9 +89,10 @@ impl Round {
     }
 
     /// Whether another thread is a frame behind with writing. Writers then checksum their own chunks, which takes that
-    /// off the busier thread, and costs less, since the bytes are still in the writer's cache.
+    /// off the busier thread, and costs less, since the bytes are still in the writer's cache. In a crowd they are
+    /// not, and a chunk seldom leaves whole.
     pub fn is_behind(&self) -> bool {
-        self.ready_bytes >= 2 * FRAME_TARGET as u64
+        self.ready_bytes >= 2 * FRAME_TARGET as u64 && self.len() < CROWD
     }
 
     /// How much a writer may append before it reports again, so that together they notice a full frame, and the end

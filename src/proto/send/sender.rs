@@ -230,10 +230,7 @@ impl Sender {
         call: &mut Call<'_>,
     ) {
         let Some(channel) = self.channels.get_mut(&number).filter(|channel| !channel.has_failed()) else { return };
-        // When the whole client aborts, other threads may be waiting for their messages, and have to hear of it.
-        let is_wanted = *reason == LostReason::Aborted && !matches!(self.phase, Phase::Lost(_));
-        let lost =
-            self.census.track(channel, |it| it.fail(reason, (accepted, is_wanted), &mut self.budget, call.wakes));
+        let lost = self.census.track(channel, |it| it.fail(reason, accepted, &mut self.budget, call.wakes));
         let (target, lease) = (channel.target, channel.is_leased.then_some(number));
         let name = ChannelName::new(self.health.session, number, channel.source, channel.target);
         log::sender_lost(name, reason, lost.unwrap_or_default(), call.wakes);

@@ -101,6 +101,11 @@ impl ServerSession {
         })
     }
 
+    /// Whether it has never had a connection.
+    pub fn is_new(&self) -> bool {
+        self.connection.is_none()
+    }
+
     pub fn belongs_to(&self, connection: u64) -> bool {
         self.connection == Some(connection)
     }

@@ -69,8 +69,8 @@ impl Task {
     pub fn add(&mut self, new: NewChannel<'_>, call: &mut Call<'_>) -> Option<Key> {
         if let Some(limit) = self.max_channels_per_peer {
             let remotes = &mut call.server.common().remotes;
-            let is_below = remotes.is_below(limit as u64, new.session);
-            if remotes.has_any_at_limit() {
+            let is_below = remotes.make_room_below(limit as u64, new.session);
+            if remotes.wants_sweep() {
                 call.request_sweep();
             }
             is_below.then_some(())?;
@@ -78,6 +78,9 @@ impl Task {
         let common = call.server.common();
         // It must not pass a parked channel, which may be an earlier one of the same pair.
         let has_place = self.parked.is_empty() && common.allocator.take_place();
+        if !has_place {
+            common.remotes.note_limit(new.session);
+        }
         if !(has_place || new.may_park && common.allocator.park()) {
             return None;
         }
@@ -93,7 +96,6 @@ impl Task {
         self.load.channels += u64::from(has_place);
         if !has_place {
             self.parked.insert(id, index);
-            common.remotes.note_limit(new.session);
             self.admit_parked(call);
             call.request_sweep();
         }
