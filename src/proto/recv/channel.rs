@@ -1,7 +1,7 @@
 //! The receiving end of one channel.
 
 use super::allowance::Allowance;
-use super::estimate::{Drained, Probe};
+use super::estimate::Estimate;
 use super::items::{Item, Items};
 use super::notices::SessionId;
 use super::reservations::Turn;
@@ -127,12 +127,7 @@ pub(super) struct RecvChannel {
     /// Runs while the sender waits for credit.
     pub blocked: Stopwatch,
     last_credit: Option<Instant>,
-    pub drained: Drained,
-    /// The cost of the larger among its recent messages.
-    pub usual_cost: u64,
-    /// A copy of the session's, which is behind the server's lock. Zero until it is known.
-    pub round_trip: Duration,
-    pub probe: Option<Probe>,
+    pub estimate: Estimate,
     /// Whether its session has the feature for [`LinkMessage::Sized`].
     pub client_takes_sizes: bool,
     told_size: Option<u64>,
@@ -175,10 +170,7 @@ impl RecvChannel {
             traffic: Traffic::default(),
             blocked: Stopwatch::default(),
             last_credit: None,
-            drained: Drained::default(),
-            usual_cost: 0,
-            round_trip: Duration::ZERO,
-            probe: None,
+            estimate: Estimate::default(),
             client_takes_sizes: false,
             told_size: None,
             counted_loan: 0,
@@ -256,7 +248,7 @@ impl RecvChannel {
             }
             (_, Arrival::Progress(time)) => {
                 let cost = self.window.receive_progress();
-                self.probe.iter_mut().for_each(|probe| probe.old_limit += cost);
+                self.estimate.note_progress(cost);
                 self.queued_progress += cost;
                 self.items.push_progress(time, cost, now);
                 return Ok(data);
@@ -352,11 +344,9 @@ impl RecvChannel {
 
     /// Takes the round trip, if what has just arrived needed the grant that is being timed.
     pub fn conclude_probe(&mut self, call: &mut Call<'_>) {
-        let (is_reserved, received) = (self.state == State::Receiving(Payment::Reservation), self.window.received());
-        if let Some(probe) = self.probe.take_if(|probe| is_reserved || received > probe.old_limit)
-            && let Some(remote) = call.server.common().remotes.get(self.session)
-        {
-            self.round_trip = *remote.round_trip.insert(probe.conclude(remote.round_trip, call.now));
+        let paid_up_to = (self.state != State::Receiving(Payment::Reservation)).then(|| self.window.received());
+        if let Some(sample) = self.estimate.end_probe(paid_up_to, call.now) {
+            self.estimate.learn_round_trip(Some(sample), call.server.common().remotes.get(self.session));
         }
     }
 
@@ -368,11 +358,6 @@ impl RecvChannel {
         {
             remote.loans = remote.loans - old + new;
         }
-    }
-
-    pub fn learn_round_trip(&mut self, call: &mut Call<'_>) {
-        let remote = call.server.common().remotes.get(self.session);
-        self.round_trip = remote.and_then(|remote| remote.round_trip).unwrap_or_default();
     }
 
     pub fn post_share(&mut self, share: &Share, call: &mut Call<'_>) {

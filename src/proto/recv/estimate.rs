@@ -1,5 +1,6 @@
 //! What a server measures in order to size a window: how much is drained, and how long credit takes to bring data.
 
+use super::remotes::Remote;
 use std::time::{Duration, Instant};
 
 /// A longer wait says more about the sender than about the link.
@@ -34,19 +35,50 @@ impl Drained {
     }
 }
 
-/// Times a round trip: from a grant that a sender was waiting for, to data that needed it.
-#[derive(Clone, Copy)]
-pub(super) struct Probe {
-    pub granted_at: Instant,
-    /// The channel's limit before the grant.
-    pub old_limit: u64,
+/// What is known of one channel's consumer and link.
+#[derive(Default)]
+pub(super) struct Estimate {
+    pub drained: Drained,
+    /// The cost of the larger among its recent messages.
+    pub usual_cost: u64,
+    /// A copy of the session's, which is behind the server's lock. Zero until it is known.
+    pub round_trip: Duration,
+    probe: Option<Probe>,
 }
 
-impl Probe {
-    /// The session's round trip, given the shortest one so far. Any sample can include a wait in a queue, so the
-    /// shortest is the best.
-    pub fn conclude(self, shortest: Option<Duration>, now: Instant) -> Duration {
-        now.saturating_duration_since(self.granted_at).min(shortest.unwrap_or(LONGEST_ROUND_TRIP))
+/// Times a round trip: from a grant that a sender was waiting for, to data that needed it.
+struct Probe {
+    granted_at: Instant,
+    /// The channel's limit before the grant.
+    old_limit: u64,
+}
+
+impl Estimate {
+    pub fn note_message(&mut self, cost: u64) {
+        self.usual_cost = cost.max(self.usual_cost - self.usual_cost / 8);
+    }
+
+    pub fn start_probe(&mut self, old_limit: u64, now: Instant) {
+        self.probe = Some(Probe { granted_at: now, old_limit });
+    }
+
+    /// A message has arrived, or begun. Returns the time since the grant, if it needed that. `paid_up_to` is the total
+    /// of credit spent, or `None` if a reservation pays.
+    pub fn end_probe(&mut self, paid_up_to: Option<u64>, now: Instant) -> Option<Duration> {
+        let probe = self.probe.take_if(|probe| paid_up_to.is_none_or(|paid| paid > probe.old_limit))?;
+        Some(now.saturating_duration_since(probe.granted_at))
+    }
+
+    /// Progress may spend beyond the limit, which shows nothing about the grant.
+    pub fn note_progress(&mut self, cost: u64) {
+        self.probe.iter_mut().for_each(|probe| probe.old_limit += cost);
+    }
+
+    /// Any sample can include a wait in a queue, so the shortest of the whole session is the best.
+    pub fn learn_round_trip(&mut self, sample: Option<Duration>, session: Option<&mut Remote>) {
+        let Some(Remote { round_trip, .. }) = session else { return };
+        *round_trip = sample.into_iter().chain(*round_trip).min();
+        self.round_trip = round_trip.unwrap_or_default().min(LONGEST_ROUND_TRIP);
     }
 }
 

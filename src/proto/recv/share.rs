@@ -60,7 +60,7 @@ pub(super) enum Spare {
 }
 
 fn time_in_flight(channel: &RecvChannel) -> Duration {
-    if channel.round_trip < LONG_LINK { Duration::ZERO } else { channel.round_trip * ROUND_TRIPS }
+    if channel.estimate.round_trip < LONG_LINK { Duration::ZERO } else { channel.estimate.round_trip * ROUND_TRIPS }
 }
 
 impl Load {
@@ -91,11 +91,11 @@ impl Load {
     pub fn note_taken(&mut self, channel: &mut RecvChannel, count: usize, cost: u64, now: Instant) {
         let horizon = self.horizon_of(channel);
         if !horizon.is_zero() {
-            channel.drained.take(cost, horizon, now);
+            channel.estimate.drained.take(cost, horizon, now);
             self.drained.take(cost, horizon, now);
             self.horizon = horizon;
             let message = cost.checked_div(count as u64).unwrap_or(0).min(self.guaranteed_window);
-            channel.usual_cost = message.max(channel.usual_cost - channel.usual_cost / 8);
+            channel.estimate.note_message(message);
         }
     }
 
@@ -119,7 +119,7 @@ impl Load {
             return Share { terms, lead: untimed_lead, is_timed: false };
         }
 
-        let drained = channel.drained.within(horizon, now);
+        let drained = channel.estimate.drained.within(horizon, now);
         let in_flight = (drained * time_in_flight(channel).div_duration_f64(horizon)) as u64;
         let largest = self.capacity.stretch(of_capacity, in_flight).min(self.max_window.stretched_to(in_flight));
         let (largest, lead, is_timed) = match self.target {
@@ -170,5 +170,5 @@ impl Load {
 
 /// Room for one message of the usual size lets a lone one leave without asking.
 fn smallest_window(channel: &RecvChannel) -> u64 {
-    channel.usual_cost.max(SMALLEST_WINDOW)
+    channel.estimate.usual_cost.max(SMALLEST_WINDOW)
 }

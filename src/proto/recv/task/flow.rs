@@ -4,7 +4,6 @@ use super::{Stage, Task};
 use crate::proto::log;
 use crate::proto::recv::allocator::{Lender, Resource};
 use crate::proto::recv::channel::State;
-use crate::proto::recv::estimate::Probe;
 use crate::proto::recv::notices::SessionId;
 use crate::proto::recv::server::Call;
 use crate::proto::recv::share::Spare;
@@ -70,7 +69,7 @@ impl Task {
         } else if channel.window.review(share.terms, call) | channel.markers.grant() {
             channel.post_share(&share, call);
             if was_blocked && !channel.window.is_blocked() {
-                channel.probe = Some(Probe { granted_at: call.now, old_limit });
+                channel.estimate.start_probe(old_limit, call.now);
             }
             if self.load.spare_of(channel, call.now) != Spare::Little {
                 call.request_sweep();
@@ -108,8 +107,9 @@ impl Task {
     pub(super) fn reserve_next(&mut self, consumer_is_present: bool, call: &mut Call<'_>) {
         while self.reservations.has_next(|index| {
             // It may never have had a grant to time.
-            self.channels[index].learn_round_trip(call);
-            self.load.reservable(&self.channels[index], call.now)
+            let channel = &mut self.channels[index];
+            channel.estimate.learn_round_trip(None, call.server.common().remotes.get(channel.session));
+            self.load.reservable(channel, call.now)
         }) {
             match self.reservations.serve_next(consumer_is_present, call.allocator()) {
                 Some(Ok(index)) => self.announce_reservation(index, call),
@@ -128,7 +128,7 @@ impl Task {
         channel.blocked.run_if(false, call.now);
         if let State::Asking { ticket, len } = channel.state {
             channel.state = State::Reserved { len };
-            channel.probe = Some(Probe { granted_at: call.now, old_limit: channel.window.limit() });
+            channel.estimate.start_probe(channel.window.limit(), call.now);
             call.post(channel.session, LinkMessage::Reserved { channel: channel.number, ticket });
         }
         if self.reservations.is_contested(index) {
