@@ -20,8 +20,8 @@ pub(crate) enum Form {
 }
 
 impl Address {
-    /// The port, if the address is well formed.
-    pub(crate) fn port(&self) -> Result<u16, Error> {
+    /// The port, or [`Error::InvalidAddress`] if the address is malformed. It looks no name up.
+    pub fn port(&self) -> Result<u16, Error> {
         let name = match &self.0 {
             Form::Literal(address) => return Ok(address.port()),
             Form::Scoped(.., port) => return Ok(*port),

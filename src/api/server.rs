@@ -9,6 +9,7 @@ use super::{ControlQueue, IConnection, TaskQueue, protocols};
 use crate::address::Address;
 use crate::config::{ClientConfig, QueueConfig, ServerConfig};
 use crate::error::{Error, FlushError, Shortfall};
+use crate::event::LinkEvent;
 use crate::id::TaskId;
 use crate::io::{Listener, listen, report_settings};
 use crate::peer::Peer;
@@ -153,6 +154,12 @@ impl Server {
     /// The port and the queues stay. So does the old data in them, which [`Peer::epoch`] tells from the new.
     pub fn set_epoch(&self, epoch: u64) {
         self.serving.inbox.set_epoch(epoch);
+    }
+
+    /// Adds an [event hook](crate::LinkConfig::on_event) that runs after those which the server has. It also hears of
+    /// the sessions that exist already, which [`Stats::peers`] lists. A closed server drops it at once.
+    pub fn also_on_event(&self, hook: impl Fn(&LinkEvent) + Send + Sync + 'static) {
+        self.serving.inbox.add_hook(hook);
     }
 
     pub(super) fn close_inbox(runtime: &Runtime, inbox: &Inbox, deadline: Deadline) -> Result<(), FlushError> {

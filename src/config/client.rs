@@ -67,6 +67,12 @@ impl ClientConfig {
         self
     }
 
+    /// Amends the [`link`](Self::link) settings, for code that is handed these settings by its own caller.
+    pub fn map_link(mut self, amend: impl FnOnce(LinkConfig) -> LinkConfig) -> Self {
+        self.link = amend(self.link);
+        self
+    }
+
     /// The name of the worker that sends, up to 255 bytes. Default: empty. A server shows it as
     /// [`Peer::name`](crate::Peer::name), unless it is of the first release.
     ///

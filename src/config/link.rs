@@ -1,10 +1,20 @@
 use super::{FOREVER, Hook, KIB, LARGEST_BUFFER, LONGEST_NAME, MIB, check_duration, check_range};
 use crate::error::Error;
 use crate::event::LinkEvent;
+use crate::wake::contain_panic;
 use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) type EventHook = Hook<dyn Fn(&LinkEvent) + Send + Sync>;
+
+impl EventHook {
+    pub(crate) fn after(first: Option<Self>, second: impl Fn(&LinkEvent) + Send + Sync + 'static) -> Self {
+        Self(Arc::new(move |event| {
+            first.iter().for_each(|first| contain_panic(|| first(event)));
+            second(event);
+        }))
+    }
+}
 
 /// Settings that both ends of a link have: identity, timeouts and socket options. One value can serve both.
 #[derive(Clone, Debug)]
@@ -149,6 +159,12 @@ impl LinkConfig {
     /// logged. It is dropped when its client or server has closed.
     pub fn on_event(mut self, hook: impl Fn(&LinkEvent) + Send + Sync + 'static) -> Self {
         self.on_event = Some(Hook(Arc::new(hook)));
+        self
+    }
+
+    /// Like [`on_event`](Self::on_event), but a hook that is set already stays, and runs first.
+    pub fn also_on_event(mut self, hook: impl Fn(&LinkEvent) + Send + Sync + 'static) -> Self {
+        self.on_event = Some(EventHook::after(self.on_event, hook));
         self
     }
 

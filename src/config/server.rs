@@ -66,6 +66,12 @@ impl ServerConfig {
         self
     }
 
+    /// Amends the [`link`](Self::link) settings, for code that is handed these settings by its own caller.
+    pub fn map_link(mut self, amend: impl FnOnce(LinkConfig) -> LinkConfig) -> Self {
+        self.link = amend(self.link);
+        self
+    }
+
     /// What the server speaks on its port. Default: [`Protocol::Native`], which its local clients always speak.
     pub fn protocol(mut self, protocol: Protocol) -> Self {
         self.protocol = protocol;

@@ -126,7 +126,7 @@ impl LocalLink {
             sender.health.round_trip = Some(std::time::Duration::ZERO);
             sender.learn_limits(Some(limits(&inbox.config)), call);
         });
-        turn.report(self.membership.on_event.as_ref(), Some(&self.client), None, LinkChange::Up);
+        turn.report(self.membership.hook().as_ref(), Some(&self.client), None, LinkChange::Up);
         turn.report(self.on_event.as_ref(), Some(self.outbox.server()), None, LinkChange::Up);
         Next::Again
     }
@@ -185,7 +185,7 @@ impl LocalLink {
         inbox.end_session(session, reason.clone().unwrap_or(LostReason::ClientClosed), turn.wakes);
         let change = reason.map_or(LinkChange::Closed, LinkChange::Lost);
         turn.report(self.on_event.as_ref(), Some(self.outbox.server()), None, change.clone());
-        turn.report(self.membership.on_event.as_ref(), Some(&self.client), None, change);
+        turn.report(self.membership.hook().as_ref(), Some(&self.client), None, change);
         true
     }
 }

@@ -63,7 +63,7 @@ impl ServerEndpoint {
     }
 
     fn report(&self, change: LinkChange, turn: &mut Turn<'_>) {
-        turn.report(self.membership.on_event.as_ref(), self.remote.as_ref(), self.peer, change);
+        turn.report(self.membership.hook().as_ref(), self.remote.as_ref(), self.peer, change);
     }
 
     /// Reads before the handshake, and after the goodbye.

@@ -139,7 +139,7 @@ impl Server {
             Connection { receiver, pauses: Some(Pauses::default()), retry_at: None, last_heard: turn.now, _permit };
         let (session, label) = (SessionId(membership.serial), SessionLabel { digest: None, peer });
         let intake = Intake::new(inbox.clone(), session, label, wakers.turn_unhurried, turn.wakes);
-        turn.report(membership.on_event.as_ref(), Some(&intake.peer), peer, LinkChange::Up);
+        turn.report(membership.hook().as_ref(), Some(&intake.peer), peer, LinkChange::Up);
         Some(Self { stage: Stage::Connected(connection.into()), intake, peer, waker: wakers.turn, membership })
     }
 
@@ -148,12 +148,7 @@ impl Server {
         if matches!(self.stage, Stage::Connected(_)) {
             self.intake.end_registered(&reason, turn.wakes);
             self.stage = Stage::Lingering(reason.clone());
-            turn.report(
-                self.membership.on_event.as_ref(),
-                Some(&self.intake.peer),
-                self.peer,
-                LinkChange::Lost(reason),
-            );
+            turn.report(self.membership.hook().as_ref(), Some(&self.intake.peer), self.peer, LinkChange::Lost(reason));
         }
     }
 

@@ -1,9 +1,10 @@
 //! How a server, its sessions and its connections begin and end.
 
 use super::Inbox;
-use super::table::{Entry, Session, Sessions};
+use super::table::{Entry, ServerHook, Session, Sessions};
 use crate::clock::Clock;
 use crate::config::{EventHook, ServerConfig};
+use crate::event::LinkEvent;
 use crate::peer::{Identity, Peer};
 use crate::pool::BufferPool;
 use crate::proto::recv::{Presence, Routes, SessionId};
@@ -35,7 +36,13 @@ pub(crate) enum Incident {
 pub(crate) struct Membership {
     pub inbox: Arc<Inbox>,
     pub serial: u64,
-    pub on_event: Option<EventHook>,
+    on_event: Option<ServerHook>,
+}
+
+impl Membership {
+    pub fn hook(&self) -> Option<EventHook> {
+        self.on_event.as_ref()?.lock().clone()
+    }
 }
 
 impl Drop for Membership {
@@ -74,6 +81,12 @@ impl Inbox {
         let serial = sessions.next_serial();
         sessions.members.insert(serial, waker);
         Membership { inbox: self.clone(), serial, on_event: sessions.on_event.clone() }
+    }
+
+    pub fn add_hook(&self, hook: impl Fn(&LinkEvent) + Send + Sync + 'static) {
+        let Some(shared) = self.state.lock().sessions.on_event.clone() else { return };
+        let mut current = shared.lock();
+        *current = Some(EventHook::after(current.take(), hook));
     }
 
     pub fn admit_connection(self: &Arc<Self>, peer: Option<SocketAddr>, wakes: &mut Wakes) -> Option<ConnectionPermit> {
@@ -224,7 +237,7 @@ pub(crate) struct Sweeper {
 impl Sweeper {
     /// Starts a server. `waker` makes the owner call [`run`](Self::run), and `incarnation` is random.
     pub fn start(config: &ServerConfig, pool: BufferPool, clock: Clock, waker: Waker, incarnation: u64) -> Self {
-        let (on_event, admit) = (config.link.on_event.clone(), config.admit.clone());
+        let (on_event, admit) = (Some(Arc::new(config.link.on_event.clone().into())), config.admit.clone());
         let sessions = Sessions { incarnation, epoch: config.link.epoch, on_event, admit, ..Sessions::default() };
         let inbox = Arc::new(Inbox::new(config, sessions, pool, clock, waker.clone()));
         Self { membership: inbox.join(waker), next_sweep: None }

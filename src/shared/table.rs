@@ -34,6 +34,9 @@ pub(super) struct Entry {
     pub nonce: u128,
 }
 
+/// Shared with every connection, so that a hook which is added later reaches them too. No lock is taken under it.
+pub(super) type ServerHook = Arc<parking_lot::Mutex<Option<EventHook>>>;
+
 #[derive(Default)]
 pub(super) struct Sessions {
     pub incarnation: u64,
@@ -45,7 +48,7 @@ pub(super) struct Sessions {
     pub members: IdMap<u64, Waker>,
     pub last_serial: u64,
     /// These two are let go of when closing begins, since they may hold the server's own handle.
-    pub on_event: Option<EventHook>,
+    pub on_event: Option<ServerHook>,
     pub admit: Option<Admit>,
     pub is_closing: bool,
     pub closers: WaitList,

@@ -32,6 +32,8 @@ pub struct Stats {
     pub sessions: u64,
     /// Times that a session went on over a new connection.
     pub resumes: u64,
+    /// Why a client's last connection broke or its last dial failed, until it has a connection again.
+    pub last_failure: Option<String>,
     /// Times that a task came under flow control.
     pub pauses: u64,
     /// Frames whose header or body checksum was wrong.

@@ -283,6 +283,7 @@ impl Sender {
             connections: (is_alive && health.connected).into(),
             sessions: (is_alive && health.has_session).into(),
             resumes: health.resumes,
+            last_failure: self.last_failure.as_ref().map(ToString::to_string),
             pauses: self.pauses,
             checksum_failures: health.checksum_failures,
             unknown_messages: health.unknown_messages,
