@@ -34,6 +34,7 @@ pub mod harness;
 #[cfg(feature = "unstable-internals")]
 #[doc(hidden)]
 pub mod internals;
+pub mod mesh;
 pub mod pipe;
 #[cfg(feature = "tls")]
 #[doc = include_str!("../docs/tls.md")]

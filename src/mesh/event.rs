@@ -1,0 +1,79 @@
+//! What a mesh reports.
+
+use crate::LostReason;
+use std::fmt;
+
+/// A peer has come or gone. A connection that breaks and heals is no event.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Event {
+    pub(super) name: String,
+    pub(super) epoch: u64,
+    pub(super) change: Change,
+}
+
+impl Event {
+    /// The peer's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The epoch that this worker was in.
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    /// What happened.
+    pub fn change(&self) -> &Change {
+        &self.change
+    }
+}
+
+impl fmt::Display for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.change {
+            Change::Joined => write!(f, "{:?} has joined", self.name),
+            Change::Left => write!(f, "{:?} has left", self.name),
+            Change::Lost(cause) => write!(f, "{:?} is lost: {cause}", self.name),
+        }
+    }
+}
+
+/// The kinds of [`Event`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Change {
+    /// There is a session in each direction. After a loss, take the peer's [`client`](super::Mesh::client) anew.
+    Joined,
+    /// The peer has closed its client, and this worker's server holds all that it sent. Its exit is no further event.
+    Left,
+    /// Messages to or from the peer may be missing. One death is one event, although it ends two sessions.
+    Lost(Cause),
+}
+
+/// How a mesh came to know that a peer is lost.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Cause {
+    /// This worker's client lost its session with the peer, or never got one.
+    #[error("the session to it ended: {0}")]
+    Outbound(LostReason),
+    /// The peer's session with this worker's server was lost.
+    #[error("the session from it ended: {0}")]
+    Inbound(LostReason),
+    /// The peer's session had no connection, and another of the same name has arrived.
+    #[error("a successor has arrived")]
+    Replaced,
+    /// The engine called [`declare_dead`](super::Mesh::declare_dead).
+    #[error("it was declared dead")]
+    Declared,
+}
+
+impl Cause {
+    /// The reason that the session ended with.
+    pub fn reason(&self) -> LostReason {
+        match self {
+            Self::Outbound(reason) | Self::Inbound(reason) => reason.clone(),
+            Self::Replaced | Self::Declared => LostReason::Evicted,
+        }
+    }
+}

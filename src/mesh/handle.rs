@@ -1,0 +1,236 @@
+//! The mesh's public calls.
+
+use super::driver::{Driver, Remote};
+use super::member::Member;
+use super::state::{Phase, State};
+use super::table::Table;
+use super::wait::{GaveUp, Key, block_on, join_all};
+use super::{Error, Event, MeshConfig};
+use crate::{Address, AsyncClient, Context, IConnection, RecvError, Server};
+use std::fmt;
+use std::sync::Arc;
+use std::task::{self, Poll};
+use std::time::Duration;
+
+/// One worker's server, and a client for each worker in a table of names and addresses. See the
+/// [module's guide](super#the-mesh).
+///
+/// Clones share it. It has no thread, and works on a [manual](Context::manual) context too.
+///
+/// Dropping the last clone without [`close`](Self::close) aborts the clients and closes the server, so that the peers
+/// see a loss.
+#[derive(Clone)]
+pub struct Mesh(Arc<Driver>);
+
+impl Mesh {
+    /// Listens on the address that `table` has for `name`, and starts to dial the other workers. It does not wait for
+    /// them.
+    pub fn bind(
+        context: &Context,
+        name: &str,
+        table: impl IntoIterator<Item = (impl Into<String>, impl Into<Address>)>,
+        config: MeshConfig,
+    ) -> Result<Self, Error> {
+        let Table { own, peers } = Table::new(name, table)?;
+        let server = context.bind_with(own, config.server_named(name))?;
+        Driver::start(context, server, name, peers, config).map(Self)
+    }
+
+    /// Like [`bind`](Self::bind), but takes over a server of `context`, and starts in its epoch. The table's address
+    /// for `name` is not used.
+    ///
+    /// Peers expect the server's [`worker`](crate::LinkConfig::worker) name to be `name`, unless they have turned
+    /// [`check_names`](MeshConfig::check_names) off.
+    pub fn with_server(
+        context: &Context,
+        server: Server,
+        name: &str,
+        table: impl IntoIterator<Item = (impl Into<String>, impl Into<Address>)>,
+        config: MeshConfig,
+    ) -> Result<Self, Error> {
+        Driver::start(context, server, name, Table::new(name, table)?.peers, config).map(Self)
+    }
+
+    /// This worker's name.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// This worker's server. Change its epoch only through [`update`](Self::update).
+    pub fn server(&self) -> &Server {
+        &self.0.server
+    }
+
+    /// The client for the worker `name`, which for this worker is a local one. It buffers until it has connected.
+    ///
+    /// A lost client stays in place, and fails every send, until the mesh dials again. It does that when it sees the
+    /// peer's successor, and on [`redial`](Self::redial) and [`update`](Self::update).
+    ///
+    /// Where the mesh ends a client, it [aborts](AsyncClient::abort) it, so that client's `close` reports no loss.
+    pub fn client(&self, name: &str) -> Option<AsyncClient> {
+        self.0.client(name)
+    }
+
+    /// Waits up to `timeout` until every peer has [joined](super::Change::Joined), or has [left](super::Change::Left).
+    /// Then it fails with [`Error::Waiting`], which says for whom and why.
+    ///
+    /// It fails at once with [`Error::Unreachable`] if a client has given up without ever having a session. For a peer
+    /// that is lost in another way, it waits until that has come back.
+    pub fn wait(&self, timeout: Duration) -> Result<(), Error> {
+        match self.block_on(self.wait_async(), timeout) {
+            Ok(outcome) => outcome,
+            Err(GaveUp::TimedOut) => self.try_wait(),
+            Err(GaveUp::WouldDeadlock) => Err(crate::Error::WouldDeadlock.into()),
+        }
+    }
+
+    /// Like [`wait`](Self::wait), but says at once how things stand.
+    pub fn try_wait(&self) -> Result<(), Error> {
+        let outcome = self.0.look(|state| state.outcome_of_wait().ok_or_else(|| state.missing(Member::why_absent)));
+        outcome.map_err(|missing| Error::Waiting(self.0.explain(missing)))?
+    }
+
+    /// Like [`wait`](Self::wait), on any executor and with no timeout. Cancelling it changes nothing.
+    pub async fn wait_async(&self) -> Result<(), Error> {
+        self.0.until(|state| state.outcome_of_wait()).await
+    }
+
+    /// Takes the next event, and waits while there is none. Once the server has closed and every event is taken, it
+    /// fails with [`RecvError::Closed`].
+    ///
+    /// Reading events is optional. When 16 about one peer are unread, a new one replaces the oldest of its kind.
+    pub fn recv(&self) -> Result<Event, RecvError> {
+        self.recv_timeout(Duration::MAX)
+    }
+
+    /// Takes the next event if there is one now, or fails with [`RecvError::Empty`].
+    pub fn try_recv(&self) -> Result<Event, RecvError> {
+        self.0.look(next_event).unwrap_or(Err(RecvError::Empty))
+    }
+
+    /// Like [`recv`](Self::recv), for at most `timeout`.
+    pub fn recv_timeout(&self, timeout: Duration) -> Result<Event, RecvError> {
+        self.block_on(self.recv_async(), timeout).map_err(|why| match why {
+            GaveUp::TimedOut => RecvError::TimedOut,
+            GaveUp::WouldDeadlock => RecvError::WouldDeadlock,
+        })?
+    }
+
+    /// Like [`recv`](Self::recv), on any executor. Cancelling it loses nothing.
+    pub async fn recv_async(&self) -> Result<Event, RecvError> {
+        self.0.until(next_event).await
+    }
+
+    /// Takes the next event, or has the task woken when there may be one. Of all clones, only the task that called
+    /// this last is woken.
+    pub fn poll_recv(&self, context: &mut task::Context<'_>) -> Poll<Result<Event, RecvError>> {
+        self.0.poll(Key::POLLED, context.waker(), next_event)
+    }
+
+    /// Goes on with another table, another epoch or both. The port and the queues stay. It does not wait, and a bad
+    /// table changes nothing.
+    ///
+    /// With another epoch, every session ends now and every client is a new one. Unread events are dropped.
+    ///
+    /// With the same epoch, only the sessions of peers that are removed or have another address end. Clients that
+    /// have ended are replaced, and the others go on undisturbed.
+    pub fn update(
+        &self,
+        epoch: u64,
+        table: impl IntoIterator<Item = (impl Into<String>, impl Into<Address>)>,
+    ) -> Result<(), Error> {
+        self.0.update(epoch, Table::new(self.name(), table)?.peers)
+    }
+
+    /// Replaces the client for the peer `name` if it has ended. After a long outage both workers have lost their
+    /// sessions, and one of them has to call this.
+    pub fn redial(&self, name: &str) -> Result<(), Error> {
+        self.0.change_peer(name, Member::redial)
+    }
+
+    /// Takes the engine's word that the peer `name` is dead: aborts its client, ends its sessions on this server, and
+    /// reports it as lost unless that has been done.
+    ///
+    /// It goes by the name, so call it before a successor in the same epoch starts. The name may then come back.
+    pub fn declare_dead(&self, name: &str) -> Result<(), Error> {
+        self.0.change_peer(name, Member::declare_dead)
+    }
+
+    /// Delivers what the clients have queued and closes them, and then closes the server, all within `timeout`. Peers
+    /// see that this worker has [left](super::Change::Left). What the server holds stays readable.
+    ///
+    /// Call it once this worker has received all that it needs: a peer that is still sending gets
+    /// [`ServerClosed`](crate::LostReason::ServerClosed), unless [`close_together`](MeshConfig::close_together) is on.
+    ///
+    /// A broken connection first gets the time to heal, since a goodbye has to cross it. When the timeout passes, the
+    /// rest is given up and the mesh is closed all the same. So `Duration::ZERO` closes without waiting.
+    pub fn close(&self, timeout: Duration) -> Result<(), Error> {
+        match self.block_on(self.close_async(), timeout) {
+            Ok(outcome) => outcome,
+            Err(GaveUp::TimedOut) => self.conclude_close(),
+            Err(GaveUp::WouldDeadlock) => Err(crate::Error::WouldDeadlock.into()),
+        }
+    }
+
+    /// Like [`close`](Self::close), on any executor and with no timeout.
+    ///
+    /// # Cancellation
+    ///
+    /// From the first poll the mesh dials nobody anew, and takes no table. If the future is then dropped, a later
+    /// close does the rest.
+    pub async fn close_async(&self) -> Result<(), Error> {
+        let driver = &self.0;
+        driver.change(|state| state.advance(Phase::Closing));
+        // Side by side, so that one peer that is away cannot use up the time of the others.
+        join_all(driver.clients().into_iter().map(|(name, client)| async move {
+            self.until_closed_or(|state| state.member(&name).and_then(Member::why_keep_client).is_none()).await;
+            // `conclude_close` asks for the outcome again.
+            _ = client.close_async().await;
+        }))
+        .await;
+        self.until_closed_or(|state| state.may_close_server(driver.config.close_together)).await;
+        _ = driver.server.close_async().await;
+        self.conclude_close()
+    }
+
+    async fn until_closed_or(&self, condition: impl Fn(&State<Remote>) -> bool) {
+        self.0.until(|state| (state.phase() == Phase::Closed || condition(state)).then_some(())).await;
+    }
+
+    /// Gives up on whatever is still open, and finds the gravest failure.
+    fn conclude_close(&self) -> Result<(), Error> {
+        let (driver, mut missing) = (&self.0, Vec::new());
+        driver.change(|state| {
+            if state.phase() != Phase::Closed {
+                let together = driver.config.close_together;
+                missing = state.missing(|member| member.why_keep_client().or(member.why_keep_server(together)));
+            }
+            state.advance(Phase::Closed);
+        });
+        let (missing, mut outcome) = (driver.explain(missing), Ok(()));
+        for (name, client) in driver.clients() {
+            // A peer that died while nothing was on its way to it has been reported as an event.
+            if let Some(cause) = client.close(Duration::ZERO).err().filter(|it| it.not_sent() + it.unconfirmed() > 0) {
+                outcome = outcome.and(Err(Error::Undelivered { name, cause }));
+            }
+        }
+        if !missing.is_empty() {
+            outcome = outcome.and(Err(Error::Waiting(missing)));
+        }
+        outcome.and(driver.server.close(Duration::ZERO).map_err(|error| error.error().clone().into()))
+    }
+
+    fn block_on<T>(&self, future: impl Future<Output = T>, timeout: Duration) -> Result<T, GaveUp> {
+        block_on(future, timeout, || self.0.would_deadlock())
+    }
+}
+
+fn next_event(state: &mut State<Remote>) -> Option<Result<Event, RecvError>> {
+    state.next_event().map(Ok).or((state.phase() == Phase::Closed).then_some(Err(RecvError::Closed)))
+}
+
+impl fmt::Debug for Mesh {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Mesh").field("name", &self.0.name).field("server", &self.0.server).finish_non_exhaustive()
+    }
+}

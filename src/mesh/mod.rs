@@ -1,0 +1,18 @@
+#![doc = include_str!("../../docs/recovery.md")]
+
+mod config;
+mod driver;
+mod error;
+mod event;
+mod handle;
+mod member;
+mod missing;
+mod state;
+mod table;
+mod wait;
+
+pub use config::MeshConfig;
+pub use error::Error;
+pub use event::{Cause, Change, Event};
+pub use handle::Mesh;
+pub use missing::{Missing, Why};

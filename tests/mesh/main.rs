@@ -1,0 +1,20 @@
+//! The mesh, with its workers in this process and in processes of their own.
+
+#[cfg(feature = "tls")]
+#[allow(dead_code)]
+#[path = "../support/pki.rs"]
+mod pki;
+#[path = "../support/mod.rs"]
+mod support;
+
+#[cfg(unix)]
+mod child;
+mod closing;
+mod hooks;
+mod kit;
+#[cfg(unix)]
+mod processes;
+mod settings;
+mod starting;
+mod updating;
+mod waiting;
