@@ -96,6 +96,12 @@ impl Context {
         Core::dial(&self.runtime, address.into(), config).map(Client)
     }
 
+    /// Whether this thread drives one of the context's reactors, as it does in an event hook. Waiting for the context
+    /// would then never end, so its blocking calls fail with [`Error::WouldDeadlock`]. Calls built on it can do the same.
+    pub fn would_deadlock(&self) -> bool {
+        self.runtime.is_driven_by_this_thread()
+    }
+
     /// Closes every client and then every server, all within `timeout`, and joins the I/O threads.
     ///
     /// The error has the first failure's cause and the counts of all, also of clients that were dropped without a

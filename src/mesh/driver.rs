@@ -47,7 +47,7 @@ pub(super) struct Driver {
     pub name: String,
     pub server: Server,
     pub config: MeshConfig,
-    context: Context,
+    pub context: Context,
     /// Keeps the server's epoch and the state's in step. An update can run a waker, and that may update again.
     updating: ReentrantMutex<()>,
     inner: Mutex<Inner>,
@@ -58,6 +58,15 @@ struct Inner {
     /// By name. The local one is under this worker's own.
     clients: BTreeMap<String, AsyncClient>,
     waiters: Waiters,
+}
+
+impl Inner {
+    /// A caller can know of a client's loss before the mesh's hook has run, and must not find the mesh unaware of it.
+    fn catch_up(&mut self, name: &str) {
+        if let Some(reason) = self.clients.get(name).and_then(AsyncClient::lost_reason) {
+            self.state.change(name, |member| member.on_outbound(&LinkChange::Lost(reason)));
+        }
+    }
 }
 
 /// The server's hook. The server drops it when it closes, whoever asked for that.
@@ -122,33 +131,41 @@ impl Driver {
             let local = self.inner.lock().clients.remove(&self.name);
             local.iter().for_each(abort);
         }
-        self.try_change(|state| state.check_open().map(|()| state.update(epoch, peers)))
+        self.try_change(|inner| {
+            inner.state.check_open()?;
+            if inner.state.epoch() == epoch {
+                peers.keys().for_each(|name| inner.catch_up(name));
+            }
+            inner.state.update(epoch, peers);
+            Ok(())
+        })
     }
 
     /// Applies a caller's `change` to one peer.
     pub fn change_peer(self: &Arc<Self>, name: &str, change: fn(&mut Member<Remote>)) -> Result<(), Error> {
-        self.try_change(|state| {
-            state.check_open()?;
+        self.try_change(|inner| {
+            inner.state.check_open()?;
             let unknown = if name == self.name { Error::OwnName } else { Error::UnknownName };
-            state.member(name).ok_or_else(|| unknown(name.into()))?;
-            state.change(name, change);
+            inner.state.member(name).ok_or_else(|| unknown(name.into()))?;
+            inner.catch_up(name);
+            inner.state.change(name, change);
             Ok(())
         })
     }
 
     /// For a change that nobody waits for. A dial that fails in it is reported as an event.
     pub fn change(self: &Arc<Self>, change: impl FnOnce(&mut State<Remote>)) {
-        _ = self.try_change(|state| {
-            change(state);
+        _ = self.try_change(|inner| {
+            change(&mut inner.state);
             Ok(())
         });
     }
 
     /// Changes the state, does what it asks for, and wakes all who wait.
-    fn try_change(self: &Arc<Self>, change: impl FnOnce(&mut State<Remote>) -> Result<(), Error>) -> Result<(), Error> {
+    fn try_change(self: &Arc<Self>, change: impl FnOnce(&mut Inner) -> Result<(), Error>) -> Result<(), Error> {
         let (mut aborted, mut evicted) = (Vec::new(), Vec::new());
         let mut inner = self.inner.lock();
-        let mut outcome = change(&mut inner.state);
+        let mut outcome = change(&mut inner);
         while let Some(command) = inner.state.next_command() {
             match command {
                 // Under the lock, so that the client is listed before its first event is heard.
@@ -216,24 +233,6 @@ impl Driver {
             }
         }
         missing
-    }
-
-    /// Whether this thread drives the reactor. The core tells that to a call that would have to wait.
-    pub fn would_deadlock(&self) -> bool {
-        let ask = |client: &AsyncClient| match client.wait_closed(Duration::ZERO) {
-            Err(crate::Error::WouldDeadlock) => Some(true),
-            Err(crate::Error::TimedOut) => Some(false),
-            _ => None,
-        };
-        if self.server.is_closed() {
-            return self
-                .server
-                .close(Duration::ZERO)
-                .is_err_and(|it| matches!(it.error(), crate::Error::WouldDeadlock));
-        }
-        // Only a client that has not ended can answer. With none left, a short-lived local one has to.
-        let answer = self.clients().values().find_map(ask);
-        answer.or_else(|| ask(&self.server.local_client())).unwrap_or(false)
     }
 
     /// Makes `attempt`, and if it finds nothing has `waker` woken at the next change.

@@ -221,7 +221,7 @@ impl Mesh {
     }
 
     fn block_on<T>(&self, future: impl Future<Output = T>, timeout: Duration) -> Result<T, GaveUp> {
-        block_on(future, timeout, || self.0.would_deadlock())
+        block_on(future, timeout, !self.0.context.would_deadlock())
     }
 }
 

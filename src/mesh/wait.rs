@@ -58,11 +58,7 @@ pub(super) enum GaveUp {
 }
 
 /// Runs `future` on this thread for at most `timeout`.
-pub(super) fn block_on<T>(
-    future: impl Future<Output = T>,
-    timeout: Duration,
-    would_deadlock: impl FnOnce() -> bool,
-) -> Result<T, GaveUp> {
+pub(super) fn block_on<T>(future: impl Future<Output = T>, timeout: Duration, may_wait: bool) -> Result<T, GaveUp> {
     struct Unpark(Thread);
 
     impl Wake for Unpark {
@@ -73,12 +69,11 @@ pub(super) fn block_on<T>(
 
     let deadline = Instant::now().checked_add(timeout);
     let (mut future, waker) = (pin!(future), Waker::from(Arc::new(Unpark(thread::current()))));
-    let mut would_deadlock = Some(would_deadlock);
     loop {
         if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
             return Ok(output);
         }
-        if would_deadlock.take().is_some_and(|check| check()) {
+        if !may_wait {
             return Err(GaveUp::WouldDeadlock);
         }
         match deadline {

@@ -3,7 +3,7 @@
 use crate::kit::*;
 use crate::support::{DEADLINE, wait_until};
 use std::sync::{Arc, Mutex};
-use taskwire::mesh::{Change, Error};
+use taskwire::mesh::{Change, Error, Mesh};
 use taskwire::{LinkChange, LinkConfig, LostReason, ServerConfig};
 
 type Log = Arc<Mutex<Vec<(String, LinkChange)>>>;
@@ -77,4 +77,30 @@ fn under_mutual_tls_only_the_same_certificate_replaces_a_peer() {
     a.expect_no_event();
     successor.update(0, table_of(&[&a, &successor])).unwrap();
     assert_eq!(a.expect_loss("b"), Cause::Replaced);
+}
+
+/// The caller's hook runs before the mesh's own has heard of the loss.
+#[test]
+fn a_hook_can_have_a_lost_client_replaced() {
+    let calls: [fn(&Mesh, &Table); 2] =
+        [|mesh, _| mesh.redial("b").unwrap(), |mesh, table| mesh.update(0, table.clone()).unwrap()];
+    for replace in calls {
+        let slot = Arc::new(Mutex::new(None::<(Mesh, Table)>));
+        let shared = slot.clone();
+        let hooked = link().on_event(move |event| {
+            if let Some((mesh, table)) =
+                shared.lock().unwrap().take_if(|_| matches!(event.change(), LinkChange::Lost(_)))
+            {
+                replace(&mesh, &table);
+            }
+        });
+        let (a, b) = (Worker::with("a", config().client(client_config(hooked))), Worker::new("b"));
+        join(0, &table_of(&[&a, &b]), &[&a, &b]);
+        *slot.lock().unwrap() = Some((a.mesh.clone(), table_of(&[&a, &b])));
+
+        b.server().evict("a");
+        assert_eq!(a.expect_loss("b").reason(), LostReason::Evicted);
+        assert_eq!(a.next_change("b"), Change::Joined);
+        a.open_channel_to(&b);
+    }
 }

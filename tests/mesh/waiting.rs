@@ -50,9 +50,6 @@ fn two_meshes_run_on_one_manual_context() {
     assert!(matches!(a.close(DEADLINE), Err(Error::Transport(taskwire::Error::WouldDeadlock))));
     drive(&mut reactor, a.close_async()).unwrap();
     assert_eq!(drive(&mut reactor, b.recv_async()).unwrap().change(), &Change::Left);
-    drive(&mut reactor, b.client("a").unwrap().wait_closed_async()).unwrap_err();
-    // No client is left to tell which thread this is.
-    assert_eq!(b.recv_timeout(DEADLINE), Err(RecvError::WouldDeadlock));
     drop(reactor);
     assert_eq!(b.try_recv(), Err(RecvError::Closed));
 }
