@@ -2,12 +2,17 @@
 //!
 //! It takes timely's arguments. Run it alone, or as `collatz -n 2 -p 0` and `collatz -n 2 -p 1`.
 
+use std::process::ExitCode;
 use timely::dataflow::operators::vec::{Filter, Map};
 use timely::dataflow::operators::{Concat, ConnectLoop, Exchange, Feedback, Inspect, ToStream};
 
 const LONG: u32 = 330;
 
-fn main() -> Result<(), String> {
+fn main() -> ExitCode {
+    run().inspect_err(|error| eprintln!("collatz: {error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+fn run() -> Result<(), String> {
     // The only line that differs from a job on timely's own TCP.
     let guards = taskwire_timely::execute_from_args(std::env::args(), |worker| {
         let starts = (2 + worker.index() as u64..100_000).step_by(worker.peers());
@@ -25,5 +30,6 @@ fn main() -> Result<(), String> {
                 .inspect(|(start, _, steps)| println!("{start} takes {steps} steps"));
         });
     })?;
-    guards.join().into_iter().collect()
+    // A worker's panic has printed its own message.
+    guards.join().into_iter().try_for_each(|outcome| outcome.map_err(|_| "a worker has failed".into()))
 }

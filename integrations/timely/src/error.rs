@@ -1,7 +1,12 @@
 //! Why a job does not start.
 
-/// Why a job did not start. It converts into a `String`, which is timely's own error type.
-#[derive(Clone, Debug, thiserror::Error)]
+use std::fmt;
+
+/// Why a job did not start.
+///
+/// It stands in for timely's own error type, a `String`. So it converts into one, and `Debug` prints the message too,
+/// for `unwrap` and for a `main` that returns it.
+#[derive(Clone, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// Timely's configuration or arguments make no sense.
@@ -38,6 +43,12 @@ pub enum Error {
     /// Timely could not start its threads.
     #[error("timely failed to start: {0}")]
     Timely(String),
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
 }
 
 impl From<Error> for String {

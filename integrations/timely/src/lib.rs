@@ -44,7 +44,12 @@ where
     T: Send + 'static,
     F: Fn(&mut Worker) -> T + Send + Sync + 'static,
 {
-    execute(Config::from_args(args).map_err(Error::Config)?, logic)
+    let config = Config::from_args(args).map_err(|problem| {
+        // The host file is all that timely reads, and it passes the system's words on without saying so.
+        let is_unreadable = problem.contains("(os error ") || problem.contains("valid UTF-8");
+        Error::Config(if is_unreadable { format!("cannot read the host file: {problem}") } else { problem })
+    });
+    execute(config?, logic)
 }
 
 /// Like [`execute`], with the given settings.
@@ -57,7 +62,7 @@ where
     let (builders, held) = match config.communication {
         CommunicationConfig::Cluster { threads, process, addresses, report, zerocopy } => {
             let shape = Shape::new(process, threads, addresses)?;
-            let mut port = Port::open(listener, shape.address(process))?;
+            let mut port = Port::open(listener, &shape)?;
             let streams = rendezvous::meet(&mut port, &shape, &client, report)?;
             let within_process =
                 if zerocopy { ProcessBuilder::new_bytes_vector } else { ProcessBuilder::new_typed_vector };

@@ -1,6 +1,7 @@
 //! A process's server and clients, from the first dial to the last goodbye.
 
 use crate::settings::Listener;
+use crate::shape::Shape;
 use std::thread;
 use std::time::{Duration, Instant};
 use taskwire::{AsyncClient, ClientConfig, Context, Error, IConnection, Server};
@@ -16,12 +17,12 @@ pub(crate) struct Port {
 }
 
 impl Port {
-    pub fn open(listener: Listener, address: &str) -> Result<Self, Error> {
+    pub fn open(listener: Listener, shape: &Shape) -> Result<Self, crate::Error> {
         let (context, server) = match listener {
             Listener::Bound(context, server) => (context, server),
             Listener::Unbound(config) => {
                 let context = Context::new()?;
-                let server = context.bind_with(address, *config)?;
+                let server = shape.with_address(shape.process(), |address| context.bind_with(address, *config))?;
                 (context, server)
             }
         };

@@ -111,7 +111,7 @@ impl Meeting<'_> {
     fn greet(&mut self, process: usize) -> Result<AsyncClient, Error> {
         let address = self.shape.address(process);
         self.report(&format!("dialling process {process} at {address}"));
-        let client = self.port.dial(address, self.config)?;
+        let client = self.shape.with_address(process, |address| self.port.dial(address, self.config))?;
         // These fail only if the client is lost already, which the next look at its link finds.
         if let Ok(mut channel) = client.channel(task_of(self.shape.process()), GREETINGS) {
             _ = channel.send(self.shape.describe(process).as_bytes());

@@ -4,6 +4,7 @@ use crate::error::Error;
 
 /// Timely's framing may change with any release, so its version is part of what processes have to agree on.
 const DIALECT: &str = "timely 0.32";
+const BYTE_ORDER_MARK: char = '\u{feff}';
 
 pub(crate) struct Shape {
     process: usize,
@@ -19,6 +20,8 @@ impl Shape {
         if threads == 0 {
             return Err(Error::Config("a process needs at least one thread".into()));
         }
+        // Timely hands over a host file's lines as they are.
+        let addresses = addresses.iter().map(|line| line.trim_start_matches(BYTE_ORDER_MARK).trim().into()).collect();
         Ok(Self { process, threads, addresses })
     }
 
@@ -31,7 +34,27 @@ impl Shape {
     }
 
     pub fn address(&self, process: usize) -> &str {
-        self.addresses[process].trim()
+        &self.addresses[process]
+    }
+
+    /// Calls `open` with the address of `process`. If that is no address, the error says where to mend it.
+    pub fn with_address<T>(
+        &self,
+        process: usize,
+        open: impl FnOnce(&str) -> Result<T, taskwire::Error>,
+    ) -> Result<T, Error> {
+        let (address, line) = (self.address(process), process + 1);
+        if address.is_empty() || address.starts_with('#') {
+            let kind = if address.is_empty() { "blank" } else { "a comment" };
+            let problem = format!("process {process} has no address: line {line} of the host list is {kind}");
+            return Err(Error::Config(format!("{problem}, and timely counts every line")));
+        }
+        open(address).map_err(|mut error| {
+            if let taskwire::Error::InvalidAddress { problem, .. } = &mut error {
+                *problem += &format!(" (line {line} of the host list, for process {process})");
+            }
+            error.into()
+        })
     }
 
     /// The place of `process` in the cluster. Addresses are left out, as each process may reach it by another.

@@ -6,6 +6,8 @@ mod pki;
 #[path = "../../../../tests/support/mod.rs"]
 mod support;
 
+#[cfg(feature = "getopts")]
+mod host_file;
 mod job;
 mod launch;
 mod processes;

@@ -90,6 +90,12 @@ fn a_configuration_that_makes_no_sense_is_refused() {
 }
 
 #[test]
+fn an_error_reads_the_same_when_it_is_unwrapped() {
+    let error = execute(cluster(0, 0, &["127.0.0.1:0".into()]), |_| ()).err().unwrap();
+    assert_eq!(format!("{error:?}"), "invalid configuration: a process needs at least one thread");
+}
+
+#[test]
 fn zerocopy_and_the_hooks_reach_timely() {
     let buffers = [false, true].map(|is_zerocopy| {
         let (_, addresses, [first, second]) = bound();
