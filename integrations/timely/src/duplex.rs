@@ -3,13 +3,14 @@
 #[cfg(test)]
 mod tests;
 
-use crate::port::LINGER;
+use crate::blame::Fault;
+use crate::port::Port;
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
-use taskwire::{AsyncClient, IConnection, pipe};
+use taskwire::{LostReason, Outbound, pipe};
 use timely::communication::allocator::zero_copy::stream::Stream;
 
 /// This much between two flushes means that the workers are streaming, rather than waiting for a reply.
@@ -27,19 +28,23 @@ struct Halves {
     reader: Mutex<pipe::Reader>,
     /// `None` once it is shut down.
     writer: Mutex<Option<pipe::Writer>>,
-    /// Carries the writer, and nothing else that is unfinished.
-    client: AsyncClient,
+    /// Last, since it closes with the job's last stream.
+    port: Arc<Port>,
 }
 
 impl Duplex {
-    pub fn new(peer: usize, reader: pipe::Reader, writer: pipe::Writer, client: AsyncClient) -> Self {
-        let halves = Halves { peer, reader: Mutex::new(reader), writer: Mutex::new(Some(writer)), client };
+    pub fn new(peer: usize, reader: pipe::Reader, writer: pipe::Writer, port: Arc<Port>) -> Self {
+        let halves = Halves { peer, reader: Mutex::new(reader), writer: Mutex::new(Some(writer)), port };
         Self { halves: Arc::new(halves), unflushed: 0 }
     }
 
-    /// Timely's panic does not say which peer it is about.
+    /// Timely's panic does not say which process it is about.
     fn name_peer(&self, error: io::Error) -> io::Error {
-        io::Error::new(error.kind(), format!("lost process {}: {error}", self.halves.peer))
+        let (kind, port) = (error.kind(), &self.halves.port);
+        match port.trace(self.halves.peer, cause_of(error)) {
+            Fault { process, .. } if process == port.process() => io::Error::new(kind, "this process has failed"),
+            Fault { process, cause } => io::Error::new(kind, format!("lost process {process}: {cause}")),
+        }
     }
 
     fn with_writer<T>(&self, action: impl FnOnce(&mut pipe::Writer) -> io::Result<T>) -> io::Result<T> {
@@ -48,12 +53,18 @@ impl Duplex {
     }
 
     /// Waits until the peer holds everything, as no kernel goes on sending after this process has exited. The wait
-    /// needs no limit of its own: timely always reads, and a dead peer's session expires.
+    /// needs no limit of its own: timely always reads, and a dead peer's session ends. The client stays
+    /// open, since it is what notices a peer that is killed before it has finished too.
     fn finish(&self) -> io::Result<()> {
         let Some(writer) = lock(&self.halves.writer).take() else { return Ok(()) };
         writer.finish()?;
-        Ok(self.halves.client.close(Duration::MAX)?)
+        Ok(self.halves.port.client(self.halves.peer).flush(Duration::MAX).map_err(|failure| failure.error().clone())?)
     }
+}
+
+/// A pipe's error wraps taskwire's, unless the peer misused the pipe.
+pub(crate) fn cause_of(error: io::Error) -> taskwire::Error {
+    error.downcast().unwrap_or_else(|other| taskwire::Error::Lost(LostReason::Violation(other.to_string().into())))
 }
 
 fn lock<T>(half: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -99,12 +110,20 @@ impl Stream for Duplex {
     }
 }
 
-/// A failure spreads through timely as panics. Without a word from here, the peer would take this process's exit for
-/// a broken connection, and wait for it to come back.
+/// A failure spreads through timely as panics.
 impl Drop for Duplex {
     fn drop(&mut self) {
         if thread::panicking() {
-            _ = self.halves.client.close(LINGER);
+            self.halves.port.abandon();
+        }
+    }
+}
+
+/// Timely shuts down every stream of a job that ends well.
+impl Drop for Halves {
+    fn drop(&mut self) {
+        if lock(&self.writer).is_some() {
+            self.port.abandon();
         }
     }
 }

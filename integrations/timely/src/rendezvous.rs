@@ -4,16 +4,17 @@
 //! by all then opens its pipes, and sends one byte through each. So no worker starts unless all agree, a stray process
 //! never reaches a pipe, and each pipe has a channel whose loss its reader will hear of.
 
-use crate::duplex::Duplex;
+use crate::blame::Fault;
+use crate::duplex::{Duplex, cause_of};
 use crate::error::Error;
-use crate::port::{LINGER, Port};
+use crate::linger::{LINGER, linger};
+use crate::port::Port;
 use crate::shape::Shape;
 use std::io::{self, Read, Write};
-use std::thread;
+use std::sync::Arc;
 use std::time::Duration;
 use taskwire::{
-    AsyncClient, ClientConfig, Delivery, FlushError, IConnection, LostReason, Outbound, RecvError, TaskId, TaskQueue,
-    pipe,
+    AsyncClient, Delivery, FlushError, IConnection, LostReason, Outbound, RecvError, TaskId, TaskQueue, pipe,
 };
 
 /// The task that takes greetings. A pipe's source and target are both its sender's index.
@@ -29,35 +30,21 @@ fn task_of(process: usize) -> TaskId {
 }
 
 /// Returns a stream for each process in order, and `None` for this one.
-pub(crate) fn meet(
-    port: &mut Port,
-    shape: &Shape,
-    config: &ClientConfig,
-    report: bool,
-) -> Result<Vec<Option<Duplex>>, Error> {
-    let mut meeting = Meeting { port, shape, config, report, peers: Vec::new() };
-    let greetings = meeting.port.server().register_queue(GREETINGS)?;
-    let mut readers = Vec::new();
-    for process in shape.peers() {
-        readers.push(pipe::Reader::new(meeting.port.server().register_queue(task_of(process))?));
-        let client = meeting.greet(process)?;
-        meeting.peers.push(Peer { process, client, greeting: Greeting::Awaited });
-    }
-    // Peers that are between two dials get the time to find the same fault, and can then name it.
-    meeting.await_greetings(&greetings).inspect_err(|_| thread::sleep(LINGER))?;
-    drop(greetings);
-    let mut streams: Vec<_> = meeting.open_pipes(readers)?.into_iter().map(Some).collect();
-    streams.insert(shape.process(), None);
-    meeting.report("all processes are ready");
-    Ok(streams)
+pub(crate) fn meet(port: &Arc<Port>, shape: &Shape, report: bool) -> Result<Vec<Option<Duplex>>, Error> {
+    let mut meeting =
+        Meeting { port, shape, report, peers: Vec::new(), greetings: None, readers: Vec::new(), writers: Vec::new() };
+    meeting.hold().inspect_err(|_| port.abandon())
 }
 
 struct Meeting<'a> {
-    port: &'a mut Port,
+    port: &'a Arc<Port>,
     shape: &'a Shape,
-    config: &'a ClientConfig,
     report: bool,
     peers: Vec<Peer>,
+    /// The queues and pipes outlive a failure, so that a peer hears whom this process blames before it finds them gone.
+    greetings: Option<TaskQueue>,
+    readers: Vec<pipe::Reader>,
+    writers: Vec<pipe::Writer>,
 }
 
 struct Peer {
@@ -98,6 +85,22 @@ impl Peer {
 }
 
 impl Meeting<'_> {
+    fn hold(&mut self) -> Result<Vec<Option<Duplex>>, Error> {
+        let greetings = self.greetings.insert(self.port.server().register_queue(GREETINGS)?).clone();
+        for process in self.shape.peers() {
+            self.readers.push(pipe::Reader::new(self.port.server().register_queue(task_of(process))?));
+            self.peers.push(Peer { process, client: self.greet(process), greeting: Greeting::Awaited });
+        }
+        // Peers that are between two dials get the time to find the same fault, and can then name it.
+        self.await_greetings(greetings).inspect_err(|_| linger(LINGER, || false))?;
+        self.greetings = None;
+        let mut streams: Vec<_> = self.open_pipes()?.into_iter().map(Some).collect();
+        streams.insert(self.shape.process(), None);
+        self.port.settle(self.peers.iter().map(|peer| (peer.process, peer.client.clone())).collect());
+        self.report("all processes are ready");
+        Ok(streams)
+    }
+
     fn report(&self, news: &str) {
         if self.report {
             println!("process {}: {news}", self.shape.process());
@@ -105,22 +108,23 @@ impl Meeting<'_> {
     }
 
     fn blame(&self, process: usize, cause: taskwire::Error) -> Error {
+        let Fault { process, cause } = self.port.trace(process, cause);
         Error::Peer { process, address: self.shape.address(process).into(), cause }
     }
 
-    fn greet(&mut self, process: usize) -> Result<AsyncClient, Error> {
+    fn greet(&self, process: usize) -> AsyncClient {
         let address = self.shape.address(process);
         self.report(&format!("dialling process {process} at {address}"));
-        let client = self.shape.with_address(process, |address| self.port.dial(address, self.config))?;
+        let client = self.port.client(process);
         // These fail only if the client is lost already, which the next look at its link finds.
         if let Ok(mut channel) = client.channel(task_of(self.shape.process()), GREETINGS) {
             _ = channel.send(self.shape.describe(process).as_bytes());
             _ = channel.finish();
         }
-        Ok(client)
+        client
     }
 
-    fn await_greetings(&mut self, greetings: &TaskQueue) -> Result<(), Error> {
+    fn await_greetings(&mut self, greetings: TaskQueue) -> Result<(), Error> {
         loop {
             let delivered = self.check_own_greetings();
             if matches!(delivered, Ok(true)) && self.peers.iter().all(|peer| peer.greeting == Greeting::Complete) {
@@ -148,6 +152,7 @@ impl Meeting<'_> {
                 }
                 let peer = peer.filter(|peer| peer.greeting == Greeting::Awaited);
                 peer.ok_or(Error::DuplicateProcess(process))?.greeting = Greeting::Received;
+                self.port.recognise(process, batch.peer());
                 self.report(&format!("process {process} has arrived"));
             }
             (Delivery::End(_), Some(peer)) if peer.greeting == Greeting::Received => peer.greeting = Greeting::Complete,
@@ -168,7 +173,10 @@ impl Meeting<'_> {
                 Link::Confirmed => continue,
                 Link::Pending => {}
                 // That server never took the greeting, so it was the last job's on that address.
-                Link::TurnedAway => self.peers[index].client = self.greet(process)?,
+                Link::TurnedAway => {
+                    self.port.redial(process)?;
+                    self.peers[index].client = self.greet(process);
+                }
                 Link::Failed(cause) => return Err(self.blame(process, cause)),
             }
             delivered = false;
@@ -184,32 +192,24 @@ impl Meeting<'_> {
         })
     }
 
-    fn open_pipes(&mut self, mut readers: Vec<pipe::Reader>) -> Result<Vec<Duplex>, Error> {
+    fn open_pipes(&mut self) -> Result<Vec<Duplex>, Error> {
         let own = task_of(self.shape.process());
-        let mut writers = Vec::new();
         for Peer { process, client, .. } in &self.peers {
             let mut writer = pipe::Writer::new(client.channel(own, own).map_err(|cause| self.blame(*process, cause))?);
             writer.write_all(&[0]).map_err(|error| self.blame(*process, cause_of(error)))?;
-            writers.push(writer);
+            self.writers.push(writer);
         }
-        for (process, reader) in self.shape.peers().zip(&mut readers) {
-            reader.set_timeout(Some(CHECK_INTERVAL));
-            while let Err(error) = reader.read_exact(&mut [0]) {
+        for (index, process) in self.shape.peers().enumerate() {
+            self.readers[index].set_timeout(Some(CHECK_INTERVAL));
+            while let Err(error) = self.readers[index].read_exact(&mut [0]) {
                 if error.kind() != io::ErrorKind::TimedOut {
                     return Err(self.blame(process, cause_of(error)));
                 }
                 self.check_links()?;
             }
-            reader.set_timeout(None);
+            self.readers[index].set_timeout(None);
         }
-        let links = self.peers.iter().zip(readers).zip(writers);
-        Ok(links
-            .map(|((peer, reader), writer)| Duplex::new(peer.process, reader, writer, peer.client.clone()))
-            .collect())
+        let links = self.shape.peers().zip(self.readers.drain(..)).zip(self.writers.drain(..));
+        Ok(links.map(|((process, reader), writer)| Duplex::new(process, reader, writer, self.port.clone())).collect())
     }
-}
-
-/// A pipe's error wraps taskwire's, unless the peer misused the pipe.
-fn cause_of(error: io::Error) -> taskwire::Error {
-    error.downcast().unwrap_or_else(|other| taskwire::Error::Lost(LostReason::Violation(other.to_string().into())))
 }

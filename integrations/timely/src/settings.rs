@@ -10,8 +10,8 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 /// taskwire's settings and timely's hooks, for [`execute_with`](crate::execute_with).
 ///
-/// The defaults are taskwire's, but for a `session_timeout` and a `queue_timeout` of 10 s. Settings that are passed
-/// in are used as they are.
+/// The defaults are taskwire's, but for a `session_timeout` and a `queue_timeout` of 10 s, and for
+/// [`trust_refusals`](ClientConfig::trust_refusals), which is on. Settings that are passed in are used as they are.
 #[must_use]
 pub struct Settings {
     pub(crate) listener: Listener,
@@ -30,7 +30,7 @@ impl Default for Settings {
         let link = LinkConfig::new().session_timeout(PATIENCE);
         Self {
             listener: Listener::Unbound(ServerConfig::new().link(link.clone()).into()),
-            client: ClientConfig::new().link(link).queue_timeout(PATIENCE),
+            client: ClientConfig::new().link(link).queue_timeout(PATIENCE).trust_refusals(true),
             hooks: Hooks::default(),
         }
     }
@@ -58,7 +58,8 @@ impl Settings {
         self
     }
 
-    /// The settings of the client for each peer. Its `connect_timeout` is how long a peer may take to start.
+    /// The settings of the client for each peer. Its `connect_timeout` is how long a peer may take to start. Turn its
+    /// `trust_refusals` on for the job to fail as soon as a process is killed.
     pub fn client(mut self, config: ClientConfig) -> Self {
         self.client = config;
         self

@@ -1,6 +1,7 @@
 //! A cluster, as one of its processes sees it.
 
 use crate::error::Error;
+use taskwire::Address;
 
 /// Timely's framing may change with any release, so its version is part of what processes have to agree on.
 const DIALECT: &str = "timely 0.32";
@@ -29,6 +30,10 @@ impl Shape {
         self.process
     }
 
+    pub fn processes(&self) -> usize {
+        self.addresses.len()
+    }
+
     pub fn peers(&self) -> impl Iterator<Item = usize> {
         (0..self.addresses.len()).filter(|&process| process != self.process)
     }
@@ -37,19 +42,15 @@ impl Shape {
         &self.addresses[process]
     }
 
-    /// Calls `open` with the address of `process`. If that is no address, the error says where to mend it.
-    pub fn with_address<T>(
-        &self,
-        process: usize,
-        open: impl FnOnce(&str) -> Result<T, taskwire::Error>,
-    ) -> Result<T, Error> {
+    /// Refuses what is no address, and says where to mend it.
+    pub fn check_address(&self, process: usize) -> Result<(), Error> {
         let (address, line) = (self.address(process), process + 1);
         if address.is_empty() || address.starts_with('#') {
             let kind = if address.is_empty() { "blank" } else { "a comment" };
             let problem = format!("process {process} has no address: line {line} of the host list is {kind}");
             return Err(Error::Config(format!("{problem}, and timely counts every line")));
         }
-        open(address).map_err(|mut error| {
+        Address::from(address).port().map(drop).map_err(|mut error| {
             if let taskwire::Error::InvalidAddress { problem, .. } = &mut error {
                 *problem += &format!(" (line {line} of the host list, for process {process})");
             }

@@ -4,47 +4,45 @@
 mod support;
 
 use super::*;
+use crate::rendezvous;
+use crate::settings::Listener;
+use crate::shape::Shape;
 use std::sync::mpsc;
 use std::time::Instant;
 use support::proxy::{Direction, Faults, Proxy};
 use support::{DEADLINE, MIB, payload, serve, wait_until};
-use taskwire::{Server, ServerConfig, TaskId};
+use taskwire::{AsyncClient, ClientConfig, IConnection, ServerConfig};
 
-const TASK: TaskId = TaskId(0);
 /// More than the sender's buffer and the receiver's window together.
 const FLOOD: usize = 24 * MIB;
 
 /// The way from one end to the other.
 struct Route {
-    server: Server,
     proxy: Proxy,
     client: AsyncClient,
 }
 
 impl Route {
-    fn new() -> Self {
-        let (context, server) = serve(ServerConfig::new());
-        let proxy = Proxy::to(server.local_addr());
-        Self { client: context.connect_async(proxy.address()).unwrap(), server, proxy }
-    }
-
-    fn duplex(&self, back: &Self) -> Duplex {
-        let reader = pipe::Reader::new(back.server.register_queue(TASK).unwrap());
-        Duplex::new(1, reader, pipe::Writer::new(self.client.channel(TASK, TASK).unwrap()), self.client.clone())
-    }
-
     fn time_blocked(&self) -> Duration {
         self.client.stats().channels.iter().map(|channel| channel.blocked).sum()
     }
 }
 
-/// Two ends with open pipes, and the routes from the first and to it.
+/// Two processes that have met, and the routes from the first and to it.
 fn pair() -> (Duplex, Duplex, [Route; 2]) {
-    let (out, back) = (Route::new(), Route::new());
-    let (mut near, mut far) = (out.duplex(&back), back.duplex(&out));
-    pass(&mut near, &mut far);
-    pass(&mut far, &mut near);
-    (near, far, [out, back])
+    let servers = [(); 2].map(|()| serve(ServerConfig::new()));
+    let proxies = servers.each_ref().map(|(_, server)| Proxy::to(server.local_addr()));
+    let meet = |process: usize| {
+        let shape = Shape::new(process, 1, proxies.iter().map(|it| it.address().to_string()).collect()).unwrap();
+        let (context, server) = servers[process].clone();
+        let port = Arc::new(Port::open(Listener::Bound(context, server), &shape, ClientConfig::new()).unwrap());
+        start(move || rendezvous::meet(&port, &shape, false).unwrap().remove(1 - process).unwrap())
+    };
+    let [near, far] = [0, 1].map(meet).map(|met| met());
+    let [back, out] = proxies;
+    let route = |from: &Duplex, proxy| Route { proxy, client: from.halves.port.client(from.halves.peer) };
+    let routes = [route(&near, out), route(&far, back)];
+    (near, far, routes)
 }
 
 #[track_caller]
@@ -165,5 +163,19 @@ fn a_panic_beside_one_clone_fails_the_peers_read_while_the_other_clone_lives() {
     });
     panicking.join().unwrap_err();
     let error = start(move || far.read(&mut [0]).unwrap_err())();
-    assert_eq!(error.to_string(), "lost process 1: the client closed");
+    assert_eq!(error.to_string(), "lost process 0: the client closed");
+}
+
+#[test]
+fn two_processes_that_fail_at_once_do_not_wait_to_deliver_to_each_other() {
+    let (near, far, routes) = pair();
+    for (stream, route) in [&near, &far].into_iter().zip(&routes) {
+        let mut stream = stream.try_clone().unwrap();
+        thread::spawn(move || stream.write_all(&vec![0; FLOOD]));
+        wait_until("the writer waits", || route.time_blocked() > Duration::ZERO);
+    }
+    let port = far.halves.port.clone();
+    let leaving = start(move || port.abandon_within(Duration::MAX));
+    start(move || near.halves.port.abandon_within(Duration::MAX))();
+    leaving();
 }

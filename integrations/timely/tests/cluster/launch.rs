@@ -121,6 +121,13 @@ impl Child {
         self.remarks.try_iter().collect::<Vec<_>>().join("\n")
     }
 
+    /// Sends it a signal, such as `STOP`.
+    #[cfg(unix)]
+    pub fn signal(&self, name: &str) {
+        let kill = format!("kill -s {name} {}", self.process.id());
+        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+    }
+
     pub fn end_commands(&mut self) {
         self.process.stdin = None;
     }

@@ -4,7 +4,7 @@ use crate::job;
 use crate::launch::{self, Reservation, cluster};
 use crate::support::proxy::{Direction, Faults, Proxy};
 use crate::support::{DEADLINE, serve, wait_until};
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpListener};
 use std::sync::{Arc, Barrier, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -221,6 +221,30 @@ fn a_stray_process_fails_and_leaves_a_running_job_alone() {
 }
 
 #[test]
+fn a_stray_process_does_not_take_the_place_of_one_whose_link_is_cut() {
+    let ([server, _, _], direct, [first, second, stray]) = bound();
+    let (mut addresses, gate) = (direct.clone(), Arc::new(Barrier::new(3)));
+    let (proxy, target) = intercept(&mut addresses[0]);
+    let processes = [(0, first), (1, second)].map(|(process, settings)| {
+        let gate = gate.clone();
+        Process::running(cluster(process, 1, &addresses[..2]), settings, move |worker| {
+            (0..2).for_each(|_| _ = gate.wait());
+            job::checked(worker);
+        })
+    });
+    gate.wait();
+    proxy.set_target(None);
+    proxy.cut();
+    wait_until("the cut is noticed", || server.stats().connections == 0);
+    let stray = Process::start(cluster(1, 1, &direct[..2]), stray.client(ClientConfig::new().queue_timeout(BRIEF)));
+    wait_until("the stray is there", || server.stats().connections == 1);
+    proxy.set_target(Some(target));
+    assert_eq!(stray.loss(), (0, LostReason::NoQueue));
+    gate.wait();
+    processes.into_iter().for_each(|process| process.outcome().unwrap());
+}
+
+#[test]
 fn a_peer_that_misses_its_last_acknowledgement_still_ends_well() {
     let ([_, server], mut addresses, [first, second]) = bound();
     let ((proxy, target), gate) = (intercept(&mut addresses[1]), Arc::new(Barrier::new(3)));
@@ -238,4 +262,67 @@ fn a_peer_that_misses_its_last_acknowledgement_still_ends_well() {
     proxy.set_target(Some(target));
     processes.into_iter().for_each(|process| process.outcome().unwrap());
     assert!(server.is_closed() && server.stats().resumes > 0);
+}
+
+#[test]
+fn a_process_that_gives_up_on_a_peer_has_the_others_name_that_peer() {
+    let nobody = Proxy::without_target();
+    let (_, [first, second], [hasty, patient]) = bound();
+    let addresses = [first, second, nobody.address().to_string()];
+    let hasty = Process::start(cluster(0, 1, &addresses), hasty.client(ClientConfig::new().connect_timeout(BRIEF)));
+    let patient = Process::start(cluster(1, 1, &addresses), patient);
+    assert!(matches!(hasty.loss(), (2, LostReason::Unreachable(_))));
+    let (blamed, reason) = patient.loss();
+    assert!(blamed == 2 && reason.to_string().ends_with("says process 0"), "{blamed}: {reason}");
+}
+
+#[test]
+fn the_port_is_free_when_the_job_is_over_although_its_guards_live() {
+    let ports = Reservation::several(2);
+    let run = || {
+        let start = |process| {
+            let config = cluster(process, 1, &launch::addresses(&ports));
+            thread::spawn(|| execute(config, job::checked).unwrap())
+        };
+        [0, 1].map(start).map(|process| process.join().unwrap())
+    };
+    let first = run();
+    wait_until("the ports are free", || ports.iter().all(|port| TcpListener::bind(port.address).is_ok()));
+    for guards in run().into_iter().chain(first) {
+        assert_eq!(guards.join(), [Ok(())]);
+    }
+}
+
+#[test]
+fn a_server_that_is_handed_over_is_closed_however_the_job_ends() {
+    let own = || "unused".to_owned();
+    let undiallable = cluster(0, 1, &[own(), "127.0.0.1:0".into()]);
+    let failing = [cluster(1, 1, &[own()]), cluster(0, 1, &[own(), String::new()]), undiallable];
+    let cases = failing.map(|config| (config, false)).into_iter();
+    for (config, runs) in cases.chain([(Config::thread(), true), (cluster(0, 1, &[own()]), true)]) {
+        let ([server], _, [settings]) = bound();
+        let watched = server.clone();
+        let outcome = execute_with(config, settings, move |_| watched.is_closed()).map(|guards| guards.join());
+        assert_eq!(outcome.ok(), runs.then(|| vec![Ok(false)]));
+        assert!(server.is_closed());
+    }
+}
+
+#[test]
+fn a_peer_that_vanishes_after_this_process_has_sent_its_last_fails_it() {
+    let ([_, server], mut addresses, [first, second]) = bound();
+    let ((proxy, _), gate) = (intercept(&mut addresses[1]), Arc::new(Barrier::new(2)));
+    // Only the client can notice: the session from the peer keeps its connection.
+    let client = ClientConfig::new().link(LinkConfig::new().session_timeout(BRIEF));
+    let early = Process::running(cluster(0, 1, &addresses), first.client(client), |_| ());
+    let held = gate.clone();
+    let late = Process::running(cluster(1, 1, &addresses), second, move |_| (0..2).for_each(|_| _ = held.wait()));
+    gate.wait();
+    wait_until("the first has finished its stream", || server.stats().channels.is_empty());
+    proxy.set_target(None);
+    proxy.cut();
+    wait_until("the first fails", || early.0.is_finished());
+    assert!(early.0.join().is_err());
+    gate.wait();
+    _ = late.0.join();
 }
