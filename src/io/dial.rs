@@ -188,10 +188,10 @@ impl Dialler {
 
     fn fail(&mut self, address: SocketAddr, error: &io::Error) {
         let mut kind = error.kind();
-        if kind == io::ErrorKind::ConnectionRefused && self.proven != Some(address) {
+        if kind == io::ErrorKind::ConnectionRefused && self.proven.is_some_and(|proven| proven != address) {
             // See `Transport::dial`.
             kind = io::ErrorKind::Other;
-        } else if kind == io::ErrorKind::ConnectionRefused && self.trusts_refusals {
+        } else if kind == io::ErrorKind::ConnectionRefused && self.proven.is_some() && self.trusts_refusals {
             self.untried.clear();
         }
         self.failure = Some(io::Error::new(kind, format!("{address}: {error}")));

@@ -218,3 +218,23 @@ impl Write for Socket {
         Ok(())
     }
 }
+
+#[cfg(all(test, target_os = "linux", not(loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_socket_that_has_dialled_itself_is_refused_and_leaves_the_port_free() {
+        let any_port = SocketAddr::from(([127, 0, 0, 1], 0));
+        let raw = socket2::Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+        raw.bind(&any_port.into()).unwrap();
+        let address = raw.local_addr().unwrap();
+        raw.connect(&address).and_then(|()| raw.set_nonblocking(true)).unwrap();
+        let registry = mio::Poll::new().unwrap().registry().try_clone().unwrap().into();
+        let mut socket = Socket::new(TcpStream::from_std(raw.into()), Registrar { registry, token: Token(1) });
+
+        assert_eq!(socket.is_connected().unwrap_err().kind(), io::ErrorKind::ConnectionRefused);
+        drop(socket);
+        listen(address.as_socket().unwrap(), &ServerConfig::new()).unwrap();
+    }
+}

@@ -70,7 +70,8 @@ pub(super) fn undelivered(stream: &TcpStream) -> Option<usize> {
 #[cfg(unix)]
 pub(super) fn disconnect(stream: &TcpStream) {
     // Unread input calls for a reset. An orderly end would tell a peer in JStorm's format that all of it was read.
-    if stream.peek(&mut [0]).is_ok_and(|unread| unread > 0) {
+    let has_unread = stream.peek(&mut [0]).is_ok_and(|unread| unread > 0);
+    if has_unread || socket2::SockRef::from(stream).linger().is_ok_and(|it| it == Some(std::time::Duration::ZERO)) {
         #[cfg(any(target_os = "linux", target_os = "android"))]
         reset(stream);
     } else {

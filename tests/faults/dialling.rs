@@ -9,7 +9,7 @@ use std::net::SocketAddr;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::Instant;
-use taskwire::{ContextConfig, IConnection, LostReason, Outbound};
+use taskwire::{ContextConfig, IConnection, LostReason, Outbound, Protocol};
 
 const NAME: &str = "worker.invalid:1";
 
@@ -131,14 +131,22 @@ fn a_look_up_that_hangs_is_tried_again_on_a_bounded_number_of_threads() {
 
 #[test]
 fn a_peer_that_drops_each_connection_after_the_handshake_is_dialled_ever_less_often() {
-    let listener = Listener::new();
-    let _client = listener.client(client_config(quiet_link()).redial(ms(4), ms(10_000)));
-    at_some_pace(ms(4), |_| {
-        let started = Instant::now();
-        (0..8).for_each(|_| listener.accept().admit());
-        // Seven pauses that double, each cut by at most half.
-        if started.elapsed() >= ms(2) * 127 { Ok(()) } else { Err(format!("{:?}", started.elapsed())) }
-    });
+    for protocol in PROTOCOLS {
+        at_some_pace(ms(4), |first| {
+            let (listener, events, started) = (Listener::new(), Events::default(), Instant::now());
+            let config = client_config(events.watch(quiet_link())).redial(first, 1000 * first);
+            let _client = listener.client(config.protocol(*protocol));
+            for round in 0..8 {
+                let mut peer = listener.accept();
+                if *protocol == Protocol::Native {
+                    peer.admit();
+                }
+                wait_until("the client has the connection", || events.changes().len() > 2 * round);
+            }
+            // Seven pauses that double, each cut by at most half.
+            if started.elapsed() >= first * 127 / 2 { Ok(()) } else { Err(format!("{:?}", started.elapsed())) }
+        });
+    }
 }
 
 #[test]

@@ -120,19 +120,21 @@ fn a_client_waits_for_the_epoch_of_a_server_of_the_first_release() {
 
 #[test]
 fn an_idle_client_that_trusts_refusals_ends_with_its_server_and_others_wait() {
-    let ((serving, mut reactor), context) = (Context::manual().unwrap(), Scoped::default());
-    let server = serving.bind_with(loopback(), server_config()).unwrap();
-    let events = Events::default();
-    let [trusting, wary] = [true, false].map(|trusts| {
-        let config = patient(events.watch(quiet_link())).trust_refusals(trusts);
-        context.connect_async_with(server.local_addr(), config).unwrap()
-    });
-    wait_until("both are up", || reactor.turn(Some(ms(1))).is_ok() && events.changes().len() == 2);
-    // Its sockets close with no goodbye, as those of a killed process do.
-    drop(reactor);
-    assert_eq!(end_of(&trusting), LostReason::ServerGone);
-    events.wait_for(&LinkChange::Lost(LostReason::ServerGone));
-    assert!(matches!(wary.wait_closed(ms(50)), Err(taskwire::Error::TimedOut)));
+    for &protocol in PROTOCOLS {
+        let ((serving, mut reactor), context) = (Context::manual().unwrap(), Scoped::default());
+        let server = serving.bind_with(loopback(), server_config().protocol(protocol)).unwrap();
+        let events = Events::default();
+        let [trusting, wary] = [true, false].map(|trusts| {
+            let config = patient(events.watch(quiet_link())).protocol(protocol).trust_refusals(trusts);
+            context.connect_async_with(server.local_addr(), config).unwrap()
+        });
+        wait_until("both are up", || reactor.turn(Some(ms(1))).is_ok() && events.changes().len() == 2);
+        // Its sockets close with no goodbye, as those of a killed process do.
+        drop(reactor);
+        assert_eq!(end_of(&trusting), LostReason::ServerGone);
+        events.wait_for(&LinkChange::Lost(LostReason::ServerGone));
+        assert!(matches!(wary.wait_closed(ms(50)), Err(taskwire::Error::TimedOut)));
+    }
 }
 
 #[test]

@@ -12,11 +12,17 @@ use std::thread::{self, ThreadId};
 use std::time::Duration;
 use taskwire::{
     AsyncClient, Channel, ChannelStats, ClientConfig, Context, ContextConfig, Delivery, Error, IConnection, LinkChange,
-    LinkConfig, LinkEvent, LostReason, Outbound, Server, ServerConfig, TaskId, TaskMessage, TaskQueue,
+    LinkConfig, LinkEvent, LostReason, Outbound, Protocol, Server, ServerConfig, TaskId, TaskMessage, TaskQueue,
 };
 
 pub const SOURCE: TaskId = TaskId(1);
 pub const TASK: TaskId = TaskId(7);
+
+pub const PROTOCOLS: &[Protocol] = &[
+    Protocol::Native,
+    #[cfg(feature = "jstorm")]
+    Protocol::JStorm,
+];
 
 pub const fn ms(count: u64) -> Duration {
     Duration::from_millis(count)

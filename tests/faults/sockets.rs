@@ -33,9 +33,13 @@ fn a_scope_can_name_an_interface() {
     let context = Scoped::default();
     let error = context.bind(("::1%nowhere", 0)).unwrap_err();
     assert!(matches!(error, Error::Bind { .. }) && error.to_string().contains("nowhere"), "{error}");
-    let config = client_config(quiet_link()).connect_timeout(ms(200));
-    let lost = end_of(&context.connect_async_with("[::1%nowhere]:1", config).unwrap());
-    assert!(matches!(&lost, LostReason::Unreachable(text) if text.contains("interface")), "{lost}");
+    at_some_pace(ms(50), |timeout| {
+        let config = client_config(quiet_link()).connect_timeout(timeout);
+        match end_of(&context.connect_async_with("[::1%nowhere]:1", config).unwrap()) {
+            LostReason::Unreachable(text) if text.contains("interface") => Ok(()),
+            other => Err(other.to_string()),
+        }
+    });
 
     if std::net::TcpListener::bind("[::1]:0").is_ok() {
         let server = context.bind("[::1%lo]:0").unwrap();
