@@ -5,6 +5,7 @@ use super::{Direction, Shape, Trap};
 use crate::clock::Clock;
 use parking_lot::Mutex;
 use std::collections::VecDeque;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -15,6 +16,7 @@ pub struct Path(Arc<Mutex<State>>);
 #[derive(Default)]
 struct State {
     shape: Shape,
+    origin: Option<SocketAddr>,
     is_blocked: bool,
     hides_features: bool,
     planned: VecDeque<Trap>,
@@ -26,6 +28,15 @@ impl Path {
     /// A path whose connections have this shape.
     pub fn new(shape: Shape) -> Self {
         Self(Arc::new(Mutex::new(State { shape, ..State::default() })))
+    }
+
+    /// Has the server see its connections come from `address`. Otherwise they have none.
+    pub fn set_origin(&self, address: SocketAddr) {
+        self.0.lock().origin = Some(address);
+    }
+
+    pub(super) fn origin(&self) -> Option<SocketAddr> {
+        self.0.lock().origin
     }
 
     /// While it is blocked, dials are refused. The current connection is not affected.

@@ -247,7 +247,7 @@ impl Network {
             Address::Bare(waiting) => waiting.push_back(accepted),
             Address::Server(inbox) => {
                 let accept = protocols::server(inbox.config.protocol);
-                let accept = |turn: &mut Turn<'_>| accept(inbox, None, node.slot.wakers(), turn);
+                let accept = |turn: &mut Turn<'_>| accept(inbox, path.origin(), node.slot.wakers(), turn);
                 if let Some(endpoint) = Self::with_turn(&mut self.scratch, now, accept) {
                     let transport = Arc::new(Mutex::new(Port { socket: Some(accepted), ..Port::default() }));
                     node.port = Some(transport.clone());

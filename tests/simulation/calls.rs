@@ -10,6 +10,30 @@ use taskwire::{Bytes, Channel, Error, Overtaken, SendError};
 /// A call that has begun and not returned. Dropping it cancels it.
 pub type Pending<T> = Pin<Box<dyn Future<Output = T>>>;
 
+/// A call that waits beside the others, and is polled only when it has been woken.
+pub struct Watch<T> {
+    call: Pending<T>,
+    signal: Signal,
+    pub outcome: Option<T>,
+}
+
+impl<T> Watch<T> {
+    pub fn new(call: impl Future<Output = T> + 'static) -> Self {
+        let mut watch = Self { call: Box::pin(call), signal: Signal::default(), outcome: None };
+        watch.poll();
+        watch
+    }
+
+    pub fn poll(&mut self) {
+        if self.outcome.is_none()
+            && self.signal.take()
+            && let Poll::Ready(outcome) = self.call.as_mut().poll(&mut context(&self.signal))
+        {
+            self.outcome = Some(outcome);
+        }
+    }
+}
+
 pub fn context(signal: &Signal) -> Context<'_> {
     Context::from_waker(signal.waker())
 }

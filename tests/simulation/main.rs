@@ -1,6 +1,7 @@
 //! The protocol core on an in-memory network with a fake clock. Every test here is deterministic.
 
 mod calls;
+mod cancelling;
 mod corpus;
 mod dice;
 mod every_byte;

@@ -7,7 +7,22 @@ use std::panic::catch_unwind;
 const MOST_FAILURES: usize = 10;
 const USUAL_SEEDS: u64 = 200;
 /// The checks of these would pass unnoticed if no run got that far.
-const MUST_BE_REACHED: [&str; 7] = [
+const MUST_BE_REACHED: &[&str] = &[
+    "sessions ended by name",
+    "sessions ended by their peer",
+    "sessions ended by an epoch",
+    "channels lost: Evicted",
+    "channels lost: WrongPeer",
+    "channels lost: Aborted",
+    "clients aborted in a flush or close",
+    "flushes and closes after their client's abort",
+    "flushes that succeeded after an abort",
+    "closes that succeeded after an abort",
+    "losses taken",
+    "flushes and closes that succeeded after a loss",
+    "sessions that gave way to a successor",
+    "channels not admitted",
+    "control messages not admitted",
     "urgent markers that passed a marker",
     "urgent markers that passed messages on both sides",
     "checkpoints complete: aligned",

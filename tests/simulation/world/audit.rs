@@ -11,6 +11,9 @@ impl World {
     pub(super) fn audit(&mut self) {
         let servers: Vec<_> = self.receivers.iter().map(|receiver| receiver.stats()).collect();
         servers.iter().for_each(|stats| self.audit_server(stats));
+        for (receiver, stats) in self.receivers.iter_mut().zip(&servers) {
+            receiver.sessions.audit(stats, receiver.server.epoch(), &self.settings, &mut self.ledger);
+        }
         if servers.iter().flat_map(|stats| &stats.channels).any(|channel| channel.credit > DEFAULT_MAX_WINDOW) {
             self.ledger.note("audits with a window above its default");
         }

@@ -2,14 +2,16 @@
 
 use super::flow::Item;
 use super::producer::Job;
-use super::settings::{KIB, LONGEST_CHAOS, LONGEST_MESSAGE};
+use super::sender::Sender;
+use super::settings::{ClientSettings, KIB, LONGEST_CHAOS, LONGEST_MESSAGE};
 use super::{World, trace};
 use crate::dice::Dice;
 use std::time::Duration;
 use taskwire::internals::network::{Direction, Fault, Trap};
 use taskwire::{LostReason, Marker};
 
-const MOST_CLIENTS: usize = 6;
+/// More come only to replace one.
+const USUAL_CLIENTS: usize = 6;
 const MOST_FLOWS_PER_CLIENT: usize = 8;
 
 impl World {
@@ -19,14 +21,16 @@ impl World {
             if dice.is_spent() || self.network.elapsed() > LONGEST_CHAOS {
                 break;
             }
-            match dice.index(if self.settings.aligner.is_some() { 22 } else { 19 }) {
+            match dice.index(if self.settings.aligner.is_some() { 23 } else { 20 }) {
                 0..=4 => self.pass_time(dice),
                 5..=9 => self.disturb_producer(dice),
                 10 | 11 => self.disturb_path(dice),
                 12 | 13 => self.disturb_consumer(dice),
                 14 => self.disturb_client(dice),
+                15 if dice.one_in(4) => self.fence(dice),
                 15 => self.disturb_server(dice),
                 16..=18 => self.signal(dice),
+                19 => self.cancel(dice),
                 _ => self.coordinate(dice),
             }
         }
@@ -113,6 +117,30 @@ impl World {
         }
     }
 
+    fn cancel(&mut self, dice: &mut Dice<'_>) {
+        let (index, choice) = (dice.index(self.senders.len()), dice.index(16));
+        let (sender, ledger) = (&mut self.senders[index], &mut self.ledger);
+        let producer = dice.index(sender.producers.len());
+        trace!("client {index}: cancelling {choice}, at flow {}", sender.producers[producer].source);
+        match choice {
+            0..=4 if sender.producers[producer].is_leased() => {
+                if choice == 0 {
+                    sender.flush(ledger);
+                }
+                sender.producers[producer].abort(ledger);
+                if choice < 3 {
+                    sender.flush(ledger);
+                    sender.open(&self.settings, dice, ledger);
+                }
+            }
+            5 if self.settings.is_harsh => {
+                dice.pick(&[|_: &mut _, _: &mut _| {}, Sender::flush, Sender::close])(sender, ledger);
+                sender.abort(ledger);
+            }
+            _ => sender.take_loss(ledger),
+        }
+    }
+
     fn disturb_path(&mut self, dice: &mut Dice<'_>) {
         let sender = dice.index(self.senders.len());
         let path = &self.senders[sender].path;
@@ -174,8 +202,11 @@ impl World {
                     .iter()
                     .for_each(|reason| ledger.excuse(reason));
                 self.network.crash_client(&sender.path, dice.one_in(2));
+                let successor =
+                    ClientSettings { name: sender.settings.name, ..self.settings.choose_client(self.epoch, dice) };
+                self.start_client_with(successor, dice);
             }
-            _ if count < MOST_CLIENTS => self.start_client(dice),
+            _ if count < USUAL_CLIENTS => self.start_client(dice),
             _ => {}
         }
     }

@@ -8,7 +8,7 @@ use std::fmt;
 use std::sync::LazyLock;
 use taskwire::checkpoint::Barrier;
 use taskwire::internals::wire::messages::encoded_len;
-use taskwire::{Bytes, ChannelId, LostReason, TaskId};
+use taskwire::{Bytes, ChannelId, LostReason, Peer, TaskId};
 
 /// Payloads are slices of this, at offsets that differ from message to message.
 static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
@@ -63,6 +63,10 @@ impl Count {
 /// A channel or a control lane. Each has a source task of its own, which names it.
 pub struct Flow {
     pub source: TaskId,
+    /// Its place among the ledger's clients.
+    pub client: usize,
+    /// The session that it has been delivered from.
+    pub peer: Option<Peer>,
     /// `None` for a control lane.
     pub target: Option<TaskId>,
     pub sent: Vec<Item>,
@@ -73,6 +77,12 @@ pub struct Flow {
     /// Whether an aligner is told of it. That keeps its progress and its barriers to itself.
     pub is_input: bool,
     pub barriers: BTreeMap<Barrier, SentBarrier>,
+    /// Whether the server's `admit` refuses it.
+    pub is_barred: bool,
+    /// Whether its `Channel` has aborted it. Its client then no longer answers for it.
+    pub is_aborted: bool,
+    /// How many of its bytes the server had when it ended the session.
+    pub fenced_at: Option<u64>,
     /// How the sender ended it.
     pub intent: Option<Ending>,
     /// What the server is said to hold.
@@ -97,9 +107,11 @@ impl fmt::Debug for Flow {
 }
 
 impl Flow {
-    pub fn new(source: TaskId, target: Option<TaskId>) -> Self {
+    pub fn new(source: TaskId, client: usize, target: Option<TaskId>) -> Self {
         Self {
             source,
+            client,
+            peer: None,
             target,
             sent: Vec::new(),
             urgent: Vec::new(),
@@ -107,6 +119,9 @@ impl Flow {
             is_old: false,
             is_input: false,
             barriers: BTreeMap::new(),
+            is_barred: false,
+            is_aborted: false,
+            fenced_at: None,
             intent: None,
             confirmed: Count::default(),
             delivered: Count::default(),
@@ -144,6 +159,8 @@ impl Flow {
 
     pub fn confirm(&mut self, count: Count) {
         self.confirmed = self.confirmed.max(count);
+        let is_unsaid = self.is_old && self.target.is_none();
+        assert!(!self.is_barred || is_unsaid || count.items == 0, "what is not admitted was confirmed: {self:?}");
     }
 
     pub fn deliver(&mut self, item: Item, payload: &[u8]) {
@@ -152,6 +169,7 @@ impl Flow {
         let (source, position) = (self.source, self.delivered.items);
         assert_eq!(Some(&item), self.sent.get(position), "flow {source} is out of order at {position}");
         assert!(payload == self.payload(position, item), "flow {source} has the wrong payload at {position}");
+        assert!(!self.is_barred, "flow {source} is not admitted");
         self.check_no_signal_is_due();
         self.delivered.items += 1;
         if let Item::Message(len) = item {

@@ -2,20 +2,36 @@
 
 use super::barriers::Complete;
 use super::flow::{Count, Flow, Item};
+use super::settings::is_barred;
 use super::trace;
 use std::mem::{Discriminant, discriminant};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::{Index, IndexMut};
 use taskwire::checkpoint::Barrier;
-use taskwire::{Delivery, Error, FlushError, LostReason, TaskId, TaskMessage};
+use taskwire::{Delivery, Error, FlushError, LostReason, Peer, TaskId, TaskMessage};
 
 /// A count for each of some flows.
 pub type Counts = Vec<(TaskId, Count)>;
 
+/// A client, as its server should see it.
+pub struct Client {
+    pub name: &'static str,
+    pub epoch: u64,
+    /// Whether its sessions have no features.
+    pub is_old: bool,
+    pub has_aborted: bool,
+    /// How many items were in the losses that it has taken, if it has taken any.
+    pub taken: Option<u64>,
+}
+
+/// Tells a server which of the ledger's clients a connection is from.
+pub fn address_of(client: usize) -> SocketAddr {
+    (Ipv4Addr::LOCALHOST, client as u16).into()
+}
+
 /// What a failed flush or close said about these flows, which had accepted so many items by then.
 struct Claim {
     accepted: Counts,
-    /// The part of them that it has to account for.
-    covered: Counts,
     error: FlushError,
     /// Whether what was not sent never will be.
     is_final: bool,
@@ -23,8 +39,11 @@ struct Claim {
 
 #[derive(Default)]
 pub struct Ledger {
+    pub clients: Vec<Client>,
     flows: Vec<Flow>,
     claims: Vec<Claim>,
+    /// Items of which at most so many may fail to arrive, since a flush or close has said so.
+    accounts: Vec<(Counts, u64)>,
     checkpoints: Vec<Complete>,
     /// For the run's summary.
     notes: Vec<String>,
@@ -47,10 +66,33 @@ impl IndexMut<TaskId> for Ledger {
 }
 
 impl Ledger {
-    pub fn add_flow(&mut self, target: Option<TaskId>) -> TaskId {
-        let source = TaskId(self.flows.len() as u32);
-        self.flows.push(Flow::new(source, target));
+    pub fn add_flow(&mut self, client: usize, target: Option<TaskId>, has_admit: bool) -> TaskId {
+        let (source, Client { name, is_old, .. }) = (TaskId(self.flows.len() as u32), &self.clients[client]);
+        let (is_old, is_barred) = (*is_old, has_admit && is_barred(name, source));
+        // A client without features cannot be told that its control messages are refused.
+        let is_discarded = is_barred && is_old && target.is_none();
+        self.flows.push(Flow { is_old, is_barred, is_discarded, ..Flow::new(source, client, target) });
         source
+    }
+
+    pub fn client_at(&self, address: Option<SocketAddr>) -> &Client {
+        &self.clients[usize::from(address.expect("a client has no address").port())]
+    }
+
+    pub fn client_of(&self, peer: &Peer) -> &Client {
+        self.client_at(peer.address())
+    }
+
+    pub fn check_peer(&self, peer: &Peer) {
+        let client = self.client_of(peer);
+        assert_eq!((peer.name(), peer.epoch()), (client.name, client.epoch), "{peer} is somebody else");
+    }
+
+    fn check_sender(&mut self, source: TaskId, peer: &Peer) {
+        self.check_peer(peer);
+        let flow = &mut self[source];
+        assert_eq!(peer.address(), Some(address_of(flow.client)), "flow {source} came from another client");
+        assert_eq!(flow.peer.get_or_insert_with(|| peer.clone()), peer, "flow {source} came in two sessions");
     }
 
     pub fn flows(&self) -> &[Flow] {
@@ -95,11 +137,15 @@ impl Ledger {
         sources.into_iter().map(|source| (source, self[source].accepted())).collect()
     }
 
-    /// Takes note of a failed flush or close that has to account for `covered`.
-    pub fn claim(&mut self, covered: Counts, error: FlushError, is_final: bool) {
+    /// At most `missing` of `covered` may fail to arrive.
+    pub fn account(&mut self, covered: Counts, missing: u64) {
+        self.accounts.push((covered, missing));
+    }
+
+    /// Takes note of a failure that may count no more than what these flows have accepted.
+    pub fn claim(&mut self, accepted: Counts, error: FlushError, is_final: bool) {
         self.check_error(error.error());
-        let claim =
-            Claim { accepted: self.accepted(covered.iter().map(|(source, _)| *source)), covered, error, is_final };
+        let claim = Claim { accepted, error, is_final };
         trace!("  of {:?}: {}", claim.accepted, claim.error);
         self.check_not_sent(&claim);
         self.claims.push(claim);
@@ -119,6 +165,7 @@ impl Ledger {
     }
 
     pub fn deliver_control(&mut self, message: &TaskMessage) {
+        self.check_sender(message.source(), message.peer().expect("a control message has no peer"));
         let flow = &mut self[message.source()];
         assert!(message.is_control() && flow.target.is_none(), "data came through the control queue");
         flow.deliver(Item::Message(message.payload().len()), message.payload());
@@ -126,7 +173,10 @@ impl Ledger {
 
     pub fn deliver(&mut self, task: TaskId, delivery: &Delivery) {
         let source = delivery.source();
+        self.check_sender(source, delivery.peer());
+        let has_client_aborted = self.clients[self[source].client].has_aborted;
         let flow = &mut self[source];
+        assert!(!flow.is_barred, "flow {source} is not admitted, and brought {delivery:?}");
         assert_eq!(flow.target, Some(task), "flow {source} reached the wrong task");
         assert_eq!(*flow.channel.get_or_insert(delivery.channel()), delivery.channel(), "flow {source} came twice");
         assert_eq!(flow.outcome, None, "flow {source} delivered after its end");
@@ -157,7 +207,9 @@ impl Ledger {
         trace!("  flow {source} ends as {outcome:?} after {:?} of {:?}", flow.delivered, flow.accepted());
         let is_as_intended = flow.intent.as_ref() == Some(&outcome) && flow.delivered_at_most() == flow.accepted();
         flow.outcome = Some(outcome.clone());
+        assert!(flow.fenced_at.is_none_or(|held| held == flow.delivered_bytes), "not what the server held: {flow:?}");
         match outcome {
+            Err(LostReason::Aborted) => assert!(flow.is_aborted || has_client_aborted, "nobody aborted {flow:?}"),
             _ if is_as_intended => {}
             Ok(()) => panic!("a failure looks like a clean end: {flow:?}"),
             Err(reason) => self.check_reason(&reason),
@@ -167,7 +219,7 @@ impl Ledger {
     /// Call it when nothing more can arrive. The server is said to hold the clean ends of `finished`.
     pub fn settle(&self, finished: impl Iterator<Item = TaskId>) {
         for flow in self.flows.iter().filter(|flow| flow.is_due()) {
-            let due = if self.excuses_nothing() { flow.accepted() } else { flow.confirmed };
+            let due = if self.excuses_nothing() && !flow.is_aborted { flow.accepted() } else { flow.confirmed };
             assert!(flow.delivered_at_most().max(due) == flow.delivered_at_most(), "{due:?} were due: {flow:?}");
             assert!(flow.channel.is_none() || flow.outcome.is_some(), "a channel never ended: {flow:?}");
         }
@@ -178,15 +230,12 @@ impl Ledger {
         for flow in finished.map(|source| &self[source]).filter(is_due) {
             assert_eq!(flow.outcome, Some(Ok(())), "a confirmed end never came: {flow:?}");
         }
-        for claim in &self.claims {
-            if claim.is_final {
-                self.check_not_sent(claim);
-            }
-            let ((accepted, delivered), error) = (self.tally(&claim.covered, Flow::delivered_at_most), &claim.error);
+        self.claims.iter().filter(|claim| claim.is_final).for_each(|claim| self.check_not_sent(claim));
+        for (covered, missing) in &self.accounts {
+            let (accepted, delivered) = self.tally(covered, Flow::delivered_at_most);
             assert!(
-                delivered + error.not_sent() + error.unconfirmed() >= accepted
-                    || claim.accepted.iter().any(|&(source, _)| self[source].is_discarded),
-                "\"{error}\", yet only {delivered} of {accepted} arrived"
+                delivered + missing >= accepted || covered.iter().any(|&(source, _)| self[source].is_discarded),
+                "{missing} were said to be in doubt, yet only {delivered} arrived of {covered:?}"
             );
         }
     }

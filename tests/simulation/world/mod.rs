@@ -7,12 +7,14 @@ mod audit;
 mod barriers;
 mod chaos;
 mod coordinator;
+mod fencing;
 mod flow;
 mod ledger;
 mod producer;
 mod receiver;
 mod recovery;
 mod sender;
+mod sessions;
 mod settings;
 mod signals;
 
@@ -20,12 +22,14 @@ use crate::dice::Dice;
 use ledger::Ledger;
 use receiver::Receiver;
 use sender::Sender;
-use settings::Settings;
+use settings::{ClientSettings, Settings};
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 use taskwire::checkpoint::Barrier;
 use taskwire::internals::network::Network;
+
+const MOST_CLIENTS: usize = 9;
 
 static IS_TRACING: LazyLock<bool> = LazyLock::new(|| std::env::var_os("TASKWIRE_TRACE").is_some());
 
@@ -73,6 +77,8 @@ struct World {
     ledger: Ledger,
     /// That of the last checkpoint that was started. The first has id 1.
     barrier: Barrier,
+    /// That of the live server, and of new clients.
+    epoch: u64,
     /// Decides who runs next.
     random: fastrand::Rng,
 }
@@ -85,7 +91,7 @@ impl World {
         trace!("{settings:#?}");
         let (network, random) = (Network::new(seed), fastrand::Rng::with_seed(seed));
         let (senders, receivers, barrier) = (Vec::new(), Vec::new(), Barrier::new(0));
-        let mut world = Self { network, settings, senders, receivers, ledger, barrier, random };
+        let mut world = Self { network, settings, senders, receivers, ledger, barrier, epoch: 0, random };
         if !dice.one_in(8) {
             world.start_server(dice);
         }
@@ -98,7 +104,7 @@ impl World {
     }
 
     fn start_server(&mut self, dice: &mut Dice<'_>) {
-        let mut receiver = Receiver::start(&mut self.network, &self.settings);
+        let mut receiver = Receiver::start(&mut self.network, &self.settings, self.epoch);
         for task in self.settings.tasks().filter(|_| !dice.one_in(6)) {
             receiver.register(task, &self.settings);
         }
@@ -106,7 +112,14 @@ impl World {
     }
 
     fn start_client(&mut self, dice: &mut Dice<'_>) {
-        let mut sender = Sender::start(&mut self.network, &self.settings, dice, &mut self.ledger);
+        self.start_client_with(self.settings.choose_client(self.epoch, dice), dice);
+    }
+
+    fn start_client_with(&mut self, own: ClientSettings, dice: &mut Dice<'_>) {
+        if self.senders.len() == MOST_CLIENTS {
+            return;
+        }
+        let mut sender = Sender::start(&mut self.network, &self.settings, own, &mut self.ledger);
         (0..dice.size(1..=3)).for_each(|_| sender.open(&self.settings, dice, &mut self.ledger));
         self.senders.push(sender);
     }

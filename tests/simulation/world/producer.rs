@@ -4,7 +4,7 @@ use super::flow::Item;
 use super::ledger::Ledger;
 use super::signals::time_of;
 use super::trace;
-use crate::calls::{self, Pending, cause, context, tried};
+use crate::calls::{self, Pending, Watch, cause, context, tried};
 use std::collections::VecDeque;
 use std::task::{Poll, ready};
 use std::time::Duration;
@@ -50,14 +50,16 @@ pub struct Producer {
     /// Whether its `Channel` is in a flush.
     is_flushing: bool,
     signal: Signal,
+    /// Waits for the end of its `Channel`.
+    pub closed: Option<Watch<Result<(), Error>>>,
     /// No message up to this size may be refused as too large.
     surest_limit: usize,
 }
 
 impl Producer {
     pub fn new(source: TaskId, surest_limit: usize) -> Self {
-        let (jobs, signal) = (VecDeque::new(), Signal::default());
-        Self { source, handle: Handle::Shared, jobs, call: None, is_flushing: false, signal, surest_limit }
+        let (handle, jobs, signal) = (Handle::Shared, VecDeque::new(), Signal::default());
+        Self { source, handle, jobs, call: None, is_flushing: false, signal, closed: None, surest_limit }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -66,6 +68,11 @@ impl Producer {
 
     pub fn is_leased(&self) -> bool {
         matches!(self.handle, Handle::Leased(_))
+    }
+
+    /// Whether it has a `Channel` that has lost nothing.
+    pub fn is_sound(&self) -> bool {
+        matches!(&self.handle, Handle::Leased(channel) if channel.lost_reason().is_none())
     }
 
     pub fn is_gone(&self) -> bool {
@@ -78,7 +85,10 @@ impl Producer {
             return;
         };
         match client.channel(self.source, target) {
-            Ok(channel) => self.handle = Handle::Leased(channel),
+            Ok(channel) => {
+                self.closed = Some(Watch::new(channel.wait_closed_async()));
+                self.handle = Handle::Leased(channel);
+            }
             Err(error) => ledger.check_error(&error),
         }
     }
@@ -103,6 +113,7 @@ impl Producer {
 
     /// Does a few jobs, unless it waits and has not been woken. Says whether it tried.
     pub fn act(&mut self, client: &AsyncClient, ledger: &mut Ledger) -> bool {
+        self.closed.iter_mut().for_each(Watch::poll);
         if self.is_idle() || !self.signal.take() {
             return false;
         }
@@ -131,6 +142,22 @@ impl Producer {
             self.conclude_flush(flushed, ledger);
         }
         (self.jobs, self.call, self.is_flushing) = (VecDeque::new(), None, false);
+    }
+
+    /// This gives no cause for any other loss, nor for a failed flush.
+    pub fn abort(&mut self, ledger: &mut Ledger) {
+        if let Handle::Leased(channel) = std::mem::replace(&mut self.handle, Handle::Gone) {
+            ledger.note(if channel.lost_reason().is_some() {
+                "channels aborted when lost"
+            } else {
+                "channels aborted"
+            });
+            channel.abort();
+            let flow = &mut ledger[self.source];
+            flow.is_aborted = true;
+            flow.intent.get_or_insert(Err(LostReason::Aborted));
+        }
+        self.abandon(ledger);
     }
 
     /// Drops its handle.
@@ -263,6 +290,8 @@ impl Producer {
         let Err(failure) = flushed else { return ledger[self.source].confirm(count) };
         let error = failure.error().clone();
         let is_final = matches!(error, Error::Lost(_));
+        assert_eq!(failure.task(), ledger[self.source].target);
+        ledger.account(vec![(self.source, count)], failure.not_sent() + failure.unconfirmed());
         ledger.claim(vec![(self.source, count)], failure, is_final);
         if is_final {
             self.fail(&error, ledger);
@@ -273,7 +302,15 @@ impl Producer {
         trace!("  flow {} fails: {error}", self.source);
         ledger.check_error(error);
         assert!(!matches!(error, Error::Closed) || ledger[self.source].intent.is_some(), "closed, but by nobody");
-        self.abandon(ledger);
+        let flow = &ledger[self.source];
+        if matches!(error, Error::Lost(LostReason::NotAdmitted)) {
+            // Among several refused control messages, an admitted one is in doubt too.
+            assert!(flow.is_barred || flow.target.is_none(), "refused without cause: {flow:?}");
+            let what = if flow.target.is_some() { "channels" } else { "control messages" };
+            ledger.note(format!("{what} not admitted"));
+        }
+        // Some take their loss back, as an engine does that cancels the query.
+        if self.is_leased() && self.source.0.is_multiple_of(3) { self.abort(ledger) } else { self.abandon(ledger) }
     }
 
     fn finish(&mut self, ledger: &mut Ledger) {

@@ -2,6 +2,7 @@
 
 use super::aligning::Aligning;
 use super::ledger::Ledger;
+use super::sessions::Sessions;
 use super::settings::Settings;
 use crate::calls::{context, once};
 use std::task::Poll;
@@ -57,15 +58,17 @@ pub struct Receiver {
     pub consumers: Vec<Consumer>,
     pub control: Reader,
     control_queue: ControlQueue,
-    server: Server,
+    pub server: Server,
+    pub sessions: Sessions,
     is_live: bool,
 }
 
 impl Receiver {
-    pub fn start(network: &mut Network, settings: &Settings) -> Self {
+    pub fn start(network: &mut Network, settings: &Settings, epoch: u64) -> Self {
         let consumers = settings.tasks().map(|_| Consumer::default()).collect();
-        let server = network.bind(settings.server()).unwrap();
-        Self { consumers, control: Reader::default(), control_queue: server.control_queue(), server, is_live: true }
+        let (sessions, control) = (Sessions::default(), Reader::default());
+        let server = network.bind(settings.server(epoch, |link| link.on_event(sessions.hook()))).unwrap();
+        Self { consumers, control, control_queue: server.control_queue(), server, sessions, is_live: true }
     }
 
     pub fn is_live(&self) -> bool {

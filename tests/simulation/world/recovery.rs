@@ -26,7 +26,9 @@ impl World {
         self.close_clients();
         self.close_server();
         self.senders.iter().for_each(|sender| sender.check_changes(&self.ledger));
-        self.ledger.settle(self.senders.iter().flat_map(|sender| sender.finished(&self.ledger)));
+        self.audit();
+        let awaited: Vec<_> = self.senders.iter_mut().flat_map(Sender::awaited).collect();
+        self.ledger.settle(self.senders.iter().flat_map(|sender| sender.finished(&self.ledger)).chain(awaited));
     }
 
     pub(super) fn producers(&self) -> impl Iterator<Item = &Producer> {

@@ -1,11 +1,11 @@
 //! A worker with one client, and the tasks that send through it.
 
 use super::flow::Ending;
-use super::ledger::{Counts, Ledger};
+use super::ledger::{Client, Counts, Ledger, address_of};
 use super::producer::Producer;
 use super::settings::{ClientSettings, Settings};
 use super::trace;
-use crate::calls::{Pending, context};
+use crate::calls::{Pending, Watch, context, once};
 use crate::dice::Dice;
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
@@ -18,27 +18,33 @@ struct Call {
     future: Pending<Result<(), FlushError>>,
     /// What a flush covers. `None` for a close.
     covered: Option<Counts>,
+    /// Whether it began after the client was aborted, so that it has to succeed and promises nothing.
+    follows_abort: bool,
 }
 
 pub struct Sender {
+    /// Its place among the ledger's clients.
+    index: usize,
     pub settings: ClientSettings,
     pub path: Path,
-    /// The first is the control lane.
+    /// The first is a control lane.
     pub producers: Vec<Producer>,
     /// `None` once it is dropped.
     pub client: Option<AsyncClient>,
     call: Option<Call>,
     signal: Signal,
     changes: Arc<Mutex<Vec<LinkChange>>>,
+    closed: Watch<Result<(), Error>>,
     surest_limit: usize,
     is_open: bool,
     has_closed_cleanly: bool,
 }
 
 impl Sender {
-    pub fn start(network: &mut Network, settings: &Settings, dice: &mut Dice<'_>, ledger: &mut Ledger) -> Self {
-        let own = settings.choose_client(dice);
+    pub fn start(network: &mut Network, settings: &Settings, own: ClientSettings, ledger: &mut Ledger) -> Self {
         trace!("  {own:?}");
+        let (index, name, is_old) = (ledger.clients.len(), if own.is_old { "" } else { own.name }, own.is_old);
+        ledger.clients.push(Client { name, epoch: own.epoch, is_old, has_aborted: false, taken: None });
         let changes = Arc::<Mutex<Vec<LinkChange>>>::default();
         let log = changes.clone();
         let config =
@@ -47,11 +53,16 @@ impl Sender {
         if own.is_old {
             path.hide_features();
         }
+        path.set_origin(address_of(index));
+        let client = network.connect(config, &path).unwrap();
+        let control = ledger.add_flow(index, None, settings.has_admit);
         Self {
-            client: Some(network.connect(config, &path).unwrap()),
+            index,
+            closed: Watch::new(client.wait_closed_async()),
+            client: Some(client),
             settings: own,
             path,
-            producers: vec![Producer::new(ledger.add_flow(None), TaskMessage::MAX_CONTROL_SIZE)],
+            producers: vec![Producer::new(control, TaskMessage::MAX_CONTROL_SIZE)],
             call: None,
             signal: Signal::default(),
             changes,
@@ -63,6 +74,11 @@ impl Sender {
 
     pub fn sources(&self) -> impl Iterator<Item = TaskId> {
         self.producers.iter().map(|producer| producer.source)
+    }
+
+    /// What the flows have accepted that the client answers for.
+    fn accepted(&self, ledger: &Ledger) -> Counts {
+        ledger.accepted(self.sources().filter(|&source| !ledger[source].is_aborted))
     }
 
     /// Whether it has been neither closed nor dropped.
@@ -77,12 +93,17 @@ impl Sender {
     pub fn open(&mut self, settings: &Settings, dice: &mut Dice<'_>, ledger: &mut Ledger) {
         let target = settings.any_task(dice);
         let Some(client) = self.client.as_ref().filter(|_| self.is_open) else { return };
-        let mut producer = Producer::new(ledger.add_flow(Some(target)), self.surest_limit);
+        if settings.has_admit && dice.one_in(3) {
+            // A second source on the control lane, so that refused messages lie among admitted ones.
+            let source = ledger.add_flow(self.index, None, true);
+            return self.producers.push(Producer::new(source, TaskMessage::MAX_CONTROL_SIZE));
+        }
+        let mut producer =
+            Producer::new(ledger.add_flow(self.index, Some(target), settings.has_admit), self.surest_limit);
         trace!("  flow {} goes to task {target}", producer.source);
         if !dice.one_in(4) {
             producer.lease(client, ledger);
         }
-        ledger[producer.source].is_old = self.settings.is_old;
         // Only a `Channel` can send barriers.
         ledger[producer.source].is_input = producer.is_leased() && settings.aligner_of(target).is_some();
         self.producers.push(producer);
@@ -90,6 +111,7 @@ impl Sender {
 
     /// Says whether anything was tried.
     pub fn act(&mut self, ledger: &mut Ledger) -> bool {
+        self.closed.poll();
         let Some(client) = &self.client else { return false };
         let acted = self.producers.iter_mut().fold(false, |acted, producer| producer.act(client, ledger) | acted);
         if self.call.is_none() || !self.signal.take() {
@@ -102,9 +124,41 @@ impl Sender {
     pub fn flush(&mut self, ledger: &mut Ledger) {
         if let (Some(client), None) = (self.client.clone(), &self.call) {
             let future = Box::pin(async move { client.flush_async().await });
-            self.call = Some(Call { future, covered: Some(ledger.accepted(self.sources())) });
-            self.poll_call(ledger);
+            self.begin(future, Some(self.accepted(ledger)), ledger);
         }
+    }
+
+    fn begin(&mut self, future: Pending<Result<(), FlushError>>, covered: Option<Counts>, ledger: &mut Ledger) {
+        self.call = Some(Call { future, covered, follows_abort: ledger.clients[self.index].has_aborted });
+        self.poll_call(ledger);
+    }
+
+    /// A call that is waiting has to stay truthful.
+    pub fn abort(&mut self, ledger: &mut Ledger) {
+        self.poll_call(ledger);
+        let Some(client) = self.client.as_ref().filter(|_| !ledger.clients[self.index].has_aborted) else { return };
+        client.abort();
+        assert!(client.is_closed() && client.take_loss().is_none() && client.stats().queued_bytes == 0);
+        ledger.note(if self.call.is_some() { "clients aborted in a flush or close" } else { "clients aborted" });
+        if !ledger.excuses_nothing() {
+            // It forgives what was lost before, which may be anything.
+            ledger.clients[self.index].taken = Some(u32::MAX.into());
+        }
+        ledger.clients[self.index].has_aborted = true;
+        // The goodbye may not get through.
+        [LostReason::Aborted, LostReason::SessionExpired].iter().for_each(|reason| ledger.excuse(reason));
+    }
+
+    pub fn take_loss(&mut self, ledger: &mut Ledger) {
+        let Some(client) = &self.client else { return };
+        let Some(loss) = client.take_loss() else { return };
+        assert!(client.take_loss().is_none(), "a loss was taken twice");
+        if let Poll::Ready(Err(failure)) = once(client.flush_async()) {
+            assert!(client.lost_reason().is_some(), "a loss was taken and is still reported: {failure}");
+        }
+        ledger.note("losses taken");
+        *ledger.clients[self.index].taken.get_or_insert(0) += loss.not_sent() + loss.unconfirmed();
+        ledger.claim(self.accepted(ledger), loss, true);
     }
 
     pub fn close(&mut self, ledger: &mut Ledger) {
@@ -112,8 +166,7 @@ impl Sender {
         let cut_short = Err(LostReason::ClientClosed);
         let is_lost = matches!(self.changes.lock().unwrap().last(), Some(LinkChange::Lost(_)));
         self.end_flows(&cut_short, if is_lost { &cut_short } else { &Ok(()) }, ledger);
-        self.call = Some(Call { future: Box::pin(async move { client.close_async().await }), covered: None });
-        self.poll_call(ledger);
+        self.begin(Box::pin(async move { client.close_async().await }), None, ledger);
     }
 
     /// Drops the client and its channels.
@@ -144,36 +197,74 @@ impl Sender {
             [LostReason::ClientClosed, LostReason::SessionExpired].iter().for_each(|reason| ledger.excuse(reason));
         }
         let outcome = if is_close { client.close(Duration::ZERO) } else { client.flush(Duration::ZERO) };
-        self.conclude(outcome, ledger.accepted(self.sources()), is_close, ledger);
+        let covered = (!is_close).then(|| self.accepted(ledger));
+        self.conclude(outcome, covered, ledger.clients[self.index].has_aborted, ledger);
     }
 
     fn poll_call(&mut self, ledger: &mut Ledger) {
         let Some(call) = &mut self.call else { return };
         let Poll::Ready(outcome) = call.future.as_mut().poll(&mut context(&self.signal)) else { return };
-        let covered = self.call.take().and_then(|call| call.covered);
-        let is_close = covered.is_none();
-        // A flush that succeeded says nothing of what was accepted meanwhile.
-        let covered = covered.filter(|_| outcome.is_ok()).unwrap_or_else(|| ledger.accepted(self.sources()));
-        self.conclude(outcome, covered, is_close, ledger);
+        let Call { covered, follows_abort, .. } = self.call.take().unwrap();
+        self.conclude(outcome, covered, follows_abort, ledger);
     }
 
-    fn conclude(&mut self, outcome: Result<(), FlushError>, covered: Counts, is_close: bool, ledger: &mut Ledger) {
-        match outcome {
-            Ok(()) => {
-                covered.into_iter().for_each(|(source, count)| ledger[source].confirm(count));
-                self.has_closed_cleanly |= is_close;
-            }
-            Err(error) => {
-                // Only after a timeout may what was not sent still go.
-                let is_final = is_close || matches!(error.error(), Error::Lost(_));
-                ledger.claim(covered, error, is_final);
-            }
+    /// Its arguments are as in a [`Call`].
+    fn conclude(
+        &mut self,
+        outcome: Result<(), FlushError>,
+        covered: Option<Counts>,
+        follows_abort: bool,
+        ledger: &mut Ledger,
+    ) {
+        if follows_abort {
+            ledger.note("flushes and closes after their client's abort");
+            return outcome.expect("an aborted client still reports a loss");
         }
+        let (is_close, accepted, taken) = (covered.is_none(), self.accepted(ledger), ledger.clients[self.index].taken);
+        if let Err(error) = outcome {
+            ledger.account(accepted.clone(), error.not_sent() + error.unconfirmed() + taken.unwrap_or(0));
+            // Only after a timeout may what was not sent still go.
+            let is_final = is_close || matches!(error.error(), Error::Lost(_));
+            return ledger.claim(accepted, error, is_final);
+        }
+        if accepted.len() < self.producers.len() {
+            ledger.note(if is_close {
+                "closes that succeeded after an abort"
+            } else {
+                "flushes that succeeded after an abort"
+            });
+        }
+        // A flush that succeeded says nothing of what was accepted meanwhile.
+        let mut covered = covered.unwrap_or(accepted);
+        covered.retain(|&(source, _)| !ledger[source].is_aborted);
+        if let Some(taken) = taken {
+            ledger.note("flushes and closes that succeeded after a loss");
+            ledger.account(covered.clone(), taken);
+            covered.retain(|(source, _)| self.producers.iter().any(|it| it.source == *source && it.is_sound()));
+        }
+        covered.into_iter().for_each(|(source, count)| ledger[source].confirm(count));
+        self.has_closed_cleanly |= is_close && taken.is_none();
     }
 
     /// The flows whose clean end a `close` has confirmed.
     pub fn finished<'a>(&'a self, ledger: &'a Ledger) -> impl Iterator<Item = TaskId> + 'a {
-        self.sources().skip(1).filter(|&source| self.has_closed_cleanly && ledger[source].intent == Some(Ok(())))
+        self.sources().filter(|&source| {
+            self.has_closed_cleanly && ledger[source].target.is_some() && ledger[source].intent == Some(Ok(()))
+        })
+    }
+
+    /// The flows whose clean end `wait_closed` has confirmed. With the session over, every such wait has to be.
+    pub fn awaited(&mut self) -> Vec<TaskId> {
+        self.closed.poll();
+        let is_clean = matches!(self.closed.outcome.as_ref().expect("the client's end is still awaited"), Ok(()));
+        let last = self.changes.lock().unwrap().last().cloned();
+        assert!(is_clean == (last == Some(LinkChange::Closed)), "{:?} after {last:?}", self.closed.outcome);
+        let finished = self.producers.iter_mut().filter_map(|Producer { source, closed, .. }| {
+            closed.as_mut()?.poll();
+            let outcome = closed.as_ref()?.outcome.as_ref();
+            outcome.unwrap_or_else(|| panic!("the end of flow {source} is still awaited")).is_ok().then_some(*source)
+        });
+        finished.collect()
     }
 
     /// Link events come in an order that makes sense, and only a crash leaves out the last.

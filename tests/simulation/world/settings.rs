@@ -11,9 +11,12 @@ pub const KIB: usize = 1024;
 pub const LONGEST_MESSAGE: usize = 600 * KIB;
 /// Faults stop after this long.
 pub const LONGEST_CHAOS: Duration = Duration::from_secs(20);
+/// Few, so that clients often share one.
+pub const NAMES: [&str; 4] = ["", "a", "b", "b"];
 /// A timeout that the faults cannot outlast.
 const AMPLE: Duration = Duration::from_secs(60);
 const AMPLE_BUDGET: usize = 64 << 20;
+const AMPLE_COUNT: usize = 1000;
 
 #[derive(Debug)]
 pub struct Settings {
@@ -31,6 +34,10 @@ pub struct Settings {
     pub max_message_size: usize,
     pub max_channels: usize,
     pub max_sessions: usize,
+    pub max_channels_per_peer: Option<usize>,
+    pub budget_per_peer: Option<usize>,
+    /// Whether the server refuses what [`is_barred`] says.
+    pub has_admit: bool,
     pub session_timeout: Duration,
     pub task_count: usize,
     pub queue: QueueConfig,
@@ -47,6 +54,8 @@ pub struct AlignerSettings {
 
 #[derive(Debug)]
 pub struct ClientSettings {
+    pub name: &'static str,
+    pub epoch: u64,
     pub guaranteed_buffer: usize,
     pub budget: usize,
     pub max_message_size: usize,
@@ -55,6 +64,10 @@ pub struct ClientSettings {
     pub is_old: bool,
     max_buffer: Option<usize>,
     silence_timeout: Duration,
+}
+
+pub fn is_barred(name: &str, source: TaskId) -> bool {
+    source.0 % 4 == 3 && name != "a"
 }
 
 impl Settings {
@@ -67,7 +80,11 @@ impl Settings {
         };
         let is_hasty = tighten(&[LostReason::SessionExpired, LostReason::Unreachable("".into())]);
         let wants_queue_soon = tighten(&[LostReason::NoQueue]);
-        let is_cramped = tighten(&[LostReason::ChannelLimit, LostReason::SessionLimit]);
+        // At a limit a session may give way, which its client takes for an expiry.
+        let at_a_limit = [LostReason::ChannelLimit, LostReason::Evicted, LostReason::SessionExpired];
+        let is_cramped = tighten(&[&at_a_limit[..], &[LostReason::SessionLimit]].concat());
+        let limits_peers = tighten(&at_a_limit);
+        let has_admit = tighten(&[LostReason::NotAdmitted]);
         let scale = if is_large { 32 * KIB } else { KIB };
         let guaranteed_window = dice.pick(&[4, 4, 5, 8]) * scale;
         let is_long = is_large && dice.one_in(4);
@@ -84,8 +101,11 @@ impl Settings {
             target_delay,
             budget: if is_long { AMPLE_BUDGET } else { dice.pick(&[0, 16, 128, 1024]) * scale },
             max_message_size: if is_large { LONGEST_MESSAGE } else { 64 * KIB },
-            max_channels: if is_cramped { dice.size(1..=5) } else { 1000 },
-            max_sessions: if is_cramped { dice.size(2..=6) } else { 1000 },
+            max_channels: if is_cramped { dice.size(1..=5) } else { AMPLE_COUNT },
+            max_sessions: if is_cramped { dice.size(2..=6) } else { AMPLE_COUNT },
+            max_channels_per_peer: limits_peers.then(|| dice.size(2..=6)),
+            budget_per_peer: (!is_long && dice.one_in(4)).then(|| dice.pick(&[0, 3, 20]) * scale),
+            has_admit,
             session_timeout: if is_hasty { dice.millis(&[50, 300, 2000]) } else { AMPLE },
             task_count: dice.size(1..=3),
             queue: dice.pick(&[queue.clone(), queue.clone().watermarks(0.0, 0.1), queue.without_watermarks()]),
@@ -93,6 +113,10 @@ impl Settings {
             silence_timeout: dice.millis(&[300, 1000, 3000]),
             aligner: dice.one_in(3).then(|| AlignerSettings { max_in_flight: dice.one_in(8).then_some(8 * KIB) }),
         }
+    }
+
+    pub fn has_tight_limits(&self) -> bool {
+        self.max_channels < AMPLE_COUNT || self.max_channels_per_peer.is_some()
     }
 
     pub fn aligner_of(&self, task: TaskId) -> Option<AlignerSettings> {
@@ -107,28 +131,37 @@ impl Settings {
         TaskId(dice.index(self.task_count) as u32)
     }
 
-    fn link(&self) -> LinkConfig {
-        LinkConfig::new().session_timeout(self.session_timeout).handshake_timeout(Duration::from_millis(300))
+    fn link(&self, epoch: u64) -> LinkConfig {
+        LinkConfig::new()
+            .epoch(epoch)
+            .session_timeout(self.session_timeout)
+            .handshake_timeout(Duration::from_millis(300))
     }
 
-    pub fn server(&self) -> ServerConfig {
-        self.max_window
-            .into_iter()
-            .fold(ServerConfig::new(), ServerConfig::max_window)
-            .link(self.link().silence_timeout(self.silence_timeout).max_message_size(self.max_message_size))
+    pub fn server(&self, epoch: u64, hook: impl FnOnce(LinkConfig) -> LinkConfig) -> ServerConfig {
+        let mut config = self.max_window.into_iter().fold(ServerConfig::new(), ServerConfig::max_window);
+        config = self.max_channels_per_peer.into_iter().fold(config, ServerConfig::max_channels_per_peer);
+        config = self.budget_per_peer.into_iter().fold(config, ServerConfig::budget_per_peer);
+        if self.has_admit {
+            config = config.admit(|peer, source, _| !is_barred(peer.name(), source));
+        }
+        config
+            .link(hook(self.link(epoch).silence_timeout(self.silence_timeout).max_message_size(self.max_message_size)))
             .guaranteed_window(self.guaranteed_window)
             .budget(self.budget)
             .max_channels(self.max_channels)
             .max_sessions(self.max_sessions)
     }
 
-    pub fn choose_client(&self, dice: &mut Dice<'_>) -> ClientSettings {
+    pub fn choose_client(&self, epoch: u64, dice: &mut Dice<'_>) -> ClientSettings {
         let scale = if self.is_large { 32 * KIB } else { KIB };
         let guaranteed_buffer = dice.pick(&[4, 4, 6, 16]) * scale;
         // The narrowest pipes are the fastest, so that no frame takes as long as a timeout.
         let (latency, capacity) =
             if self.is_long { (20, 256) } else { dice.pick(&[(0, 1), (0, 64), (1, 2), (1, 64), (5, 16), (20, 64)]) };
         ClientSettings {
+            name: dice.pick(&NAMES),
+            epoch,
             guaranteed_buffer,
             budget: if self.is_long { AMPLE_BUDGET } else { dice.pick(&[4, 16, 256]) * scale },
             max_message_size: self.max_message_size * if self.is_harsh { dice.size(1..=2) } else { 1 },
@@ -144,10 +177,12 @@ impl Settings {
     }
 
     pub fn client(&self, own: &ClientSettings, hook: impl FnOnce(LinkConfig) -> LinkConfig) -> ClientConfig {
+        let link = self.link(own.epoch).silence_timeout(own.silence_timeout).max_message_size(own.max_message_size);
         own.max_buffer
             .into_iter()
             .fold(ClientConfig::new(), ClientConfig::max_buffer)
-            .link(hook(self.link().silence_timeout(own.silence_timeout).max_message_size(own.max_message_size)))
+            .link(hook(link))
+            .name(own.name)
             .guaranteed_buffer(own.guaranteed_buffer)
             .budget(own.budget)
             .connect_timeout(self.session_timeout)

@@ -1,0 +1,71 @@
+//! Evictions and new epochs.
+
+use super::settings::NAMES;
+use super::{World, trace};
+use crate::dice::Dice;
+use taskwire::{LostReason, Peer, Server};
+
+impl World {
+    /// Unless the run is harsh, it makes only calls that must end nobody.
+    pub(super) fn fence(&mut self, dice: &mut Dice<'_>) {
+        // The sessions have to be known up to now.
+        self.audit();
+        let (choice, may_lose) = (dice.index(4), self.settings.is_harsh && dice.one_in(2));
+        let Some(receiver) = self.live_receiver() else { return };
+        let live: Vec<_> = receiver.stats().peers.into_iter().map(|stats| stats.peer).collect();
+        trace!("fencing: action {choice} (may lose: {may_lose})");
+        if choice == 0 {
+            let name = dice.pick(&NAMES);
+            if may_lose || live.iter().all(|peer| peer.name() != name) {
+                let evict = |server: &Server, count| assert_eq!(server.evict(name), count);
+                self.end_sessions("by name", &LostReason::Evicted, |peer| peer.name() == name, evict);
+            }
+        } else if choice == 1 {
+            self.epoch += u64::from(may_lose);
+            let (epoch, reason) = (self.epoch, LostReason::WrongPeer("".into()));
+            if may_lose {
+                // Also for the clients that have no session yet.
+                self.ledger.excuse(&reason);
+            }
+            self.end_sessions("by an epoch", &reason, |peer| peer.epoch() != epoch, |it, _| it.set_epoch(epoch));
+        } else {
+            // One that has ended already must not take its successor with it.
+            let peers = receiver.sessions.peers().filter(|peer| may_lose || !live.contains(peer));
+            let peers: Vec<_> = peers.cloned().collect();
+            if !peers.is_empty() {
+                let chosen = dice.pick(&peers);
+                let evict = |server: &Server, count| assert_eq!(server.evict_session(&chosen), count == 1);
+                self.end_sessions("by their peer", &LostReason::Evicted, |peer| *peer == chosen, evict);
+            }
+        }
+        if may_lose {
+            self.start_client(dice);
+        }
+    }
+
+    /// `end` has to end exactly the chosen sessions, before it returns. It is told how many those are.
+    fn end_sessions(
+        &mut self,
+        how: &str,
+        reason: &LostReason,
+        is_chosen: impl Fn(&Peer) -> bool,
+        end: impl FnOnce(&Server, usize),
+    ) {
+        let receiver = self.receivers.last_mut().unwrap();
+        let before = receiver.stats();
+        let (chosen, others): (Vec<_>, Vec<_>) = before.peers.into_iter().map(|stats| stats.peer).partition(is_chosen);
+        end(&receiver.server, chosen.len());
+        assert!(receiver.stats().peers.iter().map(|stats| &stats.peer).eq(&others), "only {others:?} were to stay");
+
+        for channel in before.channels.iter().filter(|channel| chosen.contains(&channel.remote)) {
+            self.ledger[channel.source].fenced_at = Some(channel.bytes);
+        }
+        for peer in chosen {
+            trace!("  {peer} is ended {how}");
+            // A client that misses the goodbye finds only that its session is gone.
+            [reason, &LostReason::SessionExpired].into_iter().for_each(|reason| self.ledger.excuse(reason));
+            self.ledger.note(format!("sessions ended {how}"));
+            receiver.sessions.fence(peer, reason.clone());
+        }
+    }
+}
