@@ -12,7 +12,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::task::Poll;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub(super) struct Node {
     pub slot: Arc<Slot>,
@@ -22,6 +22,9 @@ pub(super) struct Node {
     pub port: Option<Arc<Mutex<Port>>>,
     /// Only a client has one.
     pub path: Option<Path>,
+    pub is_suspended: bool,
+    /// The time that it has missed, and hears of before its next turn.
+    pub absence: Duration,
 }
 
 /// Where a connection has its socket, and where the scheduler answers its dials.
@@ -37,11 +40,16 @@ impl Node {
     pub fn new(clock: &Clock) -> Self {
         let signal = Signal::default();
         let slot = Slot::new(Scheduled { signal: signal.clone(), clock: clock.clone() });
-        Self { slot, signal, deadline: None, port: None, path: None }
+        Self { slot, signal, deadline: None, port: None, path: None, is_suspended: false, absence: Duration::ZERO }
     }
 
     pub fn is_ready(&self, now: Instant) -> bool {
-        self.signal.is_raised() || self.deadline.is_some_and(|deadline| deadline <= now)
+        !self.is_suspended && (self.signal.is_raised() || self.deadline.is_some_and(|deadline| deadline <= now))
+    }
+
+    /// Whether it is part of the client on `path`, or with `None` of a server.
+    pub fn belongs_to(&self, path: Option<&Path>) -> bool {
+        self.path.as_ref() == path
     }
 
     pub fn with_socket<T>(&self, look: impl FnOnce(&Socket) -> T) -> Option<T> {

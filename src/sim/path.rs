@@ -24,6 +24,13 @@ struct State {
     latest: Option<Arc<Mutex<Pipes>>>,
 }
 
+/// A path equals its clones.
+impl PartialEq for Path {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
 impl Path {
     /// A path whose connections have this shape.
     pub fn new(shape: Shape) -> Self {
@@ -75,10 +82,6 @@ impl Path {
     /// The bytes that have been written to the latest connection.
     pub fn written(&self, direction: Direction) -> usize {
         self.0.lock().latest.as_ref().map_or(0, |connection| connection.lock().written(direction))
-    }
-
-    pub(super) fn is(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
     }
 
     pub(super) fn dial(&self, is_listening: bool, clock: &Clock, seed: u64) -> Option<Arc<Mutex<Pipes>>> {

@@ -4,7 +4,7 @@ use super::node::{Listener, Node, Port};
 use super::pipes::Pipes;
 use super::{Direction, Path, Signal, Socket};
 use crate::api::{AsyncClient, Runtime, Server, protocols};
-use crate::clock::{AtomicInstant, Clock};
+use crate::clock::{Absence, AtomicInstant, Attendance, Clock};
 use crate::config::{ClientConfig, ContextConfig, ServerConfig};
 use crate::endpoint::{Next, SCRATCH_LEN, Turn};
 use crate::error::Error;
@@ -26,6 +26,8 @@ pub struct Network {
     nodes: Vec<Node>,
     connections: Vec<Arc<Mutex<Pipes>>>,
     address: Address,
+    /// The processes that do not run, each with its event loop's record.
+    suspended: Vec<(Option<Path>, Attendance)>,
     time: Arc<AtomicInstant>,
     started: Instant,
     turns_at_once: u32,
@@ -52,6 +54,7 @@ impl Network {
             nodes: Vec::new(),
             connections: Vec::new(),
             address: Address::Vacant,
+            suspended: Vec::new(),
             runtime: Arc::new(Runtime::new(ContextConfig::new(), &[], Clock::following(time.clone()))),
             time,
             started,
@@ -118,12 +121,12 @@ impl Network {
 
     /// Stops every server without a goodbye. Their sockets are closed, unless their machine has `lost_power`.
     pub fn crash_servers(&mut self, lost_power: bool) {
-        self.crash(lost_power, |node| node.path.is_none());
+        self.crash(lost_power, |node| node.belongs_to(None));
     }
 
     /// Stops the client on `path` in the same way.
     pub fn crash_client(&mut self, path: &Path, lost_power: bool) {
-        self.crash(lost_power, |node| node.path.as_ref().is_some_and(|own| own.is(path)));
+        self.crash(lost_power, |node| node.belongs_to(Some(path)));
     }
 
     fn crash(&mut self, lost_power: bool, is_hit: impl Fn(&Node) -> bool) {
@@ -132,6 +135,27 @@ impl Network {
             .filter(|node| lost_power && is_hit(node))
             .for_each(|node| _ = node.with_socket(Socket::unplug));
         self.nodes.retain(|node| !is_hit(node));
+    }
+
+    /// Gives no more turns to the client on `path`, or with `None` to the servers. Their sockets go on working.
+    pub fn suspend(&mut self, path: Option<&Path>) {
+        let (now, mut attendance) = (self.now(), Attendance::new(self.now()));
+        let nodes = self.nodes.iter_mut().filter(|node| node.belongs_to(path));
+        let next = nodes.filter_map(|node| {
+            node.is_suspended = true;
+            node.deadline
+        });
+        attendance.plan(next.min().map_or(Duration::MAX, |next| next.saturating_duration_since(now)));
+        self.suspended.push((path.cloned(), attendance));
+    }
+
+    /// Ends a [`suspend`](Self::suspend). The process finds out what it has missed as an event loop does.
+    pub fn wake(&mut self, path: Option<&Path>) {
+        let Some(index) = self.suspended.iter().position(|(own, _)| own.as_ref() == path) else { return };
+        let absence = self.suspended.swap_remove(index).1.arrive(self.now());
+        for node in self.nodes.iter_mut().filter(|node| node.belongs_to(path)) {
+            (node.is_suspended, node.absence) = (false, node.absence + absence);
+        }
     }
 
     /// Gives a turn to one of those that are ready. Says whether there was one.
@@ -156,7 +180,8 @@ impl Network {
             return true;
         }
         let arrivals = self.connections.iter().filter_map(|connection| connection.lock().next_arrival());
-        let next = arrivals.chain(self.nodes.iter().filter_map(|node| node.deadline)).min();
+        let next =
+            arrivals.chain(self.nodes.iter().filter_map(|node| node.deadline.filter(|_| !node.is_suspended))).min();
         self.skip(next.map_or(limit, |next| next.min(limit)).saturating_duration_since(self.now()));
         next.is_some_and(|next| next <= limit)
     }
@@ -196,7 +221,9 @@ impl Network {
     pub fn has_overlooked_work(&mut self) -> bool {
         (0..self.nodes.len()).rev().any(|index| {
             let node = &self.nodes[index];
-            let Some(before) = node.with_socket(Socket::written).filter(|_| !node.is_ready(self.now())) else {
+            let Some(before) =
+                node.with_socket(Socket::written).filter(|_| !node.is_suspended && !node.is_ready(self.now()))
+            else {
                 return false;
             };
             self.run(index) && self.nodes[index].with_socket(Socket::written) > Some(before)
@@ -214,6 +241,9 @@ impl Network {
     fn run(&mut self, index: usize) -> bool {
         let (now, node) = (self.now(), &mut self.nodes[index]);
         node.signal.take();
+        if !node.absence.is_zero() {
+            node.slot.excuse(Absence::new(std::mem::take(&mut node.absence), now));
+        }
         match Self::with_turn(&mut self.scratch, now, |turn| node.slot.run(Readiness::default(), turn)) {
             Next::Again => node.signal.raise(),
             Next::Wait(deadline) => node.deadline = deadline,
@@ -251,6 +281,7 @@ impl Network {
                 if let Some(endpoint) = Self::with_turn(&mut self.scratch, now, accept) {
                     let transport = Arc::new(Mutex::new(Port { socket: Some(accepted), ..Port::default() }));
                     node.port = Some(transport.clone());
+                    node.is_suspended = self.suspended.iter().any(|(path, _)| path.is_none());
                     node.slot.fill(Box::new(Connection { transport, endpoint }));
                     self.nodes.push(node);
                 }

@@ -20,6 +20,8 @@ const MUST_BE_REACHED: &[&str] = &[
     "closes that succeeded after an abort",
     "losses taken",
     "flushes and closes that succeeded after a loss",
+    "jobs suspended beyond the session timeout",
+    "single processes suspended",
     "sessions that gave way to a successor",
     "channels not admitted",
     "control messages not admitted",

@@ -3,7 +3,7 @@
 use super::flow::Item;
 use super::producer::Job;
 use super::sender::Sender;
-use super::settings::{ClientSettings, KIB, LONGEST_CHAOS, LONGEST_MESSAGE};
+use super::settings::{KIB, LONGEST_CHAOS, LONGEST_MESSAGE};
 use super::{World, trace};
 use crate::dice::Dice;
 use std::time::Duration;
@@ -18,7 +18,7 @@ impl World {
     pub(super) fn suffer(&mut self, dice: &mut Dice<'_>) {
         let count = if matches!(dice, Dice::Scripted(_)) { 300 } else { dice.size(20..=300) };
         for _ in 0..count {
-            if dice.is_spent() || self.network.elapsed() > LONGEST_CHAOS {
+            if dice.is_spent() || self.network.elapsed() > LONGEST_CHAOS + self.time_at_rest {
                 break;
             }
             match dice.index(if self.settings.aligner.is_some() { 23 } else { 20 }) {
@@ -27,9 +27,11 @@ impl World {
                 10 | 11 => self.disturb_path(dice),
                 12 | 13 => self.disturb_consumer(dice),
                 14 => self.disturb_client(dice),
-                15 if dice.one_in(4) => self.fence(dice),
+                15 if dice.one_in(3) => self.fence(dice),
+                15 if self.settings.has_tight_limits() && dice.one_in(2) => self.replace_client(dice),
                 15 => self.disturb_server(dice),
                 16..=18 => self.signal(dice),
+                19 if dice.one_in(6) => self.suspend(dice),
                 19 => self.cancel(dice),
                 _ => self.coordinate(dice),
             }
@@ -202,9 +204,7 @@ impl World {
                     .iter()
                     .for_each(|reason| ledger.excuse(reason));
                 self.network.crash_client(&sender.path, dice.one_in(2));
-                let successor =
-                    ClientSettings { name: sender.settings.name, ..self.settings.choose_client(self.epoch, dice) };
-                self.start_client_with(successor, dice);
+                self.start_successor(index, dice);
             }
             _ if count < USUAL_CLIENTS => self.start_client(dice),
             _ => {}

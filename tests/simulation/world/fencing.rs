@@ -1,8 +1,10 @@
-//! Evictions and new epochs.
+//! Evictions, new epochs and successors.
 
 use super::settings::NAMES;
 use super::{World, trace};
 use crate::dice::Dice;
+use std::time::Duration;
+use taskwire::internals::network::{Direction, Fault, Trap};
 use taskwire::{LostReason, Peer, Server};
 
 impl World {
@@ -10,7 +12,7 @@ impl World {
     pub(super) fn fence(&mut self, dice: &mut Dice<'_>) {
         // The sessions have to be known up to now.
         self.audit();
-        let (choice, may_lose) = (dice.index(4), self.settings.is_harsh && dice.one_in(2));
+        let (choice, may_lose) = (dice.index(3), self.settings.is_harsh && dice.one_in(2));
         let Some(receiver) = self.live_receiver() else { return };
         let live: Vec<_> = receiver.stats().peers.into_iter().map(|stats| stats.peer).collect();
         trace!("fencing: action {choice} (may lose: {may_lose})");
@@ -41,6 +43,25 @@ impl World {
         if may_lose {
             self.start_client(dice);
         }
+    }
+
+    /// Cuts a client off, and starts another of its name. The first one may come back.
+    pub(super) fn replace_client(&mut self, dice: &mut Dice<'_>) {
+        let index = dice.index(self.senders.len());
+        trace!("client {index} gets a successor");
+        let path = self.senders[index].path.clone();
+        path.set_blocked(true);
+        path.set_trap(Trap { direction: Direction::ToServer, after: 0, fault: Fault::Cut });
+        self.start_successor(index, dice);
+        let limit = self.network.now() + Duration::from_millis(dice.pick(&[0, 50, 250]));
+        while self.step(limit) {}
+        path.set_blocked(dice.one_in(2));
+    }
+
+    pub(super) fn start_successor(&mut self, predecessor: usize, dice: &mut Dice<'_>) {
+        let mut own = self.settings.choose_client(self.epoch, dice);
+        own.name = self.senders[predecessor].settings.name;
+        self.start_client_with(own, dice);
     }
 
     /// `end` has to end exactly the chosen sessions, before it returns. It is told how many those are.

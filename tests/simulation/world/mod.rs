@@ -17,13 +17,14 @@ mod sender;
 mod sessions;
 mod settings;
 mod signals;
+mod suspending;
 
 use crate::dice::Dice;
 use ledger::Ledger;
 use receiver::Receiver;
 use sender::Sender;
 use settings::{ClientSettings, Settings};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 use taskwire::checkpoint::Barrier;
@@ -79,6 +80,10 @@ struct World {
     barrier: Barrier,
     /// That of the live server, and of new clients.
     epoch: u64,
+    /// The senders that do not run now. The number after the last stands for the servers.
+    suspended: BTreeSet<usize>,
+    /// For how long nobody has run.
+    time_at_rest: Duration,
     /// Decides who runs next.
     random: fastrand::Rng,
 }
@@ -91,7 +96,9 @@ impl World {
         trace!("{settings:#?}");
         let (network, random) = (Network::new(seed), fastrand::Rng::with_seed(seed));
         let (senders, receivers, barrier) = (Vec::new(), Vec::new(), Barrier::new(0));
-        let mut world = Self { network, settings, senders, receivers, ledger, barrier, epoch: 0, random };
+        let (epoch, suspended, time_at_rest) = Default::default();
+        let mut world =
+            Self { network, settings, senders, receivers, ledger, barrier, epoch, suspended, time_at_rest, random };
         if !dice.one_in(8) {
             world.start_server(dice);
         }
@@ -126,13 +133,14 @@ impl World {
 
     /// Lets one party act, if any can without the clock moving.
     fn act(&mut self) -> bool {
-        let parties = self.senders.len() + self.receivers.len();
+        let (senders, parties) = (self.senders.len(), self.senders.len() + self.receivers.len());
         // Half of the turns go to the endpoints first.
         let first = self.random.usize(..2 * parties);
         first >= parties && self.network.turn()
             || (0..parties).map(|offset| (first + offset) % parties).any(|party| match self.senders.get_mut(party) {
+                _ if self.suspended.contains(&party.min(senders)) => false,
                 Some(sender) => sender.act(&mut self.ledger),
-                None => self.receivers[party - self.senders.len()].act(&mut self.ledger),
+                None => self.receivers[party - senders].act(&mut self.ledger),
             })
             || self.network.turn()
     }
@@ -170,7 +178,7 @@ impl World {
 
     fn summary(&self) -> Summary {
         let mut summary = Summary::default();
-        summary.add("simulated microseconds", self.network.elapsed().as_micros() as u64);
+        summary.add("simulated microseconds", (self.network.elapsed() - self.time_at_rest).as_micros() as u64);
         summary.add("runs in which nothing may be lost", self.ledger.excuses_nothing().into());
         summary.add("runs with a target delay", self.settings.target_delay.is_some().into());
         summary.add("servers", self.receivers.len() as u64);

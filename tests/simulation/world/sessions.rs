@@ -8,6 +8,7 @@ use taskwire::{LinkChange, LinkEvent, LostReason, Peer, Stats};
 struct Session {
     peer: Peer,
     last: LinkChange,
+    has_resumed: bool,
     /// A namesake was refused at the session limit while it had no connection.
     was_in_the_way: bool,
 }
@@ -76,10 +77,16 @@ impl Sessions {
         ledger.check_peer(peer);
         let Some(session) = self.known.iter_mut().find(|session| session.peer == *peer) else {
             assert_eq!(*change, Up, "the first event of {peer}");
-            return self.known.push(Session { peer: peer.clone(), last: Up, was_in_the_way: false });
+            return self.known.push(Session {
+                peer: peer.clone(),
+                last: Up,
+                has_resumed: false,
+                was_in_the_way: false,
+            });
         };
         let last = std::mem::replace(&mut session.last, change.clone());
         assert!(*change != Up && !matches!(last, Closed | Lost(_)), "{peer} had {change:?} after {last:?}");
+        session.has_resumed |= *change == Resumed;
         let has_stayed = matches!(change, Resumed | Lost(LostReason::SessionExpired));
         assert!(!(session.was_in_the_way && has_stayed), "{peer} did not give way to its successor");
 
@@ -91,7 +98,10 @@ impl Sessions {
             (Lost(LostReason::WrongPeer(text)), None) => panic!("{peer} was ended without cause: {text}"),
             (Lost(LostReason::Evicted), None) => {
                 let has_successor = ledger.clients.iter().filter(|client| client.name == peer.name()).count() > 1;
-                let may_give_way = matches!(last, Down(_)) && !peer.name().is_empty() && has_successor;
+                // At the limit for one peer its channels are given away at once, so a resume does not save it.
+                let was_away =
+                    matches!(last, Down(_)) || session.has_resumed && settings.max_channels_per_peer.is_some();
+                let may_give_way = was_away && !peer.name().is_empty() && has_successor;
                 assert!(may_give_way && settings.has_tight_limits(), "{peer} gave way after {last:?}");
                 ledger.note("sessions that gave way to a successor");
             }
