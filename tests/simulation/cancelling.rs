@@ -36,6 +36,7 @@ fn a_flush_and_a_close_that_an_abort_cuts_short_count_what_is_lost() {
     let (mut flush, mut close) = (pin!(client.flush_async()), pin!(client.close_async()));
     assert!(once(&mut flush).is_pending() && once(&mut close).is_pending());
     client.abort();
+    assert!(client.take_loss().is_none());
     pair.network.run_for(MOMENT);
     for outcome in [once(close), once(flush)] {
         assert_aborted(&outcome.clone().map_err(|failure: FlushError| failure.error().clone()));

@@ -34,9 +34,8 @@ impl Sender {
 
     /// Hands over what has been lost, which is then no longer reported.
     pub fn take_loss(&mut self) -> Option<FlushError> {
-        let total = self.total_loss();
-        self.losses = Default::default();
-        total
+        // After an abort they stay, for the calls that were waiting then.
+        self.total_loss().inspect(|_| self.losses = Default::default())
     }
 
     /// Ready once the client has closed or lost its session.
