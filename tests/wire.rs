@@ -7,6 +7,8 @@ use taskwire::{Bytes, LostReason, TaskId};
 
 const HELLO: &str = "01000000 0f000000 0ce8601e c8f0854b 01 02 00 036a6f62 ac02 0177 904e 03 00";
 const RESUME: &str = "01000000 27000000 2bbe6752 d2d7e904 01 02 00 036a6f62 ac02 0177 904e 03 01 0807060504030201 ff000000000000000000000000000000";
+const NAMED_HELLO: &str = "01000000 22000000 6bd941ce 6500e2a0 01 02 10 036a6f62 ac02 0177 904e 03 00 026d65 0102030405060708090a0b0c0d0e0f10";
+const NAMED_RESUME: &str = "01000000 3a000000 68b81e8e 0924e31f 01 02 10 036a6f62 ac02 0177 904e 03 01 0807060504030201 ff000000000000000000000000000000 026d65 0102030405060708090a0b0c0d0e0f10";
 const WELCOME: &str = "02000000 24000000 b6df2b72 6eba659c 01 00 0807060504030201 ff000000000000000000000000000000 05 904e 808002 808004 10";
 const DATA: &str = "03000000 0c000000 2e9c72ae d20d67c3 8001 02 09 04000000 026869 00";
 const LINK: &str = "04000000 03000000 1ccb8c49 06455fe9 02 0307";
@@ -48,7 +50,7 @@ fn handshake_frames_are_pinned_and_may_grow() {
     let (session, silence_timeout) =
         (SessionKey { incarnation: 0x0102_0304_0506_0708, id: 255 }, Duration::from_secs(10));
     let grown = |frame| [&hex(frame)[HEADER_LEN..], b"later"].concat();
-    for (resume, bytes) in [(None, HELLO), (Some(session), RESUME)] {
+    for (resume, bytes, named_bytes) in [(None, HELLO, NAMED_HELLO), (Some(session), RESUME, NAMED_RESUME)] {
         let (job, worker) = ("job".into(), "w".into());
         let hello = Hello {
             versions: 1..=2,
@@ -62,12 +64,29 @@ fn handshake_frames_are_pinned_and_may_grow() {
             introduction: None,
         };
         assert_eq!(hello.encode().to_vec(), hex(bytes));
-        assert_eq!(Hello::decode(&grown(bytes)), Ok(hello));
+        assert_eq!(Hello::decode(&grown(bytes)).as_ref(), Ok(&hello));
+
+        let introduction = Introduction { name: "me".into(), nonce: 0x100f_0e0d_0c0b_0a09_0807_0605_0403_0201 };
+        let named = Hello { features: 16, introduction: Some(introduction), ..hello };
+        assert_eq!(named.encode().to_vec(), hex(named_bytes));
+        assert_eq!(Hello::decode(&grown(named_bytes)), Ok(named));
     }
     let limits = Limits { guaranteed_window: 32_768, max_message_size: 65_536, max_channels: 16 };
     let welcome = Welcome { version: 1, features: 0, session, received: Seq(5), silence_timeout, limits };
     assert_eq!(welcome.encode().to_vec(), hex(WELCOME));
     assert_eq!(Welcome::decode(&grown(WELCOME)), Ok(welcome));
+}
+
+#[test]
+fn an_introduction_is_optional_but_whole_and_its_name_is_short() {
+    let body = hex(NAMED_HELLO).split_off(HEADER_LEN);
+    let start = hex(HELLO).len() - HEADER_LEN;
+    assert_eq!(Hello::decode(&body[..start]).unwrap().introduction, None);
+    (start + 1..body.len()).for_each(|end| assert!(Hello::decode(&body[..end]).is_err(), "cut at {end}"));
+    for (len, prefix, is_legal) in [(0, "00", true), (255, "ff01", true), (256, "8002", false)] {
+        let body = [&body[..start], &hex(prefix), &vec![b'a'; len], &[0; 16]].concat();
+        assert_eq!(Hello::decode(&body).is_ok(), is_legal, "a name of {len} bytes");
+    }
 }
 
 #[test]
@@ -124,6 +143,7 @@ fn every_link_message_is_pinned() {
     pin_link_message(Release(TaskId(7)), "0c 07000000");
     pin_link_message(UrgentCredit { channel, limit: 16_384 }, "0d ac02 808001");
     pin_link_message(Sized { channel, window: 512 }, "0e ac02 8004");
+    pin_link_message(RefuseControl { count: 2, last: 300 }, "0f 02 ac02");
 }
 
 #[test]
@@ -134,6 +154,7 @@ fn every_feature_bit_is_pinned() {
     assert_eq!(LinkMessage::UrgentCredit { channel, limit: 0 }.features(), 2);
     assert_eq!(Record::Progress { channel, time: 0 }.features(), 4);
     assert_eq!(LinkMessage::Sized { channel, window: 0 }.features(), 8);
+    assert_eq!(LinkMessage::RefuseControl { count: 0, last: 0 }.features(), 16);
 }
 
 #[test]
@@ -160,6 +181,20 @@ fn every_reason_is_pinned_and_an_unknown_one_keeps_its_text() {
     for (bytes, text) in [("05 c8 0161", "a"), ("05 c8 00", "outcome 200")] {
         let unknown = LinkMessage::decode_all(&hex(bytes)).next();
         assert_eq!(unknown, Some(Ok(LinkMessage::Goodbye(Some(Other(text.into()))))));
+    }
+}
+
+#[test]
+fn a_reason_that_the_first_release_lacks_is_pinned_and_has_a_text_for_it() {
+    for (reason, code, text) in [
+        (LostReason::Aborted, "0e", "the sender aborted"),
+        (LostReason::Evicted, "0f", "the server evicted the session"),
+        (LostReason::NotAdmitted, "10", "the server does not admit this sender to the task"),
+    ] {
+        let message = LinkMessage::Goodbye(Some(reason));
+        let digits: String = text.bytes().map(|byte| format!("{byte:02x}")).collect();
+        pin_link_message(message.clone(), &format!("05 {code} {:02x} {digits}", text.len()));
+        assert_eq!(LinkMessage::decode_all(&hex(&format!("05 {code} 00"))).next(), Some(Ok(message)));
     }
 }
 

@@ -69,9 +69,10 @@ pub fn play_server(recording: &str, mut socket: Socket) {
     assert_eq!(today.spent, released.spent, "the same messages cost other credit");
 }
 
+/// It has a name, which the released server has to be able to ignore.
 pub fn connect() -> (AsyncClient, TcpListener) {
     let listener = TcpListener::bind(loopback()).unwrap();
-    let config = ClientConfig::new().link(scripts::link());
+    let config = ClientConfig::new().link(scripts::link()).name("sender");
     (Context::new().unwrap().connect_async_with(listener.local_addr().unwrap(), config).unwrap(), listener)
 }
 

@@ -13,6 +13,7 @@ mod support;
 mod client;
 mod codec;
 mod decoder;
+mod identity;
 mod recording;
 mod scripts;
 mod server;
