@@ -8,6 +8,7 @@ use std::net::SocketAddr;
 use std::process::{self, Command, Stdio};
 use std::{env, thread};
 use taskwire::harness::{Event, Grouping, Next, RunError, Running, Topology, TopologyConfig, WorkerConfig};
+use taskwire::{ClientConfig, LinkConfig, LostReason};
 
 const ORDERS: &str = "TASKWIRE_TEST_CHILD";
 
@@ -19,6 +20,13 @@ impl Child {
         let mut command = Command::new(env::current_exe().unwrap());
         command.args([thread::current().name().unwrap(), "--exact", "--nocapture"]).env(ORDERS, orders);
         Self(command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap())
+    }
+
+    /// One that plays a [`Pair`]'s child, and its address.
+    fn worker(parent: SocketAddr, is_doomed: bool) -> (Self, SocketAddr) {
+        let (mut child, mut line) = (Self::spawn(&format!("{parent} {is_doomed}")), String::new());
+        BufReader::new(child.0.stderr.as_mut().unwrap()).read_line(&mut line).unwrap();
+        (child, line.trim().parse().unwrap())
     }
 
     fn assert_success(mut self) {
@@ -83,6 +91,17 @@ impl Pair {
         true
     }
 
+    /// Kills the child in the middle of the stream, with nothing in front of its port.
+    fn kill(&self, config: WorkerConfig) -> Running {
+        let seen = Log::new();
+        let topology = self.topology(&Replaying::new(COUNT), &seen, false);
+        let worker = topology.bind_with(1 - self.child, loopback(), config.close_timeout(MILLISECOND)).unwrap();
+        let (_doomed, address) = Child::worker(worker.local_addr(), true);
+        let running = worker.start([address; 2]).unwrap();
+        wait_until("tuples come through the child", || seen.len() > 0);
+        running
+    }
+
     /// Kills the child in the middle of the stream, and starts another.
     fn restart(&self, numbers: &Replaying, seen: &Log<u64>, config: WorkerConfig) -> (Running, Child, Proxy) {
         let topology = self.topology(numbers, seen, false);
@@ -90,9 +109,8 @@ impl Pair {
             (topology.bind_with(1 - self.child, loopback(), config).unwrap(), Proxy::without_target());
         let parent = worker.local_addr();
         let start_child = |is_doomed: bool| {
-            let (mut child, mut line) = (Child::spawn(&format!("{parent} {is_doomed}")), String::new());
-            BufReader::new(child.0.stderr.as_mut().unwrap()).read_line(&mut line).unwrap();
-            proxy.set_target(Some(line.trim().parse::<SocketAddr>().unwrap()));
+            let (child, address) = Child::worker(parent, is_doomed);
+            proxy.set_target(Some(address));
             child
         };
         let running = worker.start([proxy.address(); 2]).unwrap();
@@ -140,6 +158,38 @@ fn without_acking_a_restarted_worker_stops_the_topology() {
         let (running, _child, _proxy) = pair.restart(&Replaying::new(COUNT), &Log::new(), WorkerConfig::new());
         assert!(matches!(outcome(&running), Err(RunError::WorkerLost { worker: 1, .. })));
     }
+}
+
+fn trusting_refusals(config: WorkerConfig) -> WorkerConfig {
+    config.link(LinkConfig::new().session_timeout(100 * DEADLINE)).client(ClientConfig::new().trust_refusals(true))
+}
+
+#[test]
+fn a_killed_worker_is_lost_at_a_refused_dial_only_if_refusals_are_trusted() {
+    let pair = Pair { child: 1, config: TopologyConfig::new(), is_endless: true };
+    if pair.play_child() {
+        return;
+    }
+    let plain = WorkerConfig::new().link(LinkConfig::new().session_timeout(200 * MILLISECOND));
+    let trusting = trusting_refusals(WorkerConfig::new());
+    for (config, expected) in [(plain, LostReason::SessionExpired), (trusting, LostReason::ServerGone)] {
+        let error = outcome(&pair.kill(config)).unwrap_err();
+        assert!(matches!(&error, RunError::WorkerLost { worker: 1, reason, .. } if *reason == expected), "{error}");
+    }
+}
+
+#[test]
+fn with_acking_a_worker_whose_port_refuses_is_dialled_anew() {
+    let pair = Pair { child: 1, config: acking(), is_endless: true };
+    if pair.play_child() {
+        return;
+    }
+    let (config, events) = watched();
+    let running = pair.kill(trusting_refusals(config));
+    let is_news = |it: &Event| matches!(it, Event::Redialling { worker: 1, reason: LostReason::ServerGone, .. });
+    wait_until("it is dialled anew", || events.all().iter().any(is_news));
+    running.stop().unwrap();
+    assert_eq!(events.len(), 1);
 }
 
 #[cfg(target_os = "linux")]

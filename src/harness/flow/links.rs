@@ -1,17 +1,15 @@
-//! A worker's clients, one for each other worker, and their replacement when a session is lost.
+//! The mesh's clients as tasks use them: numbered, and replaced only when the supervisor says so.
 
 use super::stop::{Waiter, Wakers};
 use super::succession::Generation;
 use crate::harness::control::Message;
 use crate::harness::model::error::Stopped;
-use crate::{
-    Address, AsyncClient, ClientConfig, Context, Error, IConnection, LinkChange, LinkConfig, LostReason, TaskId,
-    TaskMessage,
-};
+use crate::mesh::{self, Mesh};
+use crate::{AsyncClient, Error, IConnection, LostReason, TaskId, TaskMessage};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::task::{Poll, Waker};
+use std::task::Poll;
 
 /// Stands for a worker, or the master, where a control message needs a task.
 const NO_TASK: TaskId = TaskId(u32::MAX);
@@ -24,37 +22,26 @@ pub fn control_message(message: &Message) -> TaskMessage {
     }
 }
 
+/// A worker's name in the mesh, and its server's.
+pub fn name_of(worker: usize) -> String {
+    format!("worker {worker}")
+}
+
 /// By the index of the worker at the other end.
 pub type Links = BTreeMap<usize, Arc<Link>>;
 
 /// The way to one other worker. Only the supervisor decides what a loss means; a sender that meets one just waits,
 /// for the next session or for the end.
 pub struct Link {
-    dialler: Dialler,
+    mesh: Mesh,
+    name: String,
     state: Mutex<(Session, Wakers)>,
-}
-
-pub struct Dialler {
-    pub context: Context,
-    pub address: Address,
-    pub client: ClientConfig,
-    pub link: LinkConfig,
-    /// Woken whenever a session's health changes.
-    pub supervisor: Waker,
 }
 
 #[derive(Clone)]
 pub struct Session {
     pub client: AsyncClient,
     pub generation: Generation,
-    health: Arc<Mutex<Health>>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Health {
-    Down,
-    Up,
-    Lost(LostReason),
 }
 
 impl Session {
@@ -65,41 +52,29 @@ impl Session {
     }
 }
 
-impl Dialler {
-    fn dial(&self, generation: Generation) -> Result<Session, Error> {
-        let health = Arc::new(Mutex::new(Health::Down));
-        let (shared, supervisor) = (health.clone(), self.supervisor.clone());
-        let link = self.link.clone().on_event(move |event| {
-            *shared.lock() = match event.change() {
-                LinkChange::Up | LinkChange::Resumed => Health::Up,
-                LinkChange::Lost(reason) => Health::Lost(reason.clone()),
-                _ => Health::Down,
-            };
-            supervisor.wake_by_ref();
-        });
-        let client = self.context.connect_async_with(&self.address, self.client.clone().link(link))?;
-        Ok(Session { client, generation, health })
-    }
-}
-
 impl Link {
-    pub fn open(dialler: Dialler) -> Result<Self, Error> {
-        Ok(Self { state: Mutex::new((dialler.dial(Generation::first())?, Wakers::default())), dialler })
+    /// `None` if the mesh has no such worker.
+    pub fn new(mesh: &Mesh, worker: usize) -> Option<Self> {
+        let name = name_of(worker);
+        let session = Session { client: mesh.client(&name)?, generation: Generation::first() };
+        Some(Self { mesh: mesh.clone(), name, state: Mutex::new((session, Wakers::default())) })
     }
 
     pub fn session(&self) -> Session {
         self.state.lock().0.clone()
     }
 
-    pub fn health(&self) -> Health {
-        self.state.lock().0.health.lock().clone()
+    /// Why the session has ended, if it has.
+    pub fn loss(&self) -> Option<LostReason> {
+        self.session().client.lost_reason()
     }
 
-    pub fn redial(&self) -> Result<(), Error> {
-        let session = self.dialler.dial(self.session().generation.next())?;
-        let mut state = self.state.lock();
-        state.0 = session;
-        state.1.wake_all();
+    pub fn redial(&self) -> Result<(), mesh::Error> {
+        self.mesh.redial(&self.name)?;
+        let client = self.mesh.client(&self.name).ok_or_else(|| mesh::Error::UnknownName(self.name.clone()))?;
+        let (session, waiting) = &mut *self.state.lock();
+        *session = Session { client, generation: session.generation.next() };
+        waiting.wake_all();
         Ok(())
     }
 

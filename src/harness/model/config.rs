@@ -195,7 +195,9 @@ impl WorkerConfig {
         self
     }
 
-    /// The settings of the client to each other worker, apart from those of its link and its queue timeout.
+    /// The settings of the client to each other worker, apart from its name, those of its link and its queue timeout.
+    ///
+    /// Turn [`trust_refusals`](ClientConfig::trust_refusals) on to notice a killed worker without a timeout.
     pub fn client(mut self, client: ClientConfig) -> Self {
         self.client = client;
         self

@@ -1,7 +1,7 @@
 //! What building and running a topology fail with.
 
 use super::report::TaskName;
-use crate::LostReason;
+use crate::{LostReason, mesh};
 use std::io;
 use std::sync::Arc;
 
@@ -167,4 +167,14 @@ pub enum RunError {
     /// A graceful shutdown ran out of time, and the rest was discarded.
     #[error("the topology did not drain in time")]
     DrainTimedOut,
+}
+
+impl RunError {
+    /// Not a `From`, which would be public.
+    pub(in crate::harness) fn of_mesh(error: mesh::Error) -> Self {
+        match error {
+            mesh::Error::Transport(cause) | mesh::Error::BadEntry { cause, .. } => cause.into(),
+            other => Self::Placement(other.to_string()),
+        }
+    }
 }

@@ -1,24 +1,25 @@
-//! A worker: one server, its share of the tasks, and a client for each other worker.
+//! A worker: its share of the tasks, and its place in the mesh.
 
 mod monitor;
 mod post;
 mod running;
 mod supervisor;
+mod transport;
 
 pub use running::Running;
 
-use super::flow::links::{Dialler, Link, Links};
+use super::flow::links::{Link, Links};
 use super::flow::worker_state::WorkerState;
 use super::model::config::WorkerConfig;
 use super::model::error::RunError;
 use super::model::plan::{Placement, Plan};
 use super::task::Blueprint;
-use crate::{Address, Context, LinkConfig, Server};
+use crate::Address;
 use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
-use supervisor::{Supervisor, Transport};
+use supervisor::Supervisor;
+use transport::Transport;
 
 /// A checked topology: its shape, and how to start the tasks of each component.
 pub struct Program {
@@ -45,13 +46,12 @@ impl Worker {
         address: Address,
         config: WorkerConfig,
     ) -> Result<Self, RunError> {
-        let server = config.server.clone().link(link_to(index, &program.plan, &config));
-        Ok(Self { transport: Transport::bind(address, server)?, program, index, config })
+        Ok(Self { transport: Transport::bind(index, address, &program.plan, &config)?, program, index, config })
     }
 
     /// The address that it listens on.
     pub fn local_addr(&self) -> SocketAddr {
-        self.server().local_addr()
+        self.transport.server.local_addr()
     }
 
     /// Starts its tasks. `addresses` says where to dial each worker, by index; its own entry is not used.
@@ -66,38 +66,19 @@ impl Worker {
         }
         let plan = &self.program.plan;
         let state = Arc::new(WorkerState::new(plan.clone(), placement, self.config.events.clone()));
-        let link = |peer: usize| Ok((peer, Arc::new(Link::open(self.dialler(peer, &addresses[peer], &state))?)));
-        let links = placement.peers().map(link).collect::<Result<Links, RunError>>()?;
-        let register = |&task| self.server().register_queue_with(task, self.config.queue.clone());
+        let mesh = self.transport.join(addresses, &state, &self.config).map_err(RunError::of_mesh)?;
+        let links: Links =
+            placement.peers().filter_map(|peer| Some((peer, Arc::new(Link::new(&mesh, peer)?)))).collect();
+        let register = |&task| mesh.server().register_queue_with(task, self.config.queue.clone());
         let queues = state.cells.keys().map(register).collect::<Result<Vec<_>, _>>()?;
 
-        let supervisor = Supervisor::new(state.clone(), self.transport, links.clone(), self.config.close_timeout);
+        let supervisor = Supervisor::new(state.clone(), self.transport, mesh, links.clone(), self.config.close_timeout);
         for (cell, queue) in state.cells.values().zip(queues) {
             self.program.blueprints[plan.component_number(cell.name.id())].start(&state, cell, &links, queue);
         }
         drop(links);
         Running::supervise(state, supervisor)
     }
-
-    fn server(&self) -> &Server {
-        &self.transport.server
-    }
-
-    fn dialler(&self, peer: usize, address: &Address, state: &WorkerState) -> Dialler {
-        Dialler {
-            context: Context::clone(&self.transport.context),
-            address: address.clone(),
-            // A worker may listen long before it is started.
-            client: self.config.client.clone().queue_timeout(Duration::MAX),
-            link: link_to(peer, &state.plan, &self.config),
-            supervisor: state.supervisor.waker().clone(),
-        }
-    }
-}
-
-/// With these names the transport refuses a worker of another topology, and one at the wrong place in the table.
-fn link_to(worker: usize, plan: &Plan, config: &WorkerConfig) -> LinkConfig {
-    config.link.clone().job(&plan.job()).worker(&format!("worker {worker}"))
 }
 
 impl fmt::Debug for Worker {

@@ -3,14 +3,16 @@
 
 use super::monitor::Monitor;
 use super::post::Post;
+use super::transport::Transport;
 use crate::harness::control::{Action, Farewell, Master, Message, Phase, Standing};
-use crate::harness::flow::links::{Health, Links};
+use crate::harness::flow::links::Links;
 use crate::harness::flow::stop::Ending;
 use crate::harness::flow::worker_state::WorkerState;
 use crate::harness::model::error::RunError;
 use crate::harness::model::event::Event;
 use crate::harness::model::plan::Placement;
-use crate::{Address, Context, ControlQueue, IConnection, LostReason, Server, ServerConfig};
+use crate::mesh::Mesh;
+use crate::{ControlQueue, LostReason};
 use parking_lot::Mutex;
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -19,34 +21,12 @@ use std::time::{Duration, Instant};
 
 /// When to try again after a client's control lane had no room.
 const RETRY: Duration = Duration::from_millis(20);
-/// How long the server gets to say goodbye to its clients.
-const GOODBYE: Duration = Duration::from_secs(1);
-
-/// A worker's context and server. Dropping it joins the I/O thread.
-pub struct Transport {
-    pub context: Context,
-    pub server: Server,
-}
-
-impl Transport {
-    pub fn bind(address: Address, config: ServerConfig) -> Result<Self, crate::Error> {
-        let context = Context::new()?;
-        let server = context.bind_with(address, config).inspect_err(|_| _ = context.shutdown(GOODBYE))?;
-        Ok(Self { context, server })
-    }
-}
-
-impl Drop for Transport {
-    fn drop(&mut self) {
-        // Whatever is still unsent is of no use to anyone.
-        _ = self.context.shutdown(GOODBYE);
-    }
-}
 
 /// Dropping it stops the worker, and waits for its tasks.
 pub struct Supervisor {
     state: Arc<WorkerState>,
     control: ControlQueue,
+    mesh: Mesh,
     links: Links,
     post: Post,
     monitors: Vec<Monitor>,
@@ -61,11 +41,18 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    pub fn new(state: Arc<WorkerState>, transport: Transport, links: Links, close_timeout: Duration) -> Self {
+    pub fn new(
+        state: Arc<WorkerState>,
+        transport: Transport,
+        mesh: Mesh,
+        links: Links,
+        close_timeout: Duration,
+    ) -> Self {
         let (now, placement) = (Instant::now(), state.placement);
         let master = || Arc::new(Mutex::new(Master::new(state.plan.clone(), placement, fastrand::u64(..))));
         Self {
-            control: transport.server.control_queue(),
+            control: mesh.server().control_queue(),
+            mesh,
             links,
             post: Post::default(),
             monitors: state.cells.values().map(|cell| Monitor::new(cell.clone(), now)).collect(),
@@ -84,13 +71,12 @@ impl Supervisor {
         while !self.state.stop.is_set() {
             // A worker says farewell before it closes its server. Looking at the links first, and acting on them only
             // after the control queue, keeps an orderly end from being taken for a loss.
-            let health: Vec<_> = self.links.iter().map(|(&worker, link)| (worker, link.health())).collect();
+            let losses: Vec<_> = self.links.iter().filter_map(|(&worker, link)| Some((worker, link.loss()?))).collect();
+            let reached = self.transport.as_ref().map_or(0, Transport::workers_reached);
+            let reaches_all = losses.is_empty() && reached == self.links.len();
             self.read_control();
-            let reaches_all = health.iter().all(|(_, health)| *health == Health::Up);
-            for (worker, health) in health {
-                if let Health::Lost(reason) = health
-                    && !self.gone.contains(&worker)
-                {
+            for (worker, reason) in losses {
+                if !self.gone.contains(&worker) {
                     self.mend(worker, reason);
                 }
             }
@@ -145,15 +131,16 @@ impl Supervisor {
 
     /// Tuples were lost with the session. Only acking makes up for that, and only while the spouts still run.
     fn mend(&mut self, worker: usize, reason: LostReason) {
-        use LostReason::{ServerClosed, ServerRestarted, SessionExpired, Unreachable};
-        let may_return = matches!(reason, ServerRestarted | ServerClosed | SessionExpired | Unreachable(_));
+        use LostReason::{Evicted, ServerClosed, ServerGone, ServerRestarted, SessionExpired, Unreachable};
+        let may_return =
+            matches!(reason, ServerRestarted | ServerClosed | ServerGone | Evicted | SessionExpired | Unreachable(_));
         let can_replay = self.state.plan.config.ackers > 0 && self.state.orders().phase < Phase::Draining;
         let goes_on = may_return && can_replay && !self.state.stop.is_set();
         // A restarted worker is dialled in any case, to be told of the end.
         if (goes_on || reason == ServerRestarted)
             && let Err(error) = self.links[&worker].redial()
         {
-            return self.fail(error.into());
+            return self.fail(RunError::of_mesh(error));
         }
         if goes_on {
             self.state.events.report(&Event::Redialling { worker, reason });
@@ -219,7 +206,7 @@ impl Supervisor {
             let retry = self.post.send(&self.links).then(|| Instant::now() + RETRY);
             self.read_control();
             let mut unheard = self.links.iter().filter(|(peer, _)| !self.gone.contains(peer));
-            if unheard.all(|(_, link)| matches!(link.health(), Health::Lost(_))) || Instant::now() >= deadline {
+            if unheard.all(|(_, link)| link.loss().is_some()) || Instant::now() >= deadline {
                 return;
             }
             self.state.supervisor.pause(Some(retry.map_or(deadline, |retry| retry.min(deadline))));
@@ -231,7 +218,7 @@ impl Drop for Supervisor {
     fn drop(&mut self) {
         self.state.stop.set(Ending::Stopped);
         // This wakes the tasks that wait for room in a channel.
-        self.links.values().for_each(|link| _ = link.session().client.close(Duration::ZERO));
+        _ = self.mesh.close(Duration::ZERO);
         self.transport = None;
         self.state.join_tasks();
     }
