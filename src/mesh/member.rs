@@ -192,6 +192,8 @@ impl<S: Session> Member<S> {
     pub fn why_keep_client(&self) -> Option<Why> {
         match self.outbound {
             Outbound::Broken => Some(Why::Broken),
+            // The server will wait for that session, and only the client can find out that the peer is dead.
+            Outbound::Connected if !self.inbound.is_empty() && !self.has_connected_inbound() => Some(Why::Broken),
             Outbound::Dialling if self.has_connected_inbound() => Some(Why::Dialling(None)),
             _ => None,
         }

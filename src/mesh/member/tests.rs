@@ -147,6 +147,17 @@ fn a_session_that_has_outlived_a_stale_server_survives_a_cut() {
 }
 
 #[test]
+fn the_client_stays_while_either_connection_is_broken() {
+    for (cut, mended) in [(Out(down()), Out(Resumed)), (In(FIRST, down()), In(FIRST, Resumed))] {
+        let mut member = joined();
+        run(&mut member, [cut]);
+        assert_eq!(member.why_keep_client(), Some(Why::Broken));
+        run(&mut member, [mended]);
+        assert_eq!(member.why_keep_client(), None);
+    }
+}
+
+#[test]
 fn a_worker_that_is_evicted_does_not_dial_again() {
     assert_eq!(run(&mut joined(), [Out(Lost(Evicted)), In(FIRST, Lost(Aborted))]), [lost(Cause::Outbound(Evicted))]);
 }
