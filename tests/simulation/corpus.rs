@@ -38,6 +38,10 @@ fn a_server_session_passes_its_corpus() {
         "Progress",
         "UrgentCredit",
         "Sized",
+        "RefuseControl",
+        "NotAdmitted",
+        "Evicted",
+        "a session found by its nonce",
         "a record needs a feature that was not agreed",
         "a channel was used before it had credit",
     ];
@@ -46,8 +50,17 @@ fn a_server_session_passes_its_corpus() {
 
 #[test]
 fn a_client_session_passes_its_corpus() {
-    let wanted =
-        ["Urgent", "Progress", "UrgentCredit", "Sized", "Unsupported", "a notice needs a feature that was not agreed"];
+    let wanted = [
+        "Urgent",
+        "Progress",
+        "UrgentCredit",
+        "Sized",
+        "RefuseControl",
+        "NotAdmitted",
+        "an aborted channel",
+        "Unsupported",
+        "a notice needs a feature that was not agreed",
+    ];
     assert_reached(replay(include_str!("corpus/client_session.hex"), targets::client_session), &wanted);
 }
 

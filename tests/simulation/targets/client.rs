@@ -9,8 +9,11 @@ use std::io::{Read, Write};
 use std::task::Poll;
 use std::time::Duration;
 use taskwire::internals::network::{Network, Path, Shape, Socket};
-use taskwire::internals::wire::{FrameKind, LinkMessage, MAGIC, Seq, data_frame};
-use taskwire::{AsyncClient, Channel, ClientConfig, IConnection, LinkConfig, Outbound, TaskId, TaskMessage};
+use taskwire::internals::wire::{Ending, FrameKind, LinkMessage, MAGIC, Record, Seq, data_frame};
+use taskwire::{
+    AsyncClient, Channel, ClientConfig, Error, FlushError, IConnection, LinkConfig, LostReason, Outbound, TaskId,
+    TaskMessage,
+};
 
 const BUDGET: usize = 4 * WINDOW;
 const TIMEOUT: Duration = Duration::from_secs(2);
@@ -25,6 +28,7 @@ struct Stranger {
     features: u64,
     /// Whether the session is known to have begun with one of those.
     is_plain: bool,
+    has_refused_control: bool,
     reached: Reached,
 }
 
@@ -38,12 +42,16 @@ impl Stranger {
         self.socket.iter_mut().for_each(|socket| _ = socket.read_to_end(&mut self.heard));
         let (frames, error) = frames(&self.heard, usize::MAX);
         assert_eq!(error, None, "the client wrote a malformed frame");
+        let mut is_aborted = false;
         for (kind, body) in &frames {
             if *kind == FrameKind::Link {
                 self.reached.extend(decode_link(body).unwrap().iter().filter_map(broken_rule));
             } else if *kind == FrameKind::Data {
                 let (seq, records) = data_frame(body).unwrap();
                 let records = records.map(|record| record.expect("the client wrote a malformed record"));
+                let records = records.inspect(|record| {
+                    is_aborted |= matches!(record, Record::End { ending: Ending::Lost(LostReason::Aborted), .. });
+                });
                 for record in records.filter(|record| record.features() != 0 && seq > self.received) {
                     assert!(!self.is_plain || record.features() & !self.features == 0, "{record:?} was not agreed");
                     self.reached.insert(name_of(&record));
@@ -51,6 +59,7 @@ impl Stranger {
                 self.received = self.received.max(seq);
             }
         }
+        self.reached.extend(is_aborted.then(|| "an aborted channel".into()));
     }
 
     /// Hangs up, and answers the next dial with `greeting`.
@@ -66,6 +75,7 @@ impl Stranger {
         match dice.index(16) {
             0..=7 => {
                 let messages: Vec<_> = (0..dice.pick(&[1, 1, 2, 3])).map(|_| invent::control(dice)).collect();
+                self.has_refused_control |= messages.iter().any(|it| matches!(it, LinkMessage::RefuseControl { .. }));
                 let agreed = messages.iter().filter(|it| self.is_plain && it.features() & self.features != 0);
                 self.reached.extend(agreed.map(name_of));
                 self.write(&link(&messages).to_vec());
@@ -74,7 +84,11 @@ impl Stranger {
                 self.read();
                 self.write(&link(&[LinkMessage::Ack(self.received)]).to_vec());
             }
-            11 => self.write(&invent::garbage(dice)),
+            11 => {
+                // It may be a well-formed refusal too.
+                self.has_refused_control = true;
+                self.write(&invent::garbage(dice));
+            }
             12 => self.accept(network, &invent::plain_welcome(self.features, self.received).encode().to_vec()),
             13 => self.accept(network, &invent::welcome(dice).encode().to_vec()),
             14 => self.accept(network, &[]),
@@ -88,6 +102,7 @@ struct User {
     client: AsyncClient,
     channels: [Option<Channel>; 3],
     accepted: u64,
+    control_messages: u64,
     reached: Reached,
 }
 
@@ -99,10 +114,11 @@ impl User {
             *slot = self.client.channel(source, TaskId(0)).ok();
         }
         let Some(channel) = slot else { return };
-        let sent = match dice.index(20) {
+        let sent = match dice.index(23) {
             0..=6 => channel.try_send(invent::payload(dice)).is_ok(),
             7 | 8 => channel.try_send_marker(invent::payload(dice)).is_ok(),
             9 | 10 => {
+                self.control_messages += 1;
                 self.client.try_send(TaskMessage::control(source, source, invent::payload(dice).to_vec())).is_ok()
             }
             11 => self.client.try_send(TaskMessage::new(source, TaskId(1), invent::payload(dice).to_vec())).is_ok(),
@@ -110,6 +126,9 @@ impl User {
             13 => return *slot = None,
             14 => return drop(once(self.client.flush_async())),
             15 => return drop(once(self.client.close_async())),
+            20 => return slot.take().into_iter().for_each(Channel::abort),
+            21 => return self.reached.extend(self.client.take_loss().map(|loss| cause_of(&loss))),
+            22 => return self.client.abort(),
             // Neither is counted in a failed close.
             16 | 17 => match channel.try_send_urgent(invent::payload(dice)) {
                 Ok(view) => return assert!(view.iter().count() == view.len() && view.len() as u64 <= self.accepted),
@@ -119,6 +138,11 @@ impl User {
         };
         self.accepted += u64::from(sent);
     }
+}
+
+fn cause_of(loss: &FlushError) -> String {
+    let Error::Lost(reason) = loss.error() else { panic!("a loss has no reason: {loss}") };
+    name_of(reason)
 }
 
 /// Whatever a server sends, the client keeps its bounds, and once the server is gone it ends in good time.
@@ -131,7 +155,8 @@ pub fn client_session(input: &[u8]) -> Reached {
     let path = Path::new(Shape { latency: Duration::ZERO, capacity: 32 * 1024, longest_transfer: None });
     network.bind_bare();
     let client = network.connect(config, &path).unwrap();
-    let mut user = User { client, channels: Default::default(), accepted: 0, reached: Reached::new() };
+    let mut user =
+        User { client, channels: Default::default(), accepted: 0, control_messages: 0, reached: Reached::new() };
 
     let mut stranger = Stranger { features: invent::features(dice), is_plain: !dice.one_in(4), ..Stranger::default() };
     if stranger.is_plain {
@@ -161,7 +186,9 @@ pub fn client_session(input: &[u8]) -> Reached {
         panic!("the client hangs")
     };
     if let Err(error) = closed {
-        assert!(error.not_sent() + error.unconfirmed() <= user.accepted, "\"{error}\" of {}", user.accepted);
+        // A server that refuses a control message and never acknowledges it has it counted twice.
+        let most = user.accepted + if stranger.has_refused_control { user.control_messages } else { 0 };
+        assert!(error.not_sent() + error.unconfirmed() <= most, "\"{error}\" of {most}");
     }
     assert_eq!(user.client.stats().borrowed_bytes, 0, "a loan was never repaid");
     &stranger.reached | &user.reached

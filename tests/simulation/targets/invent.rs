@@ -4,15 +4,15 @@ use crate::dice::Dice;
 use std::sync::Arc;
 use std::time::Duration;
 use taskwire::internals::wire::{
-    ChannelNumber, Ending, FrameKind, Header, Hello, Limits, LinkMessage, PROGRESS, Payment, Record, SIZED, Seq,
-    SessionKey, Ticket, URGENT, VERSION, Welcome,
+    ChannelNumber, Ending, FrameKind, Header, Hello, Introduction, Limits, LinkMessage, NAMED, PROGRESS, Payment,
+    Record, SIZED, Seq, SessionKey, Ticket, URGENT, VERSION, Welcome,
 };
 use taskwire::{LostReason, TaskId};
 
 pub const WINDOW: usize = 4096;
 pub const MAX_MESSAGE_SIZE: usize = 64 * 1024;
 /// Those that a session without TLS can have.
-pub const ALL_FEATURES: u64 = URGENT | PROGRESS | SIZED;
+pub const ALL_FEATURES: u64 = URGENT | PROGRESS | SIZED | NAMED;
 /// Any part of it is also a run of empty messages.
 pub static ZEROES: [u8; 2 * MAX_MESSAGE_SIZE] = [0; 2 * MAX_MESSAGE_SIZE];
 
@@ -50,7 +50,7 @@ pub fn channel(dice: &mut Dice<'_>) -> ChannelNumber {
 }
 
 pub fn features(dice: &mut Dice<'_>) -> u64 {
-    dice.pick(&[ALL_FEATURES, ALL_FEATURES, ALL_FEATURES, ALL_FEATURES, 0, URGENT, PROGRESS, SIZED])
+    dice.pick(&[ALL_FEATURES, ALL_FEATURES, ALL_FEATURES, NAMED, 0, URGENT, PROGRESS, SIZED])
 }
 
 fn text(dice: &mut Dice<'_>) -> Arc<str> {
@@ -65,6 +65,7 @@ fn reason(dice: &mut Dice<'_>) -> LostReason {
         5 => Incompatible(text(dice)),
         6 => Violation(text(dice)),
         7 => Other(text(dice)),
+        3 => dice.pick(&[Aborted, Evicted, NotAdmitted]),
         0 | 1 => dice.pick(&[Abandoned, ClientClosed, ServerClosed, SessionExpired, ServerRestarted]),
         _ => dice.pick(&[SessionLimit, ChannelLimit, NoQueue, QueueDropped, MessageTooLarge]),
     }
@@ -90,7 +91,7 @@ pub fn record<'a>(dice: &mut Dice<'a>) -> Record<'a> {
 }
 
 pub fn control(dice: &mut Dice<'_>) -> LinkMessage {
-    match dice.index(14) {
+    match dice.index(15) {
         0 => LinkMessage::Credit {
             channel: channel(dice),
             data: number(dice),
@@ -109,6 +110,7 @@ pub fn control(dice: &mut Dice<'_>) -> LinkMessage {
         10 => LinkMessage::Pause(task(dice)),
         11 => LinkMessage::Release(task(dice)),
         12 => LinkMessage::UrgentCredit { channel: channel(dice), limit: number(dice) },
+        14 => LinkMessage::RefuseControl { count: number(dice), last: number(dice) },
         _ => LinkMessage::Sized { channel: channel(dice), window: number(dice) },
     }
 }
@@ -134,16 +136,18 @@ pub fn plain_hello(features: u64, connection: u64, resume: Option<SessionKey>) -
 }
 
 pub fn hello(dice: &mut Dice<'_>) -> Hello {
+    let (versions, features) = (number(dice)..=number(dice), number(dice));
     Hello {
-        versions: number(dice)..=number(dice),
-        features: number(dice),
+        versions,
+        features,
         job: text(dice),
         epoch: number(dice),
         worker: text(dice),
         silence_timeout: Duration::from_millis(number(dice)),
         connection: number(dice),
         resume: dice.one_in(2).then(|| key(dice)),
-        introduction: None,
+        introduction: (features & NAMED != 0 && !dice.one_in(4))
+            .then(|| Introduction { name: text(dice), nonce: key(dice).id }),
     }
 }
 

@@ -9,7 +9,9 @@ use std::io::{Read, Write};
 use std::task::Poll;
 use std::time::Duration;
 use taskwire::internals::network::{Network, Path, Shape, Socket};
-use taskwire::internals::wire::{FrameKind, Hello, MAGIC, Payment, Record, Seq, SessionKey, Ticket, Welcome};
+use taskwire::internals::wire::{
+    FrameKind, Hello, Introduction, LinkMessage, MAGIC, NAMED, Payment, Record, Seq, SessionKey, Ticket, Welcome,
+};
 use taskwire::{
     ClientConfig, Delivery, IConnection, LinkConfig, Marker, Outbound, QueueConfig, Server, ServerConfig, TaskId,
     TaskMessage, TaskQueue,
@@ -19,6 +21,9 @@ const BUDGET: usize = 128 * 1024;
 const MAX_CHANNELS: usize = 5;
 const TIMEOUT: Duration = Duration::from_secs(2);
 const TASKS: usize = 3;
+/// The server does not admit it as a source.
+const BARRED: TaskId = TaskId(3);
+const NAME: &str = "stranger";
 const BYSTANDER: TaskId = TaskId(100);
 
 /// The client that the input plays.
@@ -30,6 +35,8 @@ struct Stranger {
     session: Option<SessionKey>,
     /// All that any welcome to its session has agreed to.
     features: u64,
+    /// What it said of itself when its session began.
+    introduction: Option<Introduction>,
     seq: Seq,
     heard: Vec<u8>,
     reached: Reached,
@@ -57,6 +64,9 @@ impl Stranger {
             for message in decode_link(&body).unwrap() {
                 assert_eq!(message.features() & !self.features, 0, "{message:?} was not agreed");
                 self.reached.extend(broken_rule(&message));
+                if let LinkMessage::Refuse { reason, .. } | LinkMessage::Goodbye(Some(reason)) = &message {
+                    self.reached.insert(name_of(reason));
+                }
                 self.reached.extend((message.features() != 0).then(|| name_of(&message)));
             }
         }
@@ -78,8 +88,26 @@ impl Stranger {
         if let Some((FrameKind::Welcome, body)) = frames(&self.heard, usize::MAX).0.first() {
             let welcome = Welcome::decode(body).unwrap();
             self.features = welcome.features | if self.session == Some(welcome.session) { self.features } else { 0 };
+            if self.session != Some(welcome.session) {
+                self.introduction = hello.introduction.clone();
+            } else if hello.resume.is_none() {
+                self.reached.insert("a session found by its nonce".into());
+            }
             (self.session, self.seq) = (Some(welcome.session), welcome.received);
         }
+    }
+
+    /// Asks for a new session, as the successor of its earlier ones if it has the feature.
+    fn start(&mut self, network: &mut Network, features: u64) {
+        let nonce = u128::from(self.connections) + 1;
+        let introduction = (features & NAMED != 0).then(|| Introduction { name: NAME.into(), nonce });
+        self.greet(network, &Hello { introduction, ..invent::plain_hello(features, 0, None) });
+    }
+
+    /// Goes back to its session, by its key or as if the welcome had been lost.
+    fn resume(&mut self, network: &mut Network, has_key: bool) {
+        let hello = invent::plain_hello(self.features, self.connections + 1, self.session.filter(|_| has_key));
+        self.greet(network, &Hello { introduction: self.introduction.clone(), ..hello });
     }
 
     fn send(&mut self, records: &[Record<'_>]) {
@@ -138,8 +166,8 @@ impl Stranger {
             9 => self.write(&data(Seq(invent::number(dice)), &[invent::record(dice)]).to_vec()),
             10 => self.write(&link(&[invent::control(dice)]).to_vec()),
             11 => self.write(&invent::garbage(dice)),
-            12 => self.greet(network, &invent::plain_hello(self.features, self.connections + 1, self.session)),
-            13 => self.greet(network, &invent::plain_hello(invent::features(dice), 0, None)),
+            12 => self.resume(network, !dice.one_in(4)),
+            13 => self.start(network, invent::features(dice)),
             14 => {
                 let hello = invent::hello(dice);
                 self.greet(network, &Hello { resume: hello.resume.or(self.session), ..hello });
@@ -171,6 +199,7 @@ impl Consumers {
         let Some(Ok(delivery)) = self.queues[task].as_ref().map(TaskQueue::try_recv) else {
             return false;
         };
+        assert_ne!(delivery.source(), BARRED, "what is not admitted was delivered");
         match delivery {
             Delivery::Batch(batch) => {
                 assert!(batch.len() > 0 && batch.iter().count() == batch.len(), "a batch miscounts its messages");
@@ -205,6 +234,8 @@ pub fn server_session(input: &[u8]) -> Reached {
     let link = LinkConfig::new().max_message_size(MAX_MESSAGE_SIZE);
     let link = link.handshake_timeout(TIMEOUT).silence_timeout(TIMEOUT).session_timeout(TIMEOUT);
     let config = ServerConfig::new().link(link).guaranteed_window(WINDOW).budget(BUDGET).max_channels(MAX_CHANNELS);
+    let config = config.admit(|_, source, _| source != BARRED).max_channels_per_peer(MAX_CHANNELS - 1);
+    let config = config.budget_per_peer(BUDGET / 2);
     let server = network.bind(config).unwrap();
     let mut consumers = Consumers { queues: Default::default(), markers: Vec::new(), reached: Reached::new() };
     (0..2).for_each(|task| consumers.register(task, &server));
@@ -221,17 +252,18 @@ pub fn server_session(input: &[u8]) -> Reached {
     exchange(&mut network, b"before");
 
     let mut stranger = Stranger { path: Path::new(shape), ..Stranger::default() };
-    stranger.greet(&mut network, &invent::plain_hello(invent::features(dice), 0, None));
+    stranger.start(&mut network, invent::features(dice));
     assert!(stranger.session.is_some(), "the handshake failed");
     while !dice.is_spent() {
         match dice.index(16) {
             0..=8 => stranger.act(dice, &mut network),
             9 | 10 => _ = consumers.take(dice.index(TASKS)),
             11 => consumers.markers.clear(),
-            12 => _ = server.control_queue().try_recv(),
+            12 => assert!(server.control_queue().try_recv().ok().is_none_or(|message| message.source() != BARRED)),
             13 if dice.one_in(2) => consumers.queues[dice.index(TASKS)] = None,
             13 => consumers.register(dice.index(TASKS), &server),
             14 => network.run_for(dice.millis(&[30, 110, 250, 2100])),
+            _ if dice.one_in(8) => _ = server.evict(NAME),
             _ => stranger.read(),
         }
         network.run_for(Duration::ZERO);
