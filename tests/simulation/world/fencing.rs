@@ -23,6 +23,9 @@ impl World {
                 self.end_sessions("by name", &LostReason::Evicted, |peer| peer.name() == name, evict);
             }
         } else if choice == 1 {
+            if may_lose && dice.one_in(2) {
+                self.start_early_client(dice);
+            }
             self.epoch += u64::from(may_lose);
             let (epoch, reason) = (self.epoch, LostReason::WrongPeer("".into()));
             if may_lose {
@@ -42,6 +45,20 @@ impl World {
         }
         if may_lose {
             self.start_client(dice);
+        }
+    }
+
+    /// Starts a client of the next epoch, which has to wait for its server.
+    fn start_early_client(&mut self, dice: &mut Dice<'_>) {
+        let (index, mut own) = (self.senders.len(), self.settings.choose_client(self.epoch + 1, dice));
+        own.waits_for_epoch = true;
+        self.start_client_with(own, dice);
+        // This is within the shortest connect timeout.
+        let limit = self.network.now() + Duration::from_millis(45);
+        while self.step(limit) {}
+        if let Some(client) = self.senders.get(index).and_then(|sender| sender.client.as_ref()) {
+            assert_eq!(client.lost_reason(), None, "a client did not wait for its epoch");
+            self.ledger.note("clients that waited for an epoch");
         }
     }
 
@@ -87,6 +104,11 @@ impl World {
             [reason, &LostReason::SessionExpired].into_iter().for_each(|reason| self.ledger.excuse(reason));
             self.ledger.note(format!("sessions ended {how}"));
             receiver.sessions.fence(peer, reason.clone());
+        }
+        if self.random.bool() {
+            while self.network.turn() {}
+            self.audit();
+            assert!(self.receivers.last().unwrap().sessions.has_reported_fenced(), "an end waits for a timer");
         }
     }
 }

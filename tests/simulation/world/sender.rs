@@ -38,6 +38,8 @@ pub struct Sender {
     surest_limit: usize,
     is_open: bool,
     has_closed_cleanly: bool,
+    /// Whether it may have lost something before it was aborted, which it then no longer reports.
+    may_have_forgiven: bool,
 }
 
 impl Sender {
@@ -69,6 +71,7 @@ impl Sender {
             surest_limit: settings.max_message_size,
             is_open: true,
             has_closed_cleanly: false,
+            may_have_forgiven: false,
         }
     }
 
@@ -140,10 +143,7 @@ impl Sender {
         client.abort();
         assert!(client.is_closed() && client.take_loss().is_none() && client.stats().queued_bytes == 0);
         ledger.note(if self.call.is_some() { "clients aborted in a flush or close" } else { "clients aborted" });
-        if !ledger.excuses_nothing() {
-            // It forgives what was lost before, which may be anything.
-            ledger.clients[self.index].taken = Some(u32::MAX.into());
-        }
+        self.may_have_forgiven = !ledger.excuses_nothing();
         ledger.clients[self.index].has_aborted = true;
         // The goodbye may not get through.
         [LostReason::Aborted, LostReason::SessionExpired].iter().for_each(|reason| ledger.excuse(reason));
@@ -226,6 +226,10 @@ impl Sender {
             // Only after a timeout may what was not sent still go.
             let is_final = is_close || matches!(error.error(), Error::Lost(_));
             return ledger.claim(accepted, error, is_final);
+        }
+        assert!(!(is_close && ledger.clients[self.index].has_aborted), "a close was aborted and succeeded");
+        if self.may_have_forgiven {
+            return;
         }
         if accepted.len() < self.producers.len() {
             ledger.note(if is_close {

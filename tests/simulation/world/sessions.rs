@@ -32,6 +32,12 @@ impl Sessions {
         self.known.iter().map(|session| &session.peer)
     }
 
+    /// Whether the hook has been told of every session that the server was told to end.
+    pub fn has_reported_fenced(&self) -> bool {
+        let is_fenced = |session: &&Session| self.fenced.iter().any(|(peer, _)| *peer == session.peer);
+        self.known.iter().filter(is_fenced).all(|session| matches!(session.last, LinkChange::Lost(_)))
+    }
+
     pub fn fence(&mut self, peer: Peer, reason: LostReason) {
         self.fenced.push((peer, reason));
     }

@@ -56,6 +56,7 @@ pub struct AlignerSettings {
 pub struct ClientSettings {
     pub name: &'static str,
     pub epoch: u64,
+    pub waits_for_epoch: bool,
     pub guaranteed_buffer: usize,
     pub budget: usize,
     pub max_message_size: usize,
@@ -162,6 +163,7 @@ impl Settings {
         ClientSettings {
             name: dice.pick(&NAMES),
             epoch,
+            waits_for_epoch: false,
             guaranteed_buffer,
             budget: if self.is_long { AMPLE_BUDGET } else { dice.pick(&[4, 16, 256]) * scale },
             max_message_size: self.max_message_size * if self.is_harsh { dice.size(1..=2) } else { 1 },
@@ -183,6 +185,7 @@ impl Settings {
             .fold(ClientConfig::new(), ClientConfig::max_buffer)
             .link(hook(link))
             .name(own.name)
+            .wait_for_epoch(own.waits_for_epoch)
             .guaranteed_buffer(own.guaranteed_buffer)
             .budget(own.budget)
             .connect_timeout(self.session_timeout)
