@@ -6,7 +6,7 @@ use super::state::{Phase, State};
 use super::table::Table;
 use super::wait::{GaveUp, Key, block_on, join_all};
 use super::{Error, Event, MeshConfig};
-use crate::{Address, AsyncClient, Context, IConnection, RecvError, Server};
+use crate::{Address, AsyncClient, Context, FlushError, IConnection, RecvError, Server};
 use std::fmt;
 use std::sync::Arc;
 use std::task::{self, Poll};
@@ -209,8 +209,10 @@ impl Mesh {
         });
         let (missing, mut outcome) = (driver.explain(missing), Ok(()));
         for (name, client) in driver.clients() {
-            // A peer that died while nothing was on its way to it has been reported as an event.
-            if let Some(cause) = client.close(Duration::ZERO).err().filter(|it| it.not_sent() + it.unconfirmed() > 0) {
+            // A peer that died while nothing was on its way to it has been reported as an event. The counts leave out a
+            // channel's end, which a timeout can give up too.
+            let is_loss = |it: &FlushError| it.not_sent() + it.unconfirmed() > 0 || it.is_timeout();
+            if let Some(cause) = client.close(Duration::ZERO).err().filter(is_loss) {
                 outcome = outcome.and(Err(Error::Undelivered { name, cause }));
             }
         }

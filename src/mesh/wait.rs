@@ -1,10 +1,10 @@
 //! Waiting without a runtime.
 
+use parking_lot::{Condvar, Mutex};
 use std::collections::BTreeMap;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
-use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 /// Names a waiter, so that it has one waker at most and can take that back.
@@ -57,18 +57,35 @@ pub(super) enum GaveUp {
     WouldDeadlock,
 }
 
+/// Not `thread::park`, whose token belongs to the caller: an engine may be about to park on it.
+#[derive(Default)]
+struct Alarm {
+    has_rung: Mutex<bool>,
+    rung: Condvar,
+}
+
+impl Alarm {
+    fn wait(&self, deadline: Option<Instant>) {
+        let mut has_rung = self.has_rung.lock();
+        match deadline {
+            Some(deadline) => _ = self.rung.wait_while_until(&mut has_rung, |has_rung| !*has_rung, deadline),
+            None => self.rung.wait_while(&mut has_rung, |has_rung| !*has_rung),
+        }
+        *has_rung = false;
+    }
+}
+
+impl Wake for Alarm {
+    fn wake(self: Arc<Self>) {
+        *self.has_rung.lock() = true;
+        self.rung.notify_one();
+    }
+}
+
 /// Runs `future` on this thread for at most `timeout`.
 pub(super) fn block_on<T>(future: impl Future<Output = T>, timeout: Duration, may_wait: bool) -> Result<T, GaveUp> {
-    struct Unpark(Thread);
-
-    impl Wake for Unpark {
-        fn wake(self: Arc<Self>) {
-            self.0.unpark();
-        }
-    }
-
-    let deadline = Instant::now().checked_add(timeout);
-    let (mut future, waker) = (pin!(future), Waker::from(Arc::new(Unpark(thread::current()))));
+    let (deadline, alarm) = (Instant::now().checked_add(timeout), Arc::new(Alarm::default()));
+    let (mut future, waker) = (pin!(future), Waker::from(alarm.clone()));
     loop {
         if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
             return Ok(output);
@@ -76,10 +93,7 @@ pub(super) fn block_on<T>(future: impl Future<Output = T>, timeout: Duration, ma
         if !may_wait {
             return Err(GaveUp::WouldDeadlock);
         }
-        match deadline {
-            Some(deadline) => thread::park_timeout(deadline.saturating_duration_since(Instant::now())),
-            None => thread::park(),
-        }
+        alarm.wait(deadline);
         // As in the core there is no last attempt, which would hide a lost wake-up.
         if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
             return Err(GaveUp::TimedOut);

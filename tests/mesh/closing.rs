@@ -5,7 +5,7 @@ use crate::support::{DEADLINE, wait_until};
 use std::thread;
 use std::time::Duration;
 use taskwire::mesh::{Change, Error, Why};
-use taskwire::{IConnection, LostReason, RecvError};
+use taskwire::{IConnection, LostReason, RecvError, TaskId};
 
 const BRIEF: Duration = Duration::from_millis(50);
 
@@ -91,6 +91,15 @@ fn a_peer_that_is_away_is_named_and_does_not_hold_up_the_others() {
         let error = a.close(Duration::ZERO).unwrap_err();
         assert!(matches!(&error, Error::Undelivered { name, cause, .. } if name == "b" && cause.not_sent() == 3));
     });
+}
+
+#[test]
+fn a_close_that_gives_up_a_channels_end_is_not_ok() {
+    let [a, _b] = joined(["a", "b"]);
+    // Its task has no queue, so the end cannot leave.
+    a.client("b").unwrap().channel(TaskId(1), TaskId(999)).unwrap().finish().unwrap();
+    let error = a.close(BRIEF).unwrap_err();
+    assert!(matches!(&error, Error::Undelivered { name, .. } if name == "b"), "{error}");
 }
 
 #[test]
