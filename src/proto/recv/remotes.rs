@@ -136,7 +136,8 @@ impl Remotes {
     /// Whether the session's worker may have another channel, if need be at the cost of its predecessors.
     pub(super) fn make_room_below(&mut self, limit: u64, session: SessionId) -> bool {
         let channels = |remotes: &Self| -> u64 {
-            remotes.of_worker(session).filter(|(_, it)| !it.is_superseded).map(|(_, it)| it.channels).sum()
+            let staying = remotes.of_worker(session).filter(|(id, it)| *id == session || !it.is_superseded);
+            staying.map(|(_, it)| it.channels).sum()
         };
         channels(self) < limit || self.supersede(session) && channels(self) < limit
     }
@@ -182,5 +183,26 @@ impl Remotes {
             borrowed_bytes: remote.loans,
         };
         live.into_iter().map(|(_, remote)| stats(remote)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::peer::Facts;
+
+    #[test]
+    fn a_session_that_has_given_way_gets_no_room_by_it() {
+        let (mut remotes, [old, new]) = (Remotes::default(), [1, 2].map(SessionId));
+        for session in [old, new] {
+            remotes.add(session, Facts { name: "worker".into(), ..Facts::default() }.into());
+        }
+        remotes.get(old).unwrap().channels = 2;
+        assert!(!remotes.make_room_below(2, new));
+        remotes.get(old).unwrap().set_presence(Presence::Awaited);
+        assert!(remotes.make_room_below(2, new));
+        remotes.get(old).unwrap().set_presence(Presence::Connected);
+        assert!(!remotes.make_room_below(2, old));
+        assert!(remotes.sweep(false) && remotes.get(old).unwrap().is_superseded);
     }
 }
