@@ -35,7 +35,7 @@ impl Default for ServerConfig {
             link: LinkConfig::default(),
             protocol: Protocol::default(),
             guaranteed_window: 32 * KIB,
-            max_window: Cap::Default(4 * MIB),
+            max_window: Cap::Default(Self::DEFAULT_MAX_WINDOW),
             budget: 128 * MIB,
             max_channels: Self::DEFAULT_MAX_CHANNELS,
             admit: None,
@@ -54,6 +54,7 @@ impl Default for ServerConfig {
 
 impl ServerConfig {
     pub(crate) const DEFAULT_MAX_CHANNELS: usize = 16_384;
+    pub(crate) const DEFAULT_MAX_WINDOW: usize = 4 * MIB;
 
     /// The default settings.
     pub fn new() -> Self {

@@ -45,7 +45,7 @@ pub(super) struct Share {
     pub terms: Terms,
     /// How far beyond its credit the sender should buffer.
     pub lead: u64,
-    /// Whether time has decided it, and not the capacity.
+    /// Whether the sender has to be told its size: under a target, or if its usual buffer could not fill the window.
     pub is_timed: bool,
 }
 
@@ -123,7 +123,7 @@ impl Load {
         let in_flight = (drained * time_in_flight(channel).div_duration_f64(horizon)) as u64;
         let largest = self.capacity.stretch(of_capacity, in_flight).min(self.max_window.stretched_to(in_flight));
         let (largest, lead, is_timed) = match self.target {
-            None => (largest, untimed_lead, largest > usual),
+            None => (largest, untimed_lead, largest > usual.max(ServerConfig::DEFAULT_MAX_WINDOW as u64)),
             Some(_) => (
                 largest.min((drained * FOR_WINDOW) as u64).max(smallest_window(channel)),
                 (lead + self.guaranteed_window).min((drained * FOR_LEAD) as u64),
