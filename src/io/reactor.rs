@@ -36,7 +36,7 @@ struct Entry {
     slot: Arc<Slot>,
     /// `Some` while it is in `ready`.
     readiness: Option<Readiness>,
-    /// Its entry in `timers`. A deadline that moves later leaves it alone, which costs one idle run.
+    /// Its entry in `timers`. A near one is left alone when the deadline moves later, which costs one idle run.
     timer: Option<Instant>,
     /// How much of the loop's absence the service has heard of.
     excused: Duration,
@@ -150,9 +150,9 @@ impl Reactor {
         let turn = &mut Turn { now, is_write_only: false, scratch, wakes, hooks };
         match entry.slot.run(entry.readiness.take().unwrap_or_default(), turn) {
             Next::Again => _ = make_ready(&mut self.services, &mut self.ready, token),
-            Next::Wait(Some(due)) if entry.timer.is_none_or(|timer| due < timer) => {
+            Next::Wait(Some(due)) if entry.timer.is_none_or(|timer| is_worth_moving(timer, due, now)) => {
                 let due = coarsen(due, now, self.started);
-                if entry.timer.is_none_or(|timer| due < timer) {
+                if entry.timer.is_none_or(|timer| is_worth_moving(timer, due, now)) {
                     entry.timer.replace(due).inspect(|&old| _ = self.timers.remove(&(old, token)));
                     self.timers.insert((due, token));
                 }
@@ -179,6 +179,13 @@ fn make_ready<'a>(
         ready.push_back(token);
         Readiness::default()
     }))
+}
+
+/// A busy connection's deadline moves with every message, so its timer is only ever brought forward. An idle one's
+/// moves with each heartbeat, and a run for nothing would find all of its memory cold.
+fn is_worth_moving(timer: Instant, due: Instant, now: Instant) -> bool {
+    const FAR: Duration = Duration::from_secs(1);
+    due < timer || timer > now + FAR && due > timer + FAR
 }
 
 /// Puts `due` off by up to its [`slack`], onto a grid that starts at `origin`. The
