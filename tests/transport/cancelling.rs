@@ -38,7 +38,8 @@ fn an_abort_releases_a_flush_that_waits_for_the_channel() {
 
 /// Channels that have lost messages, since their consumers went away.
 fn refused(rig: &Rig, count: u32) -> Vec<Flow> {
-    let (flows, queues) = rig.stalled_tasks(count, 100);
+    let (mut flows, queues) = rig.stalled_tasks(count, 100);
+    back_up(&rig.client, &mut flows);
     drop(queues);
     for flow in &flows {
         assert_failed_with(&flow.channel.wait_closed(DEADLINE).unwrap_err(), LostReason::QueueDropped);

@@ -44,6 +44,7 @@ fn a_full_channel_takes_any_number_and_delivers_the_last_behind_its_data() {
     let rig = Rig::cramped();
     let mut flows = [rig.flow(1, 100)];
     stall(&rig.server, &mut flows);
+    back_up(&rig.client, &mut flows);
     (0..=100_000).for_each(|time| flows[0].channel.send_progress(time).unwrap());
     drain(&rig.queue, &flows);
     assert!(matches!(next(&rig.queue), Delivery::Progress(progress) if progress.time() == 100_000));

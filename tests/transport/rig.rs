@@ -152,6 +152,15 @@ pub fn stall(server: &Server, flows: &mut [Flow]) {
     });
 }
 
+/// Tops stalled flows up until each has something that cannot leave. Until its acknowledgement, what has left can fill
+/// a small buffer.
+pub fn back_up(client: &AsyncClient, flows: &mut [Flow]) {
+    wait_until("the senders have a backlog", || {
+        flows.iter_mut().for_each(Flow::top_up);
+        flows.iter().all(|flow| channel_stats(client, flow.source()).is_some_and(|it| it.queued_bytes > it.credit))
+    });
+}
+
 /// Sends `count` more messages while this thread takes and checks them. Nothing else may be deliverable.
 pub fn stream(flow: &mut Flow, queue: &TaskQueue, count: u64) {
     let mut tally = Tally::new(flow.len);

@@ -30,6 +30,7 @@ fn it_passes_full_buffers_on_both_sides_and_what_it_passed_still_arrives() {
         let client = if is_local { rig.server.local_client() } else { rig.client.clone() };
         let mut flows = [Flow::open(&client, SOURCE, TARGET, len)];
         stall(&rig.server, &mut flows);
+        back_up(&client, &mut flows);
         let ([flow], mut tally) = (&mut flows, Tally::new(len));
         let unsent = flow.channel.send_urgent(b"barrier").unwrap();
         wait_until("the marker has come", || match rig.queue.try_recv() {
