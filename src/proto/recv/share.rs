@@ -8,7 +8,7 @@
 
 use super::channel::RecvChannel;
 use super::estimate::Drained;
-use super::window::{Lending, Terms};
+use super::window::{Lending, Share, Terms};
 use crate::config::{Cap, QueueConfig, ServerConfig};
 use crate::wire::SMALLEST_WINDOW;
 use std::time::{Duration, Instant};
@@ -38,15 +38,6 @@ pub(super) struct Load {
     drained: Drained,
     /// That of the last channel that added to `drained`.
     horizon: Duration,
-}
-
-/// One channel's part.
-pub(super) struct Share {
-    pub terms: Terms,
-    /// How far beyond its credit the sender should buffer.
-    pub lead: u64,
-    /// Whether the sender has to be told its size: under a target, or if its usual buffer could not fill the window.
-    pub is_timed: bool,
 }
 
 /// A channel's unused credit, under a target.

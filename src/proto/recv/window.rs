@@ -36,6 +36,15 @@ pub(crate) struct Terms {
     pub in_flight: u64,
 }
 
+/// One channel's part of what may lie in front of its task.
+pub(super) struct Share {
+    pub terms: Terms,
+    /// How far beyond its credit the sender should buffer.
+    pub lead: u64,
+    /// Whether the sender has to be told its size: under a target, or if its usual buffer could not fill the window.
+    pub is_timed: bool,
+}
+
 /// `limit - consumed`, the most that the channel can have queued, never exceeds `floor + loan` by more than the
 /// cost of one progress.
 #[derive(Debug)]

@@ -3,9 +3,10 @@
 //! A call that is pending has queued nothing.
 
 use super::buffers::{Budget, Shortage};
-use super::channel::{ChannelRef, SendChannel};
+use super::channel::SendChannel;
 use super::chunk::{Appended, Appender, Chunk};
 use super::close::Mark;
+use super::outcome::ChannelRef;
 use super::round::Urgency;
 use super::sender::{Call, Sender};
 use crate::config::{LinkConfig, ServerConfig};

@@ -1,6 +1,6 @@
 //! Giving up on purpose, and waiting for an end.
 
-use super::channel::ChannelRef;
+use super::outcome::ChannelRef;
 use super::sender::{Call, Phase, Sender};
 use crate::error::{Error, FlushError};
 use crate::reason::LostReason;

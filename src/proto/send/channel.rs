@@ -3,16 +3,16 @@
 use super::backlog::{Backlog, Position, Stop};
 use super::buffers::{Budget, Buffers};
 use super::credit::SendCredit;
+use super::outcome::{ChannelRef, Loss};
 use super::signals::Serial;
 use super::sink::Sink;
-use crate::error::{Error, Shortfall};
+use crate::error::Shortfall;
 use crate::id::{ChannelId, TaskId};
 use crate::peer::Peer;
 use crate::reason::LostReason;
 use crate::stats::{ChannelStats, SessionLabel, Stopwatch, Traffic};
 use crate::wake::{WaitList, Wakes};
 use crate::wire::{ChannelNumber, Ending, Limits, Record, SMALLEST_WINDOW, messages};
-use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 /// How far a channel has come with the server. Its user can end it, and it can fail, in any state.
@@ -34,60 +34,6 @@ pub(super) enum State {
     Parked,
     Flowing,
     Ended,
-}
-
-/// What a channel's failure cost.
-#[derive(Debug)]
-pub(crate) struct Loss {
-    pub reason: LostReason,
-    pub confirmed: Position,
-    /// The position of the last thing that the channel had accepted.
-    pub last: Position,
-    pub confirmed_signals: Serial,
-    pub shortfall: Shortfall,
-}
-
-/// Names a channel, and can tell what it lost even after the client has forgotten it.
-#[derive(Clone, Debug)]
-pub(crate) struct ChannelRef {
-    pub(super) number: ChannelNumber,
-    outcome: Arc<Outcome>,
-}
-
-#[derive(Debug, Default)]
-struct Outcome {
-    loss: OnceLock<Loss>,
-    /// A channel that its user cuts short has a reason, and may yet deliver all that it accepted.
-    reason: OnceLock<LostReason>,
-    aborted: OnceLock<()>,
-}
-
-impl ChannelRef {
-    pub fn loss(&self) -> Option<&Loss> {
-        self.outcome.loss.get()
-    }
-
-    /// Why it will have no clean end.
-    pub fn lost_reason(&self) -> Option<&LostReason> {
-        self.outcome.reason.get()
-    }
-
-    /// Whether its user has given it up, so that the client's flush does not answer for it.
-    pub(super) fn is_aborted(&self) -> bool {
-        self.outcome.aborted.get().is_some()
-    }
-
-    pub(super) fn set_aborted(&self) {
-        self.outcome.aborted.get_or_init(|| ());
-    }
-
-    /// What a new message is refused with once the channel has ended or failed.
-    pub(super) fn refusal(&self) -> Error {
-        match self.loss().map(|loss| &loss.reason) {
-            None | Some(LostReason::ClientClosed) => Error::Closed,
-            Some(reason) => Error::Lost(reason.clone()),
-        }
-    }
 }
 
 pub(super) struct SendChannel {
@@ -158,7 +104,7 @@ pub(super) struct Turn {
 impl SendChannel {
     pub fn new(number: ChannelNumber, source: TaskId, target: TaskId) -> Self {
         Self {
-            name: ChannelRef { number, outcome: Arc::default() },
+            name: ChannelRef::new(number),
             id: ChannelId::next(),
             source,
             target,
@@ -265,7 +211,7 @@ impl SendChannel {
     /// It takes nothing more.
     pub fn end(&mut self, ending: Ending) {
         if let Ending::Lost(reason) = &ending {
-            self.name.outcome.reason.get_or_init(|| reason.clone());
+            self.name.set_lost_reason(reason);
         }
         (self.ending, self.refused_len) = (Some(ending), None);
     }
@@ -292,13 +238,7 @@ impl SendChannel {
         let last = self.appended() + u64::from(signal_is_lost);
         let (confirmed, confirmed_signals) =
             if is_loss { (self.confirmed, self.backlog.signals.confirmed) } else { (last, Serial::ALL) };
-        self.name.outcome.loss.get_or_init(|| Loss {
-            reason: reason.clone(),
-            confirmed,
-            last,
-            confirmed_signals,
-            shortfall,
-        });
+        self.name.set_loss(Loss { reason: reason.clone(), confirmed, last, confirmed_signals, shortfall });
         self.end(Ending::Lost(reason.clone()));
         self.buffers.close_chunk(0);
         self.buffers.release(Position::MAX, budget);

@@ -1,7 +1,7 @@
 //! Waiting until the server holds what was sent, ending a client, and saying what was lost.
 
 use super::backlog::Position;
-use super::channel::ChannelRef;
+use super::outcome::ChannelRef;
 use super::round::Urgency;
 use super::sender::{Call, Phase, Sender};
 use super::signals::Serial;

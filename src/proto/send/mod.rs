@@ -11,6 +11,7 @@ mod control;
 mod credit;
 mod losses;
 mod opening;
+mod outcome;
 mod pacer;
 mod round;
 mod sender;
@@ -20,9 +21,9 @@ mod sink;
 mod transmit;
 
 pub(crate) use accept::{Summed, longest_in_chunk};
-pub(crate) use channel::ChannelRef;
 pub(crate) use chunk::{Appended, Appender};
 pub(crate) use close::Mark;
+pub(crate) use outcome::ChannelRef;
 pub(crate) use round::Urgency;
 pub(crate) use sender::{Call, Sender};
 pub(crate) use sink::{LONGEST_UNFRAGMENTED, Run, Sink};

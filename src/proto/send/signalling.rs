@@ -1,7 +1,7 @@
 //! What a client does with urgent markers and progress, which only a server with the feature takes.
 
 use super::accept::accepting;
-use super::channel::ChannelRef;
+use super::outcome::ChannelRef;
 use super::round::Urgency;
 use super::sender::{Call, Sender};
 use super::sink::Sink;
