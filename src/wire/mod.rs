@@ -91,3 +91,8 @@ impl WireError {
 pub(crate) fn require(holds: bool, rule: &'static str) -> Result<(), WireError> {
     if holds { Ok(()) } else { Err(WireError::Violation(rule)) }
 }
+
+/// What a marker, ordinary or urgent, takes of its window.
+pub(crate) fn marker_cost(payload: &[u8]) -> u64 {
+    payload.len() as u64 + MARKER_OVERHEAD
+}

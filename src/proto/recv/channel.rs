@@ -12,7 +12,7 @@ use crate::peer::Peer;
 use crate::proto::data::{Data, Passed};
 use crate::stats::{ChannelStats, SessionLabel, Stopwatch, Traffic};
 use crate::wire::{
-    ChannelNumber, LinkMessage, MARKER_OVERHEAD, MARKER_WINDOW, Payment, Ticket, WireError, messages, require,
+    ChannelNumber, LinkMessage, MARKER_WINDOW, Payment, Ticket, WireError, marker_cost, messages, require,
 };
 use bytes::Bytes;
 use std::collections::VecDeque;
@@ -231,7 +231,7 @@ impl RecvChannel {
         let mut data = Traffic::default();
         self.state = match (self.state, arrival) {
             (_, Arrival::Urgent(payload)) => {
-                self.urgent_credit.receive(payload.len() as u64 + MARKER_OVERHEAD)?;
+                self.urgent_credit.receive(marker_cost(&payload))?;
                 self.urgent.push_back((self.accepted, payload));
                 return Ok(data);
             }
@@ -274,7 +274,7 @@ impl RecvChannel {
                 State::Flowing
             }
             (_, Arrival::Marker(payload)) => {
-                self.markers.receive(payload.len() as u64 + MARKER_OVERHEAD)?;
+                self.markers.receive(marker_cost(&payload))?;
                 self.accepted += 1;
                 self.items.push(Item::Marker(payload), now);
                 State::Flowing
@@ -309,7 +309,7 @@ impl RecvChannel {
                 }
             }
             Item::Marker(payload) => {
-                self.markers.consume(payload.len() as u64 + MARKER_OVERHEAD);
+                self.markers.consume(marker_cost(payload));
                 self.taken += 1;
                 self.held_since = Some(now);
             }
@@ -325,7 +325,7 @@ impl RecvChannel {
     /// The next urgent marker, with what had arrived before it and is still queued.
     pub fn take_urgent(&mut self, call: &mut Call<'_>) -> Option<Taken> {
         let (accepted, payload) = self.urgent.pop_front()?;
-        self.urgent_credit.consume(payload.len() as u64 + MARKER_OVERHEAD);
+        self.urgent_credit.consume(marker_cost(&payload));
         if self.state != State::Ended && self.urgent_credit.grant() {
             let limit = self.urgent_credit.limit();
             call.post(self.session, LinkMessage::UrgentCredit { channel: self.number, limit });

@@ -15,7 +15,7 @@ use crate::id::{IdMap, TaskId};
 use crate::message::TaskMessage;
 use crate::pool::BufferPool;
 use crate::wake::Wait;
-use crate::wire::{ChannelNumber, Ending, MARKER_OVERHEAD, MAX_MARKER_LEN, Piece, messages};
+use crate::wire::{ChannelNumber, Ending, MAX_MARKER_LEN, Piece, marker_cost, messages};
 use bytes::Bytes;
 use std::sync::Arc;
 use std::task::Poll;
@@ -229,7 +229,7 @@ impl Sender {
             return Poll::Ready(Err(Error::TooLarge { size: payload.len(), limit: MAX_MARKER_LEN }));
         }
         let channel = accepting(&mut self.channels, name)?;
-        let (position, cost) = (channel.appended() + 1, payload.len() as u64 + MARKER_OVERHEAD);
+        let (position, cost) = (channel.appended() + 1, marker_cost(payload));
         // Even a channel that waits for a place takes one, since callers count on a new channel having room for it.
         if !channel.buffers.admit_marker(position, cost) {
             return self.refuse(name, Refusal::CHANNEL, wait, call);

@@ -7,7 +7,7 @@ use super::sink::{Run, Sink};
 use crate::proto::data::{Data, Passed};
 use crate::stats::Traffic;
 use crate::wire::messages::{self, Extent};
-use crate::wire::{ChannelNumber, MARKER_OVERHEAD, MIN_FRAGMENTED_LEN, PROGRESS_COST, Payment, Piece, Record};
+use crate::wire::{ChannelNumber, MIN_FRAGMENTED_LEN, PROGRESS_COST, Payment, Piece, Record, marker_cost};
 use bytes::Bytes;
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -151,7 +151,7 @@ impl Backlog {
     pub fn push_marker(&mut self, payload: Bytes) {
         self.collect();
         self.appended += 1;
-        self.unsent_marker_cost += payload.len() as u64 + MARKER_OVERHEAD;
+        self.unsent_marker_cost += marker_cost(&payload);
         self.entries.push_back(Entry::Marker(payload));
     }
 
@@ -296,7 +296,7 @@ impl Backlog {
                 return Ok(());
             }
             Entry::Marker(payload) => {
-                let cost = payload.len() as u64 + MARKER_OVERHEAD;
+                let cost = marker_cost(payload);
                 if !credit.spend_on_marker(cost) {
                     return Err(Stop::NoMarkerCredit);
                 }

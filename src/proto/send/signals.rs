@@ -4,7 +4,7 @@
 
 use super::credit::SendCredit;
 use super::sink::Sink;
-use crate::wire::{ChannelNumber, MARKER_OVERHEAD, MARKER_WINDOW, Record};
+use crate::wire::{ChannelNumber, MARKER_WINDOW, Record, marker_cost};
 use bytes::Bytes;
 use std::collections::VecDeque;
 
@@ -26,10 +26,6 @@ pub(super) struct Signals {
     pub confirmed: Serial,
     /// Someone waits for this many, so their acknowledgement should not be delayed.
     pub awaited: Serial,
-}
-
-fn cost(payload: &[u8]) -> u64 {
-    payload.len() as u64 + MARKER_OVERHEAD
 }
 
 impl Signals {
@@ -60,10 +56,10 @@ impl Signals {
     /// Queues a copy if there is room, and says whether there was.
     pub fn push_urgent(&mut self, payload: &[u8], credit: &SendCredit) -> bool {
         // Without credit it would hold up data that has taken the budget on the promise to leave.
-        let fits = self.urgent_cost + cost(payload) <= credit.room_for_urgent().min(MARKER_WINDOW);
+        let fits = self.urgent_cost + marker_cost(payload) <= credit.room_for_urgent().min(MARKER_WINDOW);
         if fits {
             let before = self.accept();
-            self.urgent_cost += cost(payload);
+            self.urgent_cost += marker_cost(payload);
             self.urgent.push_back((before, Bytes::copy_from_slice(payload)));
         }
         fits
@@ -71,10 +67,11 @@ impl Signals {
 
     /// Writes the urgent markers that have credit. That is at most a window's worth, which fits in any frame.
     pub fn write_urgent(&mut self, channel: ChannelNumber, sink: &mut impl Sink, credit: &mut SendCredit) {
-        while let Some((_, payload)) = self.urgent.front().filter(|(_, payload)| credit.spend_on_urgent(cost(payload)))
+        while let Some((_, payload)) =
+            self.urgent.front().filter(|(_, payload)| credit.spend_on_urgent(marker_cost(payload)))
         {
             sink.record(&Record::Urgent { channel, payload });
-            self.urgent_cost -= cost(payload);
+            self.urgent_cost -= marker_cost(payload);
             self.urgent.pop_front();
         }
     }
