@@ -202,18 +202,24 @@ fn a_peer_that_never_comes_is_named() {
     assert!(matches!(process.loss(), (1, LostReason::Unreachable(_))));
 }
 
-#[test]
-fn a_stray_process_fails_and_leaves_a_running_job_alone() {
-    let (_, addresses, [first, second, stray]) = bound();
+/// Two processes that have connected, and begin their work when the caller waits at the gate.
+fn gated_job(addresses: &[String], [first, second]: [Settings; 2]) -> ([Process; 2], Arc<Barrier>) {
     let gate = Arc::new(Barrier::new(3));
     let processes = [(0, first), (1, second)].map(|(process, settings)| {
         let gate = gate.clone();
-        Process::running(cluster(process, 1, &addresses[..2]), settings, move |worker| {
+        Process::running(cluster(process, 1, addresses), settings, move |worker| {
             (0..2).for_each(|_| _ = gate.wait());
             job::checked(worker);
         })
     });
     gate.wait();
+    (processes, gate)
+}
+
+#[test]
+fn a_stray_process_fails_and_leaves_a_running_job_alone() {
+    let (_, addresses, [first, second, stray]) = bound();
+    let (processes, gate) = gated_job(&addresses[..2], [first, second]);
     let stray = Process::start(cluster(1, 1, &addresses[..2]), stray.client(ClientConfig::new().queue_timeout(BRIEF)));
     assert_eq!(stray.loss(), (0, LostReason::NoQueue));
     gate.wait();
@@ -223,16 +229,9 @@ fn a_stray_process_fails_and_leaves_a_running_job_alone() {
 #[test]
 fn a_stray_process_does_not_take_the_place_of_one_whose_link_is_cut() {
     let ([server, _, _], direct, [first, second, stray]) = bound();
-    let (mut addresses, gate) = (direct.clone(), Arc::new(Barrier::new(3)));
+    let mut addresses = direct.clone();
     let (proxy, target) = intercept(&mut addresses[0]);
-    let processes = [(0, first), (1, second)].map(|(process, settings)| {
-        let gate = gate.clone();
-        Process::running(cluster(process, 1, &addresses[..2]), settings, move |worker| {
-            (0..2).for_each(|_| _ = gate.wait());
-            job::checked(worker);
-        })
-    });
-    gate.wait();
+    let (processes, gate) = gated_job(&addresses[..2], [first, second]);
     proxy.set_target(None);
     proxy.cut();
     wait_until("the cut is noticed", || server.stats().connections == 0);
