@@ -45,23 +45,25 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-// Each layer imports only from those listed before it: model, control, flow, task, worker, topology.
+// Each layer imports only from those listed before it: model, store, control, flow, task, worker, topology.
 mod control;
 mod flow;
 mod model;
+mod store;
 mod task;
 mod topology;
 mod worker;
 
-pub use model::codec::Codec;
 #[cfg(feature = "serde")]
 pub use model::codec::Serde;
+pub use model::codec::{Array, Codec, List};
 pub use model::config::{TopologyConfig, WorkerConfig};
 pub use model::error::{BoxError, RunError, Stopped, TaskResult, TopologyError};
 pub use model::event::{Event, ThrottleState};
 pub use model::grouping::Grouping;
 pub use model::report::{TaskMetrics, TaskName, TaskReport, TaskStatus};
 pub use model::stream::Stream;
+pub use store::{Damage, DirectoryStore, Store, StoreError};
 pub use task::{Anchor, Bolt, Collector, Next, Spout, SpoutCollector, TaskContext, TaskHook};
 pub use topology::{BoltBuilder, SpoutBuilder, Topology, TopologyBuilder};
 pub use worker::{Running, Worker};

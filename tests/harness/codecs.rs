@@ -1,10 +1,11 @@
 //! The built-in codecs, who is spared them, and what happens when one fails.
 
 use crate::kit::*;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt::Debug;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use taskwire::harness::{
-    Codec, Collector, Event, Grouping, RunError, TaskResult, Topology, TopologyConfig, WorkerConfig,
+    Array, Codec, Collector, Event, Grouping, List, RunError, TaskResult, Topology, TopologyConfig, WorkerConfig,
 };
 use taskwire::{Bytes, LinkConfig};
 
@@ -27,6 +28,73 @@ fn built_in_types_refuse_what_they_did_not_write() {
     assert_eq!(u32::decode(&[1, 2, 3]).unwrap_err().to_string(), "expected 4 bytes, found 3");
     assert!(String::decode(&[0xff]).is_err() && bool::decode(&[2]).is_err() && <()>::decode(&[0]).is_err());
     assert!(<(String, String)>::decode(&[9, 0, 0, 0, b'a']).is_err());
+}
+
+fn encoded(value: impl Codec) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    value.encode(&mut bytes).unwrap();
+    bytes
+}
+
+fn refusal<T: Codec + Debug>(bytes: &[u8]) -> String {
+    T::decode(bytes).unwrap_err().to_string()
+}
+
+#[test]
+fn compound_types_survive_their_encoding() {
+    survives((None::<()>, Some(()), Some(None::<u8>), Some(String::new())));
+    survives((1u8, 2u16, 3u32, 4u64, 5i8, 6i16, 7i32, 8i64, true, (), 0.5f32, String::from("last")));
+    survives((7u8,));
+    survives(List(vec![List(vec![]), List(vec![()]), List(vec![(), ()])]));
+    survives((Array([String::from("a"), String::new()]), Array::<u64, 0>([])));
+    survives(BTreeMap::from([(String::new(), List(vec![1.5])), (String::from("b"), List(vec![]))]));
+    survives((0..100u32).map(|key| ((key, key % 2 == 0), Some(key))).collect::<HashMap<_, _>>());
+}
+
+/// Workers of different releases exchange these, and checkpoints store them.
+#[test]
+fn the_encodings_of_compound_types_do_not_change() {
+    assert_eq!(encoded((1u16, 2u8)), [2, 0, 0, 0, 1, 0, 2]);
+    assert_eq!(encoded((1u8, 2u8, 3u8)), [1, 0, 0, 0, 1, 1, 0, 0, 0, 2, 3]);
+    assert_eq!((encoded(None::<u8>), encoded(Some(7u8))), (vec![0], vec![1, 7]));
+    let two_items = [1, 0, 0, 0, 5, 1, 0, 0, 0, 6];
+    assert_eq!(encoded(List(vec![5u8, 6])), two_items);
+    assert_eq!(encoded(Array([5u8, 6])), two_items);
+    assert_eq!(encoded(BTreeMap::from([(5u8, 6u8)])), two_items);
+    assert_eq!(encoded(HashMap::from([(5u8, 6u8)])), two_items);
+}
+
+#[test]
+fn compound_types_refuse_what_they_did_not_write() {
+    for bytes in [&[][..], &[0, 0], &[2, 0]] {
+        assert_eq!(refusal::<Option<u8>>(bytes), "an option is neither a lone 0 nor a 1 and a value");
+    }
+    assert_eq!(refusal::<(u8, u8, u8)>(&[1, 0, 0, 0, 1, 1]), "a field of a tuple is cut short");
+    assert_eq!(refusal::<List<String>>(&[255, 255, 255, 255, b'a']), "an item is cut short");
+    assert_eq!(refusal::<Array<u8, 2>>(&encoded(List(vec![1u8]))), "expected 2 items, found 1");
+    assert_eq!(refusal::<Array<u8, 2>>(&encoded(List(vec![1u8; 9]))), "expected 2 items, found more");
+    assert_eq!(refusal::<BTreeMap<u8, u8>>(&encoded(List(vec![1u8]))), "an item is cut short");
+    let repeated = encoded(List(vec![1u8, 2, 1, 3]));
+    assert_eq!(refusal::<BTreeMap<u8, u8>>(&repeated), "a map has the same key twice");
+    assert_eq!(refusal::<HashMap<u8, u8>>(&repeated), "a map has the same key twice");
+}
+
+#[test]
+fn damaged_bytes_are_refused_or_are_exactly_another_value() {
+    type Nested = (Option<u8>, List<(String, Array<bool, 2>)>, List<Option<()>>);
+    let value: Nested = (Some(1), List(vec![("ab".into(), Array([true, false])); 3]), List(vec![None, Some(())]));
+    let (clean, mut random) = (encoded(value), fastrand::Rng::with_seed(1));
+    let mut accepted = 0;
+    for _ in 0..20_000 {
+        let mut bytes = clean[..clean.len() - random.usize(..12)].to_vec();
+        let at = random.usize(..bytes.len());
+        bytes[at] = if random.bool() { random.u8(..4) } else { random.u8(..) };
+        if let Ok(other) = Nested::decode(&bytes) {
+            assert_eq!(encoded(other), bytes);
+            accepted += 1;
+        }
+    }
+    assert!((100..19_000).contains(&accepted), "{accepted}");
 }
 
 #[cfg(feature = "serde")]

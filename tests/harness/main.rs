@@ -13,4 +13,5 @@ mod executors;
 mod kit;
 mod processes;
 mod routing;
+mod store;
 mod word_count;

@@ -1,12 +1,17 @@
 //! Tuples to bytes and back.
 
+mod compound;
+
+pub use compound::{Array, List};
+
 use super::error::TaskResult;
 use crate::Bytes;
 
 /// A type that can be a tuple.
 ///
 /// Only a tuple that leaves its worker is encoded. One that goes to several tasks is cloned. It is implemented for
-/// bytes, strings, numbers, `bool`, `()` and pairs; the feature `serde` adds `Serde` for any serde type.
+/// bytes, strings, numbers, `bool` and `()`, and for options, maps, [`List`]s, [`Array`]s and Rust tuples of up to 12
+/// fields that hold such types. The feature `serde` adds `Serde` for any serde type.
 pub trait Codec: Clone + Send + 'static {
     /// Appends the tuple to `out`, and leaves what is there alone. An error fails the sending task.
     fn encode(&self, out: &mut Vec<u8>) -> TaskResult;
@@ -108,18 +113,6 @@ impl Codec for () {
 
     fn decode(bytes: &[u8]) -> TaskResult<Self> {
         <[u8; 0]>::decode(bytes).map(drop)
-    }
-}
-
-impl<A: Codec, B: Codec> Codec for (A, B) {
-    fn encode(&self, out: &mut Vec<u8>) -> TaskResult {
-        encode_delimited(&self.0, out)?;
-        self.1.encode(out)
-    }
-
-    fn decode(mut bytes: &[u8]) -> TaskResult<Self> {
-        let first = take_delimited(&mut bytes).ok_or("the first half of a pair is cut short")?;
-        Ok((A::decode(first)?, B::decode(bytes)?))
     }
 }
 
