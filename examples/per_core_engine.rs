@@ -3,21 +3,31 @@
 //!
 //! `cargo run --release --example per_core_engine`
 
-use std::error::Error;
+mod support;
+
 use std::net::SocketAddr;
+use std::process::ExitCode;
 use std::sync::OnceLock;
 use std::thread;
 use std::time::Duration;
+use support::{Result, say};
 use taskwire::{Channel, Context, Delivery, TaskId};
-
-type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 
 const SHARDS: usize = 4;
 const NUMBERS_PER_SHARD: u64 = 2_000_000;
 /// How many numbers a shard makes before it looks at its input again.
 const STEP: usize = 4096;
 
-fn main() -> Result<()> {
+const ABOUT: &str = "\
+Runs four shards, each on one thread that also does its own I/O.
+
+They send each other eight million numbers over loopback, and the program checks the sum.";
+
+fn main() -> ExitCode {
+    support::run(clap::Command::new("per_core_engine").about(ABOUT), |_| run())
+}
+
+fn run() -> Result {
     // A real engine would read the addresses from its configuration.
     static ADDRESSES: [OnceLock<SocketAddr>; SHARDS] = [const { OnceLock::new() }; SHARDS];
     let shards: Vec<_> = (0..SHARDS).map(|index| thread::spawn(move || shard(index, &ADDRESSES))).collect();
@@ -26,7 +36,7 @@ fn main() -> Result<()> {
         total += shard.join().map_err(|_| "a shard panicked")??;
     }
     let expected = SHARDS as u64 * (0..NUMBERS_PER_SHARD).sum::<u64>();
-    println!("{SHARDS} shards added up to {total}");
+    say!("{SHARDS} shards added up to {total}")?;
     if total == expected { Ok(()) } else { Err(format!("expected {expected}").into()) }
 }
 

@@ -3,12 +3,14 @@
 //!
 //! `cargo run --release --example tokio_engine`
 
+mod support;
+
+use std::process::ExitCode;
 use std::time::Duration;
+use support::{Result, say};
 use taskwire::checkpoint::{Aligner, AlignerConfig, Barrier, Event, InFlight};
 use taskwire::{Channel, Context, QueueConfig, TaskId, TaskQueue};
 use tokio::task::JoinSet;
-
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 const OPERATOR: TaskId = TaskId(100);
 const SOURCES: u32 = 3;
@@ -16,8 +18,16 @@ const CHECKPOINTS: u64 = 5;
 const NUMBERS_PER_CHECKPOINT: u64 = 200_000;
 const ALIGNMENT_TIMEOUT: Duration = Duration::from_millis(30);
 
-#[tokio::main]
-async fn main() -> Result<()> {
+const ABOUT: &str = "\
+Takes five checkpoints of an engine of tokio tasks, and checks that each is consistent.
+
+Three sources of different speeds send numbers over loopback to an operator that adds them up.";
+
+fn main() -> ExitCode {
+    support::run(clap::Command::new("tokio_engine").about(ABOUT), |_| tokio::runtime::Runtime::new()?.block_on(run()))
+}
+
+async fn run() -> Result {
     // Two workers would each have a context of their own, and know the other's address.
     let context = Context::new()?;
     let server = context.bind("127.0.0.1:0")?;
@@ -31,11 +41,12 @@ async fn main() -> Result<()> {
         let lag = Duration::from_millis(20) * index;
         sources.spawn(source(client.channel(TaskId(index), OPERATOR)?, lag));
     }
+    // The operator comes first: if it fails, the sources fail only as a consequence.
+    let restored = operator.await??;
     while let Some(outcome) = sources.join_next().await {
         outcome??;
     }
     tokio::time::timeout(Duration::from_secs(30), client.close_async()).await??;
-    let restored = operator.await??;
     server.close_async().await?;
 
     // A checkpoint that took in one number from after a barrier, or missed one from before, has the wrong sum.
@@ -43,7 +54,7 @@ async fn main() -> Result<()> {
     if !restored.into_iter().eq((1..=CHECKPOINTS).map(sum_before)) {
         return Err("a checkpoint is inconsistent".into());
     }
-    println!("all {CHECKPOINTS} checkpoints are consistent");
+    say!("all {CHECKPOINTS} checkpoints are consistent")?;
     Ok(())
 }
 
@@ -72,7 +83,7 @@ async fn operator(input: TaskQueue) -> Result<Vec<u64>> {
             Event::Snapshot { .. } => snapshot = sum,
             Event::Complete(checkpoint) => {
                 let in_flight = add_up(checkpoint.in_flight().flat_map(InFlight::iter))?;
-                println!("checkpoint {}: sum {snapshot}, plus {in_flight} in flight", checkpoint.barrier().id());
+                say!("checkpoint {}: sum {snapshot}, plus {in_flight} in flight", checkpoint.barrier().id())?;
                 restored.push(snapshot + in_flight);
             }
             // A real engine would tell its coordinator, and go on.

@@ -3,25 +3,35 @@
 //!
 //! `cargo run --example tokio_reactor`
 
+mod support;
+
+const ABOUT: &str = "\
+Drives taskwire from a single-threaded tokio runtime, with no thread of taskwire's own.
+
+A client asks a server on loopback for 100,000 squares, and the program checks their sum.";
+
+fn main() -> std::process::ExitCode {
+    support::run(clap::Command::new("tokio_reactor").about(ABOUT), |_| run())
+}
+
 #[cfg(all(unix, not(mio_unsupported_force_poll_poll)))]
-fn main() -> unix::Result<()> {
+fn run() -> support::Result {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(unix::run())
 }
 
 #[cfg(not(all(unix, not(mio_unsupported_force_poll_poll))))]
-fn main() {
-    println!("this example needs a reactor with a descriptor, which only Unix has");
+fn run() -> support::Result {
+    support::say!("this example needs a reactor with a descriptor, which only Unix has")
 }
 
 #[cfg(all(unix, not(mio_unsupported_force_poll_poll)))]
 mod unix {
+    use crate::support::{Result, say};
     use std::convert::Infallible;
     use std::time::Duration;
     use taskwire::{Channel, Context, Delivery, Reactor, TaskId, TaskQueue};
     use tokio::io::{Interest, unix::AsyncFd};
     use tokio::time::timeout;
-
-    pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
     const ASKER: TaskId = TaskId(1);
     const SQUARER: TaskId = TaskId(2);
@@ -67,7 +77,7 @@ mod unix {
         assert_eq!(sum, (0..NUMBERS).map(|number| number * number).sum::<u64>());
         #[cfg(target_os = "linux")]
         assert_eq!(std::fs::read_dir("/proc/self/task")?.count(), 1, "a thread was started");
-        println!("{NUMBERS} squares added up to {sum}, on one thread");
+        say!("{NUMBERS} squares added up to {sum}, on one thread")?;
 
         client.close_async().await?;
         Ok(server.close_async().await?)

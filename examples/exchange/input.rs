@@ -1,24 +1,20 @@
-//! Lines from a file, or made up, one at a time.
+//! Lines from a file or standard input, or made up, one at a time.
 
-use crate::Result;
-use std::ffi::OsString;
-use std::fs::File;
+use crate::support::{Input, Result};
 use std::io::{BufRead, BufReader, Read, Write};
-use std::path::PathBuf;
 
 const GENERATED_LINES: u64 = 8_000_000;
 /// A longer line goes in pieces, so that memory does not depend on the file even if it has no line ends.
 const LONGEST_MESSAGE: u64 = 1024 * 1024;
 
 pub enum Lines {
-    File { path: PathBuf, reader: BufReader<File> },
+    Read { input: Input, reader: BufReader<Box<dyn Read + Send>> },
     Generated { count: u64 },
 }
 
-pub fn open(path: Option<&OsString>) -> Result<Lines> {
-    let Some(path) = path.map(PathBuf::from) else { return Ok(Lines::Generated { count: 0 }) };
-    let file = File::open(&path).map_err(|error| format!("cannot open {}: {error}", path.display()))?;
-    Ok(Lines::File { path, reader: BufReader::with_capacity(256 * 1024, file) })
+pub fn open(input: Option<Input>) -> Result<Lines> {
+    let Some(input) = input else { return Ok(Lines::Generated { count: 0 }) };
+    Ok(Lines::Read { reader: BufReader::with_capacity(256 * 1024, input.open()?), input })
 }
 
 impl Lines {
@@ -26,9 +22,9 @@ impl Lines {
     pub fn read(&mut self, line: &mut Vec<u8>) -> Result<bool> {
         line.clear();
         match self {
-            Self::File { path, reader } => {
+            Self::Read { input, reader } => {
                 let read = reader.take(LONGEST_MESSAGE).read_until(b'\n', line);
-                read.map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+                read.map_err(|error| format!("cannot read {input}: {error}"))?;
             }
             Self::Generated { count: GENERATED_LINES } => {}
             Self::Generated { count } => {

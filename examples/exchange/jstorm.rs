@@ -1,9 +1,10 @@
 //! The receiving process, for JStorm's wire format. That has no marker to carry the sender's counts, and no end of
 //! stream, so this listens until the senders have hung up, and prints counts to compare with theirs.
 
+use crate::CLOSE_TIMEOUT;
 use crate::listen::{self, take_in};
+use crate::support::{Result, say};
 use crate::tally::Tally;
-use crate::{CLOSE_TIMEOUT, Result};
 use std::time::Duration;
 use taskwire::{Delivery, IConnection, Protocol, RecvError, Server, TaskQueue};
 
@@ -24,14 +25,16 @@ pub fn listen(address: &str, protocol: Protocol) -> Result {
     let control_messages = serve_until_deserted(&server)?;
     listen::print_tallies(consumers.into_iter().map(|consumer| consumer.join()))?;
     let stats = server.stats();
-    println!(
+    say!(
         "{control_messages} control messages, {} of an unknown type, {} with no queue; {} pauses",
-        stats.unknown_messages, stats.discarded_messages, stats.pauses
-    );
+        stats.unknown_messages,
+        stats.discarded_messages,
+        stats.pauses
+    )?;
     if stats.rejected_connections > 0 {
         return Err(format!("{} connections broke the format's rules", stats.rejected_connections).into());
     }
-    println!("the sender hung up; this format cannot tell whether all arrived, so compare the counts with its own");
+    say!("the sender hung up; this format cannot tell whether all arrived, so compare the counts with its own")?;
     Ok(())
 }
 

@@ -1,7 +1,8 @@
 //! The receiving process.
 
+use crate::support::{Result, say};
 use crate::tally::Tally;
-use crate::{CLOSE_TIMEOUT, LISTENING_ON, Result, SLOW_TASK, TASKS, jstorm, link};
+use crate::{CLOSE_TIMEOUT, LISTENING_ON, SLOW_TASK, TASKS, jstorm, link};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 use taskwire::{Batch, Context, Delivery, IConnection, Protocol, Server, ServerConfig, TaskQueue};
@@ -19,7 +20,7 @@ pub fn run(address: &str, protocol: Protocol) -> Result {
     let outcomes: Vec<_> = consumers.into_iter().map(|consumer| consumer.join()).collect();
     server.close(CLOSE_TIMEOUT)?;
     print_tallies(outcomes)?;
-    println!("all arrived: counts and checksums match");
+    say!("all arrived: counts and checksums match")?;
     Ok(())
 }
 
@@ -35,14 +36,14 @@ pub fn start(
         let queue = server.register_queue(task)?;
         consumers.push(thread::spawn(move || consume(&queue)));
     }
-    println!("{LISTENING_ON}{}", server.local_addr());
+    say!("{LISTENING_ON}{}", server.local_addr())?;
     Ok((server, consumers))
 }
 
 pub fn print_tallies(outcomes: impl IntoIterator<Item = thread::Result<Result<Tally>>>) -> Result {
     for (task, outcome) in TASKS.into_iter().zip(outcomes) {
         let tally = outcome.map_err(|_| "a consumer panicked")?.map_err(|error| format!("task {task}: {error}"))?;
-        println!("task {task}{} {tally}", if task == SLOW_TASK { " (slow):" } else { ":       " });
+        say!("task {task}{} {tally}", if task == SLOW_TASK { " (slow):" } else { ":       " })?;
     }
     Ok(())
 }

@@ -4,22 +4,30 @@ mod input;
 mod jstorm;
 mod listen;
 mod send;
+#[path = "../support/mod.rs"]
+mod support;
 mod tally;
 
-use std::ffi::OsString;
+use clap::{Arg, ArgAction, ArgMatches};
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, ExitCode, Stdio};
 use std::time::Duration;
+use support::{Input, Result, say, value};
 use taskwire::{LinkConfig, Protocol, TaskId};
 
-type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+const ABOUT: &str = "\
+Sends the lines of a file to four tasks in another process, one of them slow, and checks that all arrived.
 
-const USAGE: &str = "\
-usage: exchange [FILE]            start a second process, and send it FILE's lines (or generated ones)
-       exchange listen ADDR       receive on ADDR, such as 0.0.0.0:7700
-       exchange send ADDR [FILE]  send to a listener on another host
+Without a command it starts that process itself, on this host.";
 
---protocol native|jstorm          the wire format of `listen` or `send`; JStorm's needs the feature `jstorm`";
+const EXAMPLES: &str = "\
+Examples:
+  exchange access.log
+  zcat access.log.gz | exchange
+  exchange listen 0.0.0.0:7700           on one host, and on another:
+  exchange send host-a:7700 access.log
+
+Progress goes to standard error, and the counts to standard output. The exit status is 0 only if all arrived.";
 
 const TASKS: [TaskId; 4] = [TaskId(1), TaskId(2), TaskId(3), TaskId(4)];
 const SLOW_TASK: TaskId = TaskId(4);
@@ -28,49 +36,49 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(60);
 /// The listener's first line of output ends with its address.
 const LISTENING_ON: &str = "listening on ";
 /// What `exchange` passes to the listener that it starts.
-const CHILD: &str = "--child";
-const PROTOCOL: &str = "--protocol";
+const CHILD: &str = "child";
 
 fn main() -> ExitCode {
-    run(std::env::args_os().skip(1).collect()).map_or_else(
-        |error| {
-            eprintln!("exchange: {error}");
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+    support::run(command(), run)
 }
 
-fn run(mut arguments: Vec<OsString>) -> Result {
-    let protocol_name = take_option(&mut arguments, PROTOCOL)?.unwrap_or("native".into());
-    let protocol = match &*protocol_name {
-        "native" => Protocol::Native,
+fn command() -> clap::Command {
+    let file = Input::argument("The lines to send", "eight million generated lines");
+    let address = |help| Arg::new("ADDR").required(true).help(help);
+    let listen = clap::Command::new("listen").about("Receive one exchange from another host");
+    let send = clap::Command::new("send").about("Send to a listener on another host");
+    let protocol = Arg::new("protocol").long("protocol").value_name("FORMAT").global(true);
+    let protocol_help = "The wire format of `listen` or `send`\nJStorm's needs the feature `jstorm`";
+    clap::Command::new("exchange")
+        .about(ABOUT)
+        .override_usage(
+            "exchange [FILE]\n       exchange listen [OPTIONS] <ADDR>\n       exchange send [OPTIONS] <ADDR> [FILE]",
+        )
+        .after_help(EXAMPLES)
+        .disable_help_subcommand(true)
+        .arg(&file)
+        .arg(protocol.value_parser(["native", "jstorm"]).default_value("native").help(protocol_help))
+        .arg(Arg::new(CHILD).long(CHILD).action(ArgAction::SetTrue).hide(true))
+        .subcommand(listen.arg(address("The address to listen on, such as 0.0.0.0:7700")))
+        .subcommand(send.arg(address("The listener's address, such as host-a:7700")).arg(file))
+}
+
+fn run(arguments: &ArgMatches) -> Result {
+    let protocol = match &*value::<String>(arguments, "protocol") {
         "jstorm" => jstorm::protocol()?,
-        other => return Err(format!("unknown protocol `{other}`\n{USAGE}").into()),
+        _ => Protocol::Native,
     };
-    let words: Vec<_> = arguments.iter().map(|argument| argument.to_string_lossy()).collect();
-    match words.iter().map(|word| &**word).collect::<Vec<_>>()[..] {
-        ["-h" | "--help"] => {
-            println!("{USAGE}");
-            Ok(())
+    let address = |arguments| value::<String>(arguments, "ADDR");
+    let lines = |arguments| input::open(Input::chosen(arguments));
+    match arguments.subcommand() {
+        Some((name, _)) if arguments.contains_id("FILE") => {
+            Err(format!("nothing but options goes before `{name}`").into())
         }
-        ["listen", address] => listen::run(address, protocol),
-        [CHILD] => listen::run_until_orphaned("127.0.0.1:0"),
-        ["send", address] | ["send", address, _] => send::run(address, protocol, input::open(arguments.get(2))?),
-        ["listen" | "send", ..] | [_, _, ..] => Err(format!("wrong arguments\n{USAGE}").into()),
-        [] | [_] if protocol == Protocol::Native => run_both(input::open(arguments.first())?),
-        [] | [_] => Err(format!("`{PROTOCOL} {protocol_name}` goes with `listen` or `send`\n{USAGE}").into()),
-    }
-}
-
-/// Removes `name VALUE` or `name=VALUE` from anywhere in `arguments`, and returns the value.
-fn take_option(arguments: &mut Vec<OsString>, name: &str) -> Result<Option<String>> {
-    let is_option = |argument: &OsString| argument.to_string_lossy().split('=').next() == Some(name);
-    let Some(at) = arguments.iter().position(is_option) else { return Ok(None) };
-    match arguments.remove(at).to_string_lossy().split_once('=') {
-        Some((_, value)) => Ok(Some(value.into())),
-        None if at < arguments.len() => Ok(Some(arguments.remove(at).to_string_lossy().into())),
-        None => Err(format!("`{name}` needs a value\n{USAGE}").into()),
+        Some(("listen", arguments)) => listen::run(&address(arguments), protocol),
+        Some((_, arguments)) => send::run(&address(arguments), protocol, lines(arguments)?),
+        None if arguments.get_flag(CHILD) => listen::run_until_orphaned("127.0.0.1:0"),
+        None if protocol == Protocol::Native => run_both(lines(arguments)?),
+        None => Err("`--protocol jstorm` goes with `listen` or `send`".into()),
     }
 }
 
@@ -80,7 +88,7 @@ fn link() -> LinkConfig {
 
 fn run_both(lines: input::Lines) -> Result {
     let mut command = Command::new(std::env::current_exe()?);
-    let mut listener = command.arg(CHILD).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+    let mut listener = command.arg(format!("--{CHILD}")).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
     // Waiting for a child closes its input, which this one takes for our death.
     let _lifeline = listener.stdin.take();
     let sent = send_to(&mut listener, lines);
@@ -96,8 +104,7 @@ fn send_to(listener: &mut Child, lines: input::Lines) -> Result {
     let mut output = BufReader::new(listener.stdout.take().ok_or("the receiving process has no output")?).lines();
     let greeting = output.next().ok_or("the receiving process did not start")??;
     let address = greeting.strip_prefix(LISTENING_ON).ok_or("the receiving process gave no address")?;
-    println!("process {} is {greeting}", listener.id());
+    say!("process {} is {greeting}", listener.id())?;
     send::run(address, Protocol::Native, lines)?;
-    output.try_for_each(|line| line.map(|line| println!("{line}")))?;
-    Ok(())
+    output.try_for_each(|line| say!("{}", line?))
 }

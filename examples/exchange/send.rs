@@ -1,8 +1,9 @@
 //! The sending process.
 
 use crate::input::Lines;
+use crate::support::{Result, note, say};
 use crate::tally::Tally;
-use crate::{CLOSE_TIMEOUT, PROGRESS_INTERVAL, Result, TASKS, link};
+use crate::{CLOSE_TIMEOUT, PROGRESS_INTERVAL, TASKS, link};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 use taskwire::{AsyncClient, ClientConfig, Context, IConnection, Protocol, TaskId};
@@ -30,16 +31,16 @@ pub fn run(address: &str, protocol: Protocol, lines: Lines) -> Result {
 
     let (seconds, stats) = (started.elapsed().as_secs_f64(), client.stats());
     let (lines, bytes) = sent.iter().fold((0, 0), |(lines, bytes), tally| (lines + tally.lines, bytes + tally.bytes));
-    println!(
+    say!(
         "sent {lines} lines ({bytes} bytes) in {seconds:.2} s: {:.2} million lines/s, {:.0} MB/s; {} pauses, {} resumes",
         lines as f64 / seconds / 1e6,
         bytes as f64 / seconds / 1e6,
         stats.pauses,
         stats.resumes,
-    );
+    )?;
     // With no marker to carry them, the counts are for the user to compare.
     if protocol != Protocol::Native {
-        TASKS.iter().zip(&sent).for_each(|(task, tally)| println!("to task {task}:     {tally}"));
+        TASKS.iter().zip(&sent).try_for_each(|(task, tally)| say!("to task {task}:     {tally}"))?;
     }
     Ok(())
 }
@@ -82,5 +83,5 @@ fn show_progress(client: &AsyncClient, started: Instant) {
         let state = if is_paused { "PAUSED" } else { "      " };
         line += &format!(" | task {} {:4.0} MB {state}", channel.target, channel.bytes as f64 / 1e6);
     }
-    eprintln!("{}", line.trim_end());
+    note!("{}", line.trim_end());
 }

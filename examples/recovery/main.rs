@@ -12,30 +12,39 @@ mod messages;
 mod process;
 mod store;
 mod supervisor;
+#[path = "../support/mod.rs"]
+mod support;
 mod worker;
 
+use clap::{Arg, ArgMatches, Command, value_parser};
+use std::path::PathBuf;
 use std::process::ExitCode;
+use support::{Result, value};
 
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+const ABOUT: &str = "\
+Counts keyed records in several processes, kills one at random again and again, and checks that the counts are exact.
+
+The job goes from three workers to four and then to two. Its checkpoints lie in a temporary folder.";
 
 fn main() -> ExitCode {
-    let arguments: Vec<String> = std::env::args().skip(1).collect();
-    match run(&arguments) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error}");
-            ExitCode::FAILURE
-        }
-    }
+    let number = |name| Arg::new(name).value_parser(value_parser!(u64));
+    let worker = Command::new("worker")
+        .hide(true)
+        .arg(Arg::new("INDEX").required(true).value_parser(value_parser!(usize)))
+        .arg(Arg::new("FOLDER").required(true).value_parser(value_parser!(PathBuf)));
+    let command = Command::new("recovery")
+        .about(ABOUT)
+        .disable_help_subcommand(true)
+        .arg(number("SEED").help("Decides who is killed, and when [default: a random one]"))
+        .arg(number("KILLS").default_value("10").help("How many times a worker is killed"))
+        .subcommand(worker);
+    support::run(command, run)
 }
 
-fn run(arguments: &[String]) -> Result<()> {
-    let number = |text: &String| text.parse::<u64>().map_err(|_| format!("{text:?} is not a number"));
-    match arguments {
-        [role, index, folder] if role == "worker" => worker::run(index.parse()?, &store::Store::at(folder.into())),
-        [] => supervisor::run(fastrand::u64(..1_000_000), 10),
-        [seed] => supervisor::run(number(seed)?, 10),
-        [seed, kills] => supervisor::run(number(seed)?, number(kills)?),
-        _ => Err("usage: recovery [SEED [KILLS]]".into()),
+fn run(arguments: &ArgMatches) -> Result {
+    if let Some(("worker", arguments)) = arguments.subcommand() {
+        return worker::run(value(arguments, "INDEX"), &store::Store::at(value(arguments, "FOLDER")));
     }
+    let seed = arguments.get_one("SEED").copied().unwrap_or_else(|| fastrand::u64(..1_000_000));
+    supervisor::run(seed, value(arguments, "KILLS"))
 }

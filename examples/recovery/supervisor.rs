@@ -1,16 +1,14 @@
 //! Starts the workers, commits their checkpoints, kills them, rolls the job back, and checks the result.
 
-use crate::Result;
 use crate::input::{INTERVAL, count_directly};
 use crate::messages::{Order, Report};
 use crate::process::{DEADLINE, Line, Process};
 use crate::store::{Commit, Store};
+use crate::support::{Result, say};
 use crate::worker::name;
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
-use std::{env, fs, process};
 
 /// The number of workers in each third of the kills.
 const SIZES: [usize; 3] = [3, 4, 2];
@@ -19,11 +17,11 @@ const PLENTY: u64 = 10_000 * INTERVAL;
 const REST: u64 = 5 * INTERVAL;
 
 pub fn run(seed: u64, kills: u64) -> Result<()> {
-    println!("seed {seed}");
+    say!("seed {seed}")?;
     let mut random = fastrand::Rng::with_seed(seed);
     // Made before the job, so that it is removed after the workers have ended.
-    let folder = TemporaryFolder::new()?;
-    let mut job = Job::new(Store::at(folder.0.clone()));
+    let folder = tempfile::tempdir().map_err(|error| format!("cannot make a folder for the checkpoints: {error}"))?;
+    let mut job = Job::new(Store::at(folder.path().into()));
 
     for kill in 0..kills {
         let workers = SIZES[(kill * 3 / kills) as usize];
@@ -32,7 +30,7 @@ pub fn run(seed: u64, kills: u64) -> Result<()> {
         job.run_to(restored + random.u64(0..3) * INTERVAL)?;
         let moment = Instant::now() + Duration::from_micros(random.u64(..40_000));
         while job.hear_until(moment)? {}
-        job.kill(random.usize(..workers));
+        job.kill(random.usize(..workers))?;
         // A checkpoint proves that all had joined, so the survivors have to find the death by themselves.
         if job.committed > restored {
             job.wait_for_survivors()?;
@@ -48,7 +46,7 @@ pub fn run(seed: u64, kills: u64) -> Result<()> {
         let wrong = expected.iter().filter(|(key, count)| counted.get(key) != Some(count)).count();
         return Err(format!("counted {total} of {end} records, and {wrong} keys are wrong").into());
     }
-    println!("exact: {end} records under {} keys, after {kills} kills", counted.len());
+    say!("exact: {end} records under {} keys, after {kills} kills", counted.len())?;
     Ok(())
 }
 
@@ -91,23 +89,23 @@ impl Job {
                 self.workers.insert(index, Process::start(index, self.store.folder(), self.reporter.clone())?);
             }
         }
-        println!("epoch {}: {workers} workers start at record {}", self.epoch, self.committed);
+        say!("epoch {}: {workers} workers start at record {}", self.epoch, self.committed)?;
         let addresses = self.workers.values().map(|worker| worker.address).collect();
         let order = Order { epoch: self.epoch, end: self.committed + records, addresses };
         self.workers.values_mut().try_for_each(|worker| worker.send(&order))?;
         Ok(self.committed)
     }
 
-    fn kill(&mut self, index: usize) {
+    fn kill(&mut self, index: usize) -> Result<()> {
         self.workers.remove(&index).into_iter().for_each(Process::kill);
         self.stopped = Some(0);
-        println!("  killed {}", name(index));
+        say!("  killed {}", name(index))
     }
 
     fn wait_for_survivors(&mut self) -> Result<()> {
         let start = Instant::now();
         self.hear_while("the survivors to stop", |job| job.stopped < Some(job.workers.len()))?;
-        println!("  all had noticed after {:.1?}", start.elapsed());
+        say!("  all had noticed after {:.1?}", start.elapsed())?;
         Ok(())
     }
 
@@ -133,7 +131,7 @@ impl Job {
             // After a kill the parts that come in can no longer be counted against the number of workers.
             Report::Stored { epoch, id } if epoch == self.epoch && self.stopped.is_none() => self.count_part(id)?,
             Report::Stopped { epoch, cause } if epoch == self.epoch => {
-                println!("  {} stopped: {cause}", name(index));
+                say!("  {} stopped: {cause}", name(index))?;
                 *self.stopped.as_mut().ok_or("a worker stopped, although none was killed")? += 1;
             }
             _ => {}
@@ -150,21 +148,5 @@ impl Job {
             self.committed = id;
         }
         Ok(())
-    }
-}
-
-struct TemporaryFolder(PathBuf);
-
-impl TemporaryFolder {
-    fn new() -> Result<Self> {
-        let path = env::temp_dir().join(format!("taskwire-recovery-{}-{:x}", process::id(), fastrand::u32(..)));
-        fs::create_dir(&path)?;
-        Ok(Self(path))
-    }
-}
-
-impl Drop for TemporaryFolder {
-    fn drop(&mut self) {
-        _ = fs::remove_dir_all(&self.0);
     }
 }
