@@ -37,6 +37,33 @@ impl Channel {
         self.push_async(Payload::Shared(&payload)).await.map_err(|error| self.writer.not_sent(error, payload))
     }
 
+    /// Like [`send_parts`](Self::send_parts), on any executor.
+    ///
+    /// # Cancellation
+    ///
+    /// Dropping the future sends nothing, as with [`send_async`](Self::send_async).
+    pub async fn send_parts_async(&mut self, parts: &[Bytes]) -> Result<(), SendError<()>> {
+        self.push_async(Payload::Parts(parts)).await.map_err(|error| self.writer.not_sent(error, ()))
+    }
+
+    /// Like [`send_with`](Self::send_with), on any executor.
+    ///
+    /// # Cancellation
+    ///
+    /// Dropping the future sends nothing, as with [`send_async`](Self::send_async), and `fill` has then not run.
+    pub async fn send_with_async(&mut self, len: usize, fill: impl FnOnce(&mut [u8])) -> Result<(), SendError<()>> {
+        if self.writer.has_room_in_chunk(len) {
+            return self.fill(Ok(()), len, fill);
+        }
+        let reserved = until_or_withdraw(
+            &mut self.writer,
+            |writer, wait| writer.reserve(len, wait, &mut Wakes::default()),
+            |writer| writer.withdraw(len, &mut Wakes::default()),
+        );
+        let reserved = reserved.await;
+        self.fill(reserved, len, fill)
+    }
+
     /// Like [`send_marker`](Self::send_marker), on any executor.
     ///
     /// # Cancellation
@@ -90,6 +117,27 @@ impl Channel {
         self.poll_push(context, Payload::Shared(payload))
     }
 
+    /// Like [`poll_send`](Self::poll_send), for a message in parts, as by [`send_parts`](Self::send_parts).
+    pub fn poll_send_parts(
+        &mut self,
+        context: &mut task::Context<'_>,
+        parts: &[Bytes],
+    ) -> Poll<Result<(), SendError<()>>> {
+        self.poll_push(context, Payload::Parts(parts))
+    }
+
+    /// Like [`poll_send`](Self::poll_send), for a message that `fill` writes, as by [`send_with`](Self::send_with).
+    /// `Pending` means that `fill` has not run.
+    pub fn poll_send_with(
+        &mut self,
+        context: &mut task::Context<'_>,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Poll<Result<(), SendError<()>>> {
+        let reserved = self.waiter.poll(context.waker(), |wait| self.writer.reserve(len, wait, &mut Wakes::default()));
+        reserved.map(|reserved| self.fill(reserved, len, fill))
+    }
+
     /// Queues a marker, or has the task woken when there may be room. `Pending` means that nothing was sent.
     pub fn poll_send_marker(
         &mut self,
@@ -127,7 +175,7 @@ impl Channel {
         until_or_withdraw(
             &mut self.writer,
             move |writer, wait| writer.push(payload, wait, &mut Wakes::default()),
-            move |writer| writer.withdraw(payload.bytes().len(), &mut Wakes::default()),
+            move |writer| writer.withdraw(payload.len(), &mut Wakes::default()),
         )
     }
 }

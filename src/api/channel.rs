@@ -81,6 +81,61 @@ impl Channel {
         self.push(Payload::Shared(&payload), Deadline::Now).map_err(|error| self.writer.not_sent(error, payload))
     }
 
+    /// Queues one message that consists of `parts` in a row, and waits while there is no room.
+    ///
+    /// A message of 16 KiB or more is written to the socket from the parts themselves, which are kept until the server
+    /// holds it. Only parts below 256 bytes are copied, or all of them if that is their average. The consumer gets the
+    /// message in one piece.
+    ///
+    /// ```
+    /// use taskwire::{Bytes, Context, Delivery, TaskId};
+    ///
+    /// let server = Context::new()?.bind("127.0.0.1:0")?;
+    /// let queue = server.register_queue(TaskId(2))?;
+    /// let mut channel = server.local_client().channel(TaskId(1), TaskId(2))?;
+    /// channel.send_parts(&[Bytes::from("header, "), Bytes::from("body")])?;
+    ///
+    /// let Delivery::Batch(batch) = queue.recv()? else { return Err("expected a batch".into()) };
+    /// assert!(batch.iter().eq([b"header, body"]));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn send_parts(&mut self, parts: &[Bytes]) -> Result<(), SendError<()>> {
+        self.push(Payload::Parts(parts), Deadline::Never).map_err(|error| self.writer.not_sent(error, ()))
+    }
+
+    /// Like [`send_parts`](Self::send_parts), if there is room now.
+    pub fn try_send_parts(&mut self, parts: &[Bytes]) -> Result<(), SendError<()>> {
+        self.push(Payload::Parts(parts), Deadline::Now).map_err(|error| self.writer.not_sent(error, ()))
+    }
+
+    /// Waits for room for a message of `len` bytes, and has `fill` write it straight into the send buffer.
+    ///
+    /// `fill` gets `len` zeroed bytes. It runs only once there is room, on this thread and under no lock, so it may take
+    /// its time and use other channels. If it panics, nothing is sent and the channel stays usable.
+    ///
+    /// ```
+    /// use taskwire::{Context, Delivery, TaskId};
+    ///
+    /// let server = Context::new()?.bind("127.0.0.1:0")?;
+    /// let queue = server.register_queue(TaskId(2))?;
+    /// let mut channel = server.local_client().channel(TaskId(1), TaskId(2))?;
+    /// channel.send_with(4, |room| room[..2].copy_from_slice(&7_u16.to_le_bytes()))?;
+    ///
+    /// let Delivery::Batch(batch) = queue.recv()? else { return Err("expected a batch".into()) };
+    /// assert!(batch.iter().eq([[7, 0, 0, 0]]));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn send_with(&mut self, len: usize, fill: impl FnOnce(&mut [u8])) -> Result<(), SendError<()>> {
+        let reserved = self.reserve(len, Deadline::Never);
+        self.fill(reserved, len, fill)
+    }
+
+    /// Like [`send_with`](Self::send_with), if there is room now. Otherwise `fill` does not run.
+    pub fn try_send_with(&mut self, len: usize, fill: impl FnOnce(&mut [u8])) -> Result<(), SendError<()>> {
+        let reserved = self.reserve(len, Deadline::Now);
+        self.fill(reserved, len, fill)
+    }
+
     /// Queues a [`Marker`](crate::Marker) behind the data sent so far.
     ///
     /// Markers have room of their own, so this does not wait for a channel that is full of data. It waits only while
@@ -174,9 +229,31 @@ impl Channel {
     }
 
     fn push(&mut self, payload: Payload<'_>, deadline: Deadline) -> Result<(), Error> {
-        self.core.wait_for_room(payload.bytes().len(), deadline, |wait| {
-            self.writer.push(payload, wait, &mut Wakes::default())
-        })
+        self.core.wait_for_room(payload.len(), deadline, |wait| self.writer.push(payload, wait, &mut Wakes::default()))
+    }
+
+    #[inline]
+    fn reserve(&mut self, len: usize, deadline: Deadline) -> Result<(), Error> {
+        if self.writer.has_room_in_chunk(len) {
+            return Ok(());
+        }
+        self.core.wait_for_room(len, deadline, |wait| self.writer.reserve(len, wait, &mut Wakes::default()))
+    }
+
+    #[inline]
+    pub(super) fn fill(
+        &mut self,
+        reserved: Result<(), Error>,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), SendError<()>> {
+        // A pooled buffer holds other connections' bytes.
+        let zero_and_fill = |room: &mut [u8]| {
+            room.fill(0);
+            fill(room);
+        };
+        let filled = reserved.and_then(|()| self.writer.fill(len, zero_and_fill, &mut Wakes::default()));
+        filled.map_err(|error| self.writer.not_sent(error, ()))
     }
 
     pub(super) fn attempt_flush(&self, wait: Wait<'_>) -> Poll<Result<(), FlushError>> {

@@ -55,7 +55,7 @@ impl Protocol {
         if i16::try_from(target.0).is_ok() { Ok(()) } else { self.check(Unsupported::Target(target)) }
     }
 
-    pub(crate) fn check_payload(self, payload: &[u8]) -> Result<(), Error> {
-        if payload.is_empty() { self.check(Unsupported::EmptyPayload) } else { Ok(()) }
+    pub(crate) fn check_payload_len(self, len: usize) -> Result<(), Error> {
+        if len == 0 { self.check(Unsupported::EmptyPayload) } else { Ok(()) }
     }
 }

@@ -7,7 +7,7 @@ use crate::clock::Absence;
 use crate::config::{ClientConfig, EventHook};
 use crate::event::LinkChange;
 use crate::pool::BufferPool;
-use crate::proto::send::Receipt;
+use crate::proto::send::{Frames, Receipt};
 use crate::proto::session::{ClientEvent, ClientSession, Want};
 use crate::shared::{Attached, Outbox};
 use crate::stats::SessionLabel;
@@ -47,15 +47,16 @@ impl ClientEndpoint {
 
     /// Gives the session its next frame, if anything is due. Says whether more is.
     fn fill(&mut self, turn: &mut Turn<'_>) -> bool {
-        let (frame, filled) = self.client.outbox.in_turn(turn.now, turn.wakes, |sender, call| {
-            let mut frame = sender.is_due().then(|| self.session.next_frame());
-            let filled = frame.as_mut().map(|frame| sender.fill(frame, call)).unwrap_or_default();
+        let (frames, filled) = self.client.outbox.in_turn(turn.now, turn.wakes, |sender, call| {
+            let mut frames = sender.is_due().then(|| Frames::new(self.session.next_seq()));
+            let filled = frames.as_mut().map(|frames| sender.fill(frames, call)).unwrap_or_default();
             self.sender_deadline = sender.deadline();
-            (frame, filled)
+            (frames, filled)
         });
-        // The checksum is computed here, with the client's lock free for its other senders.
-        if let Some(frame) = frame.filter(|frame| !frame.is_empty()) {
-            self.session.send(frame, filled.receipts, turn.now);
+        // The checksums are computed here, with the client's lock free for its other senders.
+        if let Some((earlier, last)) = frames.and_then(Frames::finish) {
+            earlier.into_iter().for_each(|frame| self.session.send(frame, Vec::new(), turn.now));
+            self.session.send(last, filled.receipts, turn.now);
         }
         if filled.wants_ack {
             self.session.request_ack();

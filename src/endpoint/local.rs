@@ -10,15 +10,14 @@ use crate::config::EventHook;
 use crate::event::LinkChange;
 use crate::peer::Peer;
 use crate::proto::recv::Routes;
-use crate::proto::send::{Run, Sink};
+use crate::proto::send::{Message, Run, Sink};
 use crate::proto::session::{features, limits};
 use crate::reason::LostReason;
 use crate::shared::{Attached, ConnectionPermit, Inbox, InboxTasks, Membership, Outbox, Session, SharedTask};
 use crate::stats::SessionLabel;
 use crate::sync::Mutex;
 use crate::wake::Wakes;
-use crate::wire::{ChannelNumber, FRAME_TARGET, Payment, Piece, Record, WireError, messages};
-use bytes::Bytes;
+use crate::wire::{ChannelNumber, FRAME_TARGET, Payment, Record, WireError, messages};
 use std::sync::Arc;
 
 /// The exchanges of records and notices in one turn.
@@ -39,8 +38,6 @@ struct Direct<'a, 'b> {
     routes: &'a mut Routes<SharedTask>,
     tasks: InboxTasks<'b>,
     len: usize,
-    /// The server may refuse them, and their destructors must not run under a lock.
-    messages: Vec<Bytes>,
     outcome: Result<(), WireError>,
 }
 
@@ -59,7 +56,7 @@ impl Sink for Direct<'_, '_> {
     fn record(&mut self, record: &Record<'_>) {
         let outcome = self.routes.on_record(record, |_| None, &mut self.tasks);
         // Roughly the work of a record, so that a turn stays short.
-        self.note(64, outcome);
+        self.note(if let Record::Fragment { bytes, .. } = record { bytes.len() } else { 64 }, outcome);
     }
 
     fn run(&mut self, channel: ChannelNumber, run: &Run<'_>) {
@@ -68,11 +65,12 @@ impl Sink for Direct<'_, '_> {
         self.note(bytes.len(), outcome);
     }
 
-    fn message(&mut self, channel: ChannelNumber, message: Piece, payment: Payment) -> Option<Bytes> {
-        let outcome = self.routes.on_message(channel, &message.bytes, payment, &mut self.tasks);
-        self.note(message.bytes.len(), outcome);
-        self.messages.push(message.bytes);
-        None
+    /// A message in parts goes as fragments, which the server joins.
+    fn message(&mut self, channel: ChannelNumber, message: &Message, payment: Payment) -> bool {
+        let Message::Whole(whole) = message else { return false };
+        let outcome = self.routes.on_message(channel, &whole.bytes, payment, &mut self.tasks);
+        self.note(message.len(), outcome);
+        true
     }
 }
 
@@ -138,7 +136,7 @@ impl LocalLink {
         let mut next = Next::Again;
         for _ in 0..MOST_EXCHANGES {
             let tasks = inbox.tasks(turn.now, &mut server_wakes);
-            let mut sink = Direct { routes: &mut session.routes, tasks, len: 0, messages: Vec::new(), outcome: Ok(()) };
+            let mut sink = Direct { routes: &mut session.routes, tasks, len: 0, outcome: Ok(()) };
             let (is_due, deadline, is_open) = self.outbox.in_turn(turn.now, turn.wakes, |sender, call| {
                 let receipts = if session.ended.is_none() { sender.fill(&mut sink, call).receipts } else { Vec::new() };
                 // As on the wire, a refusal comes before the confirmation that it takes back.
@@ -146,10 +144,7 @@ impl LocalLink {
                 sender.confirm(&receipts, call);
                 (sender.is_due(), sender.deadline(), sender.is_open())
             });
-            let Direct { len, messages, outcome, .. } = sink;
-            if !messages.is_empty() {
-                turn.wakes.call(move || drop(messages));
-            }
+            let Direct { len, outcome, .. } = sink;
             if len > 0 {
                 self.outbox.end_write(turn.now);
             }

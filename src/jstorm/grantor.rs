@@ -3,9 +3,8 @@
 
 use super::batch::Batch;
 use crate::id::{IdMap, TaskId};
-use crate::proto::send::{Call, Receipt, Run, Sender, Sink};
-use crate::wire::{ChannelNumber, LinkMessage, MARKER_WINDOW, Payment, Piece, Record, messages};
-use bytes::Bytes;
+use crate::proto::send::{Call, Message, Receipt, Run, Sender, Sink};
+use crate::wire::{ChannelNumber, LinkMessage, MARKER_WINDOW, Payment, Record, messages};
 use std::collections::{BTreeSet, VecDeque};
 
 #[derive(Default)]
@@ -28,8 +27,6 @@ struct Filling<'a> {
     grantor: &'a mut Grantor,
     batch: &'a mut Batch,
     opened: Vec<ChannelNumber>,
-    /// Callers' buffers, which must not be dropped under the client's lock.
-    messages: Vec<Bytes>,
 }
 
 fn credit(channel: ChannelNumber, data: u64) -> LinkMessage {
@@ -60,13 +57,9 @@ impl Grantor {
             if !sender.is_due() {
                 break;
             }
-            let mut filling = Filling { grantor: self, batch, opened: Vec::new(), messages: Vec::new() };
+            let mut filling = Filling { grantor: self, batch, opened: Vec::new() };
             receipts.extend(sender.fill(&mut filling, call).receipts);
-            let Filling { opened, messages, .. } = filling;
-            opened.into_iter().for_each(|channel| sender.on_notice(credit(channel, 0), call));
-            if !messages.is_empty() {
-                call.wakes.call(move || drop(messages));
-            }
+            filling.opened.into_iter().for_each(|channel| sender.on_notice(credit(channel, 0), call));
         }
         receipts
     }
@@ -148,10 +141,9 @@ impl Sink for Filling<'_> {
         target.into_iter().for_each(|target| self.batch.add_run(target, run.bytes(), run.count));
     }
 
-    fn message(&mut self, channel: ChannelNumber, message: Piece, _: Payment) -> Option<Bytes> {
-        let target = self.spend(channel, messages::encoded_len(message.bytes.len()) as u64);
-        target.into_iter().for_each(|target| self.batch.add_message(target, &message.bytes));
-        self.messages.push(message.bytes);
-        None
+    fn message(&mut self, channel: ChannelNumber, message: &Message, _: Payment) -> bool {
+        let target = self.spend(channel, messages::encoded_len(message.len()) as u64);
+        target.into_iter().for_each(|target| self.batch.add_message(target, &message.joined()));
+        true
     }
 }

@@ -5,13 +5,13 @@
 
 use super::data::{Data, Passed};
 use super::recv::{self, Common, Item, Key, Resource, Routes, SessionId, Taken, Task, Tasks};
-use super::send::{self, Appended, Appender, ChannelRef, Receipt, Sender, longest_in_chunk};
+use super::send::{self, Appended, Appender, ChannelRef, First, Frames, Receipt, Sender, longest_in_chunk};
 use super::session::{features, limits};
 use crate::config::{ClientConfig, QueueConfig, ServerConfig};
 use crate::id::{ChannelId, TaskId};
 use crate::pool::BufferPool;
 use crate::wake::{Wait, Wakes};
-use crate::wire::{Ending, FrameBuilder, HEADER_LEN, LinkMessage, Seq, data_frame, messages};
+use crate::wire::{Ending, HEADER_LEN, LinkMessage, Seq, data_frame, messages};
 use bytes::Bytes;
 use std::collections::{BTreeMap, VecDeque};
 use std::task::{Poll, Waker};
@@ -193,7 +193,8 @@ impl World {
             _ => {
                 let payload = vec![0; self.random.choice([0, 5000]).unwrap()];
                 if let Poll::Ready(unsent) = sender.push_urgent(name, &payload, Wait::Never) {
-                    owed.urgent.push_back((owed.in_order.len(), shown_by(&unsent.unwrap())));
+                    let unsent: Vec<_> = unsent.unwrap().into_iter().map(Passed::from).collect();
+                    owed.urgent.push_back((owed.in_order.len(), shown_by(&unsent)));
                 }
                 return;
             }
@@ -208,7 +209,7 @@ impl World {
             }
             Sent::Message(len) => match appender.as_mut().map_or(Appended::No, |it| it.append(&vec![7; len])) {
                 Appended::No => sender
-                    .start_chunk(name, &vec![7; len], None, &self.pool, Wait::Never, call)
+                    .start_chunk(name, First::Payload(&vec![7; len]), None, &self.pool, Wait::Never, call)
                     .map_ok(|started| *appender = Some(started)),
                 appended => {
                     _ = (appended == Appended::Watched).then(|| sender.announce(name, call));
@@ -234,9 +235,12 @@ impl World {
         let (now, client) = (self.server.now, &mut self.clients[index]);
         match step {
             0 if client.sender.is_due() => {
-                let mut frame = FrameBuilder::data(Seq(1));
-                let receipts = call(now, |call| client.sender.fill(&mut frame, call)).receipts;
-                client.frames.push_back((frame.finish().to_vec(), receipts));
+                let mut frames = Frames::new(Seq(1));
+                let receipts = call(now, |call| client.sender.fill(&mut frames, call)).receipts;
+                if let Some((earlier, last)) = frames.finish() {
+                    client.frames.extend(earlier.into_iter().map(|frame| (frame.finish().to_vec(), Vec::new())));
+                    client.frames.push_back((last.finish().to_vec(), receipts));
+                }
             }
             1 => {
                 let frame = client.frames.pop_front();

@@ -114,7 +114,7 @@ impl Pairs {
 
     fn check_control(&self, message: &TaskMessage) -> Result<(), Error> {
         self.outbox.protocol.check_target(message.target())?;
-        self.outbox.protocol.check_payload(message.payload())
+        self.outbox.protocol.check_payload_len(message.payload().len())
     }
 
     /// Opens the message's channel if there is none.

@@ -4,9 +4,9 @@ use super::{Outbox, Overtaken};
 use crate::error::{Error, SendError, Unsupported};
 use crate::id::TaskId;
 use crate::pool::BufferPool;
-use crate::proto::send::{Appended, Appender, ChannelRef, LONGEST_UNFRAGMENTED, Summed};
+use crate::proto::send::{Appended, Appender, ChannelRef, First, LONGEST_UNFRAGMENTED, Message, Summed};
 use crate::wake::{Wait, Wakes};
-use crate::wire::{Piece, messages};
+use crate::wire::{MIN_FRAGMENTED_LEN, Piece, SMALLEST_SHARED_PIECE, messages};
 use bytes::Bytes;
 use std::sync::Arc;
 use std::task::{Poll, ready};
@@ -19,13 +19,16 @@ pub(crate) enum Payload<'a> {
     Borrowed(&'a [u8]),
     /// Kept rather than copied, if it is large.
     Shared(&'a Bytes),
+    /// Likewise.
+    Parts(&'a [Bytes]),
 }
 
-impl<'a> Payload<'a> {
-    pub fn bytes(self) -> &'a [u8] {
+impl Payload<'_> {
+    pub fn len(self) -> usize {
         match self {
-            Self::Borrowed(bytes) => bytes,
-            Self::Shared(bytes) => bytes,
+            Self::Borrowed(bytes) => bytes.len(),
+            Self::Shared(bytes) => bytes.len(),
+            Self::Parts(parts) => parts.iter().map(Bytes::len).fold(0, usize::saturating_add),
         }
     }
 }
@@ -51,7 +54,7 @@ impl Writer {
     ) -> Result<Self, Error> {
         outbox.protocol.check_target(target)?;
         let name = outbox.call(wakes, |sender, _| sender.open(source, target, is_leased))?;
-        let shortest = usize::from(outbox.protocol.check_payload(&[]).is_err());
+        let shortest = usize::from(outbox.protocol.check_payload_len(0).is_err());
         let span = outbox.longest_in_chunk + 1 - shortest;
         Ok(Self { appender: None, shortest, span, outbox: outbox.clone(), name, source, target })
     }
@@ -92,13 +95,20 @@ impl Writer {
 
     /// Queues a message, or changes nothing and has `wait` woken when there may be room.
     pub fn push(&mut self, payload: Payload<'_>, wait: Wait<'_>, wakes: &mut Wakes) -> Poll<Result<(), Error>> {
-        let bytes = payload.bytes();
+        let bytes: &[u8] = match payload {
+            Payload::Borrowed(bytes) => bytes,
+            Payload::Shared(bytes) | Payload::Parts([bytes]) => bytes,
+            Payload::Parts(parts) => return self.push_parts(parts, wait, wakes),
+        };
         if self.append_waking(bytes, wakes) {
             return Poll::Ready(Ok(()));
         }
-        self.outbox.protocol.check_payload(bytes)?;
+        self.outbox.protocol.check_payload_len(bytes.len())?;
         if bytes.len() > self.outbox.longest_in_chunk {
-            return self.push_alone(payload, wait, wakes);
+            return match payload {
+                Payload::Shared(bytes) | Payload::Parts([bytes]) => self.push_shared(bytes, wait, wakes),
+                _ => self.push_copy(bytes, wait, wakes),
+            };
         }
         // It may have come only to the end of its stride, and not of its chunk.
         if let Some(appender) = &mut self.appender {
@@ -108,26 +118,88 @@ impl Writer {
                 return Poll::Ready(Ok(()));
             }
         }
+        self.start_chunk(First::Payload(bytes), wait, wakes)
+    }
+
+    fn start_chunk(&mut self, first: First<'_>, wait: Wait<'_>, wakes: &mut Wakes) -> Poll<Result<(), Error>> {
         let outbox = &self.outbox;
         let full = self.appender.take().filter(|_| outbox.is_behind()).and_then(|full| Summed::of(&full));
         let started = outbox
-            .call(wakes, |sender, call| sender.start_chunk(&self.name, bytes, full.as_ref(), &outbox.pool, wait, call));
+            .call(wakes, |sender, call| sender.start_chunk(&self.name, first, full.as_ref(), &outbox.pool, wait, call));
         started.map_ok(|appender| self.appender = Some(appender))
     }
 
-    fn push_alone(&mut self, payload: Payload<'_>, wait: Wait<'_>, wakes: &mut Wakes) -> Poll<Result<(), Error>> {
-        let (outbox, len) = (&self.outbox, payload.bytes().len());
-        let size = if let Payload::Borrowed(_) = payload { BufferPool::capacity_for(len) } else { len };
-        ready!(outbox.call(wakes, |sender, call| sender.admit_message(&self.name, len, size, wait, call)))?;
+    fn push_shared(&self, bytes: &Bytes, wait: Wait<'_>, wakes: &mut Wakes) -> Poll<Result<(), Error>> {
+        ready!(self.admit(bytes.len(), bytes.len(), wait, wakes))?;
+        Poll::Ready(self.push_admitted(&bytes.clone().into(), wakes))
+    }
+
+    fn push_copy(&self, bytes: &[u8], wait: Wait<'_>, wakes: &mut Wakes) -> Poll<Result<(), Error>> {
+        let (len, pool) = (bytes.len(), &self.outbox.pool);
+        ready!(self.admit(len, BufferPool::capacity_for(len), wait, wakes))?;
         // The connection and the other channels must not wait for a long copy, so it is made between two locks.
-        let piece = match payload {
-            Payload::Borrowed(bytes) if len <= LONGEST_UNFRAGMENTED && outbox.needs_checksums() => {
-                copy_and_sum(bytes, &outbox.pool)
-            }
-            Payload::Borrowed(bytes) => outbox.pool.copy(bytes).into(),
-            Payload::Shared(bytes) => bytes.clone().into(),
+        let is_summed = len <= LONGEST_UNFRAGMENTED && self.outbox.needs_checksums();
+        let piece = if is_summed { copy_and_sum(bytes, pool) } else { pool.copy(bytes).into() };
+        Poll::Ready(self.push_admitted(&Message::Whole(piece), wakes))
+    }
+
+    fn push_parts(&mut self, parts: &[Bytes], wait: Wait<'_>, wakes: &mut Wakes) -> Poll<Result<(), Error>> {
+        let (len, kept) = (Payload::Parts(parts).len(), parts.iter().filter(|part| !part.is_empty()));
+        let count = kept.clone().count();
+        // Crumbs would take more time and memory to keep than to copy.
+        if len <= self.outbox.longest_in_chunk.max(MIN_FRAGMENTED_LEN) || len / SMALLEST_SHARED_PIECE < count {
+            ready!(self.reserve(len, wait, wakes))?;
+            return Poll::Ready(self.fill(len, |room| join(parts, room), wakes));
+        }
+        ready!(self.admit(len, len.saturating_add(count * size_of::<Bytes>()), wait, wakes))?;
+        Poll::Ready(self.push_admitted(&Message::Parts { parts: kept.cloned().collect(), len }, wakes))
+    }
+
+    /// Finds room for a message of `len` bytes. If it does, [`fill`](Self::fill) has to be the next call.
+    pub fn reserve(&mut self, len: usize, wait: Wait<'_>, wakes: &mut Wakes) -> Poll<Result<(), Error>> {
+        self.outbox.protocol.check_payload_len(len)?;
+        if len > self.outbox.longest_in_chunk {
+            self.admit(len, BufferPool::capacity_for(len), wait, wakes)
+        } else if self.has_room_in_chunk(len) {
+            Poll::Ready(Ok(()))
+        } else {
+            self.start_chunk(First::Room(len), wait, wakes)
+        }
+    }
+
+    /// Whether [`reserve`](Self::reserve) has nothing to do.
+    #[inline]
+    pub fn has_room_in_chunk(&self, len: usize) -> bool {
+        len.wrapping_sub(self.shortest) < self.span
+            && self.appender.as_ref().is_some_and(|appender| appender.has_room_for(messages::encoded_len(len)))
+    }
+
+    /// Queues the message that `fill` writes, with no lock held, over whatever the room held before.
+    pub fn fill(&mut self, len: usize, fill: impl FnOnce(&mut [u8]), wakes: &mut Wakes) -> Result<(), Error> {
+        let Some(appender) = self.appender.as_mut().filter(|_| len <= self.outbox.longest_in_chunk) else {
+            let (admitted, mut buffer) = (Admitted(self), self.outbox.pool.take(len));
+            fill(&mut buffer[..len]);
+            std::mem::forget(admitted);
+            return self.push_admitted(&buffer.freeze(len).into(), wakes);
         };
-        Poll::Ready(outbox.call(wakes, |sender, call| sender.push_message(&self.name, &piece, call)))
+        let ends_stride = !appender.is_within_stride(messages::encoded_len(len));
+        if ends_stride {
+            appender.extend(messages::encoded_len(len));
+        }
+        match appender.append_with(len, fill) {
+            Ok(appended) if ends_stride || appended == Appended::Watched => self.announce(wakes),
+            Ok(_) => {}
+            Err(payload) => self.outbox.call(wakes, |it, call| it.push_displaced(&self.name, payload.into(), call))?,
+        }
+        Ok(())
+    }
+
+    fn admit(&self, len: usize, size: usize, wait: Wait<'_>, wakes: &mut Wakes) -> Poll<Result<(), Error>> {
+        self.outbox.call(wakes, |sender, call| sender.admit_message(&self.name, len, size, wait, call))
+    }
+
+    fn push_admitted(&self, message: &Message, wakes: &mut Wakes) -> Result<(), Error> {
+        self.outbox.call(wakes, |sender, call| sender.push_message(&self.name, message, call))
     }
 
     pub fn push_marker(&mut self, payload: &[u8], wait: Wait<'_>) -> Poll<Result<(), Error>> {
@@ -137,7 +209,8 @@ impl Writer {
 
     pub fn push_urgent(&mut self, payload: &[u8], wait: Wait<'_>) -> Poll<Result<Overtaken, Error>> {
         self.outbox.protocol.check(Unsupported::Urgent)?;
-        self.outbox.with(|sender, _| sender.push_urgent(&self.name, payload, wait)).map_ok(Overtaken::new)
+        let unsent = self.outbox.with(|sender, _| sender.push_urgent(&self.name, payload, wait));
+        unsent.map_ok(|unsent| Overtaken::new(unsent.into_iter().map(Into::into).collect()))
     }
 
     pub fn push_progress(&mut self, time: u64) -> Result<(), Error> {
@@ -153,6 +226,19 @@ impl Writer {
     pub fn withdraw(&self, len: usize, wakes: &mut Wakes) {
         self.outbox.call(wakes, |sender, call| sender.withdraw(&self.name, len, call));
     }
+}
+
+/// Gives an admitted message's room back if the code that writes it panics.
+struct Admitted<'a>(&'a Writer);
+
+impl Drop for Admitted<'_> {
+    fn drop(&mut self) {
+        self.0.outbox.with(|sender, call| sender.cancel_message(&self.0.name, call));
+    }
+}
+
+fn join(parts: &[Bytes], mut room: &mut [u8]) {
+    parts.iter().for_each(|part| bytes::BufMut::put_slice(&mut room, part));
 }
 
 /// Small steps let the checksum run while the copy waits for memory.

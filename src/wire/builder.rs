@@ -5,8 +5,10 @@ use super::record::{FRAGMENT, SEGMENT};
 use super::{ChannelNumber, FrameKind, HEADER_LEN, Header, LinkMessage, MAGIC, MAX_BODY_LEN, Record, Seq, messages};
 use bytes::Bytes;
 
-/// A piece below this is cheaper to copy than to give an entry of its own in a vectored write.
-const SMALLEST_SHARED: usize = 2048;
+/// A run below this is cheaper to copy than to share, and to give an entry of its own in a vectored write.
+const SMALLEST_SHARED_RUN: usize = 2048;
+/// The same for a piece, which is shared already.
+pub const SMALLEST_SHARED_PIECE: usize = 256;
 
 /// Bytes for a frame to share, and their CRC-32 if it is already known.
 #[derive(Clone, Debug)]
@@ -130,23 +132,27 @@ impl FrameBuilder {
     /// Adds encoded messages. `share` is called for the same bytes if they are worth sharing.
     pub fn run(&mut self, channel: ChannelNumber, run: &[u8], share: impl FnOnce() -> Piece) {
         self.open_segment(channel);
-        if run.len() < SMALLEST_SHARED { self.frame.copied.extend_from_slice(run) } else { self.share(share()) }
+        if run.len() < SMALLEST_SHARED_RUN { self.frame.copied.extend_from_slice(run) } else { self.share(share()) }
     }
 
     /// Adds one message.
     pub fn message(&mut self, channel: ChannelNumber, message: &Piece) {
-        let payload = &message.bytes;
-        self.open_segment(channel);
-        let mut prefix = [0; messages::MAX_PREFIX_LEN];
-        let spare = messages::put_prefix(&mut prefix, payload.len()).len();
-        self.frame.copied.extend_from_slice(&prefix[..prefix.len() - spare]);
-        self.share(message.clone());
+        self.message_in_pieces(channel, message.bytes.len(), [message.clone()]);
     }
 
-    /// Adds a piece of the message that the channel has begun.
-    pub fn fragment(&mut self, channel: ChannelNumber, bytes: &Bytes) {
-        self.put().byte(FRAGMENT).channel(channel).bytes(&(bytes.len() as u32).to_le_bytes());
-        self.share(bytes.clone().into());
+    /// Adds one message, whose pieces have `len` bytes in all.
+    pub fn message_in_pieces(&mut self, channel: ChannelNumber, len: usize, pieces: impl IntoIterator<Item = Piece>) {
+        self.open_segment(channel);
+        let mut prefix = [0; messages::MAX_PREFIX_LEN];
+        let spare = messages::put_prefix(&mut prefix, len).len();
+        self.frame.copied.extend_from_slice(&prefix[..prefix.len() - spare]);
+        pieces.into_iter().for_each(|piece| self.share(piece));
+    }
+
+    /// Adds the next `len` bytes of the message that the channel has begun.
+    pub fn fragment(&mut self, channel: ChannelNumber, len: usize, pieces: impl IntoIterator<Item = Piece>) {
+        self.put().byte(FRAGMENT).channel(channel).bytes(&(len as u32).to_le_bytes());
+        pieces.into_iter().for_each(|piece| self.share(piece));
     }
 
     /// Computes the checksums.
@@ -181,9 +187,10 @@ impl FrameBuilder {
         Put(&mut self.frame.copied)
     }
 
-    /// A caller's payload is shared however short, so that the last reference to it, and its destructor, are the
-    /// frame's and never run under a channel's lock.
     fn share(&mut self, piece: Piece) {
+        if piece.bytes.len() < SMALLEST_SHARED_PIECE {
+            return self.frame.copied.extend_from_slice(&piece.bytes);
+        }
         self.frame.shared_len += piece.bytes.len();
         self.frame.shared.push((self.frame.copied.len(), piece));
     }

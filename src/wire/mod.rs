@@ -10,7 +10,7 @@ pub(crate) mod reader;
 mod record;
 mod split;
 
-pub use builder::{EncodedFrame, FrameBuilder, Piece};
+pub use builder::{EncodedFrame, FrameBuilder, Piece, SMALLEST_SHARED_PIECE};
 pub use frame::{FrameKind, HEADER_LEN, Header, MAGIC, MAX_BODY_LEN};
 pub use handshake::{
     Hello, Introduction, Limits, NAMED, NO_BODY_CRC, PROGRESS, SIZED, SessionKey, URGENT, VERSION, Welcome,
@@ -39,6 +39,8 @@ pub const PROGRESS_COST: u64 = 256;
 pub const CONTROL_OVERHEAD: u64 = 128;
 /// Shorter messages never travel in fragments, which would cost more memory than they pay for in credit.
 pub const MIN_FRAGMENTED_LEN: usize = 1024;
+/// A shorter message is cheaper to copy than to read into a place of its own.
+pub const MIN_PLACED_LEN: usize = 16 * 1024;
 
 /// Names a channel within its session. A client counts them up from 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -6,6 +6,7 @@ use super::buffers::{Budget, Shortage};
 use super::channel::SendChannel;
 use super::chunk::{Appended, Appender, Chunk};
 use super::close::Mark;
+use super::message::Message;
 use super::outcome::ChannelRef;
 use super::round::Urgency;
 use super::sender::{Call, Sender};
@@ -15,7 +16,7 @@ use crate::id::{IdMap, TaskId};
 use crate::message::TaskMessage;
 use crate::pool::BufferPool;
 use crate::wake::Wait;
-use crate::wire::{ChannelNumber, Ending, MAX_MARKER_LEN, Piece, marker_cost, messages};
+use crate::wire::{ChannelNumber, Ending, MAX_MARKER_LEN, marker_cost, messages};
 use bytes::Bytes;
 use std::sync::Arc;
 use std::task::Poll;
@@ -47,6 +48,14 @@ impl Summed {
         let crc = crc32fast::hash(chunk.bytes());
         Some(Self(chunk, crc))
     }
+}
+
+/// The message for which a chunk is opened.
+#[derive(Clone, Copy)]
+pub(crate) enum First<'a> {
+    Payload(&'a [u8]),
+    /// The writer has yet to write a message of this length.
+    Room(usize),
 }
 
 /// Why a sender has to wait.
@@ -112,26 +121,30 @@ impl Sender {
         self.round.stride()
     }
 
-    /// Closes the channel's chunk, and opens another that begins with `payload`.
+    /// Closes the channel's chunk, and opens another that begins with `first`.
     pub fn start_chunk(
         &mut self,
         name: &ChannelRef,
-        payload: &[u8],
+        first: First<'_>,
         previous: Option<&Summed>,
         pool: &BufferPool,
         wait: Wait<'_>,
         call: &mut Call<'_>,
     ) -> Poll<Result<Appender, Error>> {
         let largest = largest_chunk(self.budget.guaranteed() as usize);
+        let len = match first {
+            First::Payload(payload) => payload.len(),
+            First::Room(len) => len,
+        };
         let channel = accepting(&mut self.channels, name)?;
         let filled = channel.backlog.open_chunk().map_or(0, Chunk::capacity);
         channel.close_chunk(&mut self.budget);
         previous.inspect(|Summed(chunk, crc)| channel.backlog.note_crc(chunk, *crc));
-        let admitted = check_place_and_lead(channel, payload.len(), &self.budget).and_then(|room| {
+        let admitted = check_place_and_lead(channel, len, &self.budget).and_then(|room| {
             let room = usize::try_from(room).unwrap_or(usize::MAX);
             // Chunks grow with what is in flight. They also grow with use, since each new one takes the client's lock.
             let in_flight = channel.buffers.closed_bytes() as usize;
-            let least = (4 * messages::encoded_len(payload.len())).max(SMALLEST_CHUNK);
+            let least = (4 * messages::encoded_len(len)).max(SMALLEST_CHUNK);
             let wanted = in_flight.max((2 * filled).min(largest / 4)).min(room).max(least).next_power_of_two();
             let mut admit = |size: usize| {
                 let has_credit = channel.backlog.is_covered_with(size as u64, &channel.credit);
@@ -147,14 +160,19 @@ impl Sender {
             Err(refusal) => return self.refuse(name, refusal, wait, call),
         };
         let (chunk, mut appender) = Chunk::new(pool.take(size));
-        let appended = appender.append(payload);
-        debug_assert_eq!(appended, Appended::Quietly);
-        appender.end_at(room);
+        appender.end_at(room.max(messages::encoded_len(len)));
         channel.buffers.open_chunk(size as u64);
         channel.backlog.open(chunk);
-        channel.backlog.collect();
         stop_waiting(channel, call);
-        self.round.add_data(channel, call.link_is_quiet, call.now);
+        if let First::Payload(payload) = first {
+            let appended = appender.append(payload);
+            debug_assert_eq!(appended, Appended::Quietly);
+            channel.backlog.collect();
+            self.round.add_data(channel, call.link_is_quiet, call.now);
+        } else {
+            // The channel may be out of the round, so its writer has to announce the message.
+            _ = channel.backlog.watch();
+        }
         appender.extend(self.round.stride());
         if size > SMALLEST_CHUNK {
             self.next_trim.get_or_insert(call.now + TRIM_INTERVAL);
@@ -209,13 +227,32 @@ impl Sender {
         self.awaiting_limits.is_some()
     }
 
-    pub fn push_message(&mut self, name: &ChannelRef, message: &Piece, call: &mut Call<'_>) -> Result<(), Error> {
+    pub fn push_message(&mut self, name: &ChannelRef, message: &Message, call: &mut Call<'_>) -> Result<(), Error> {
         let channel = accepting(&mut self.channels, name)?;
         channel.is_copying = false;
         channel.backlog.push_message(message.clone());
         stop_waiting(channel, call);
         self.round.add_data(channel, call.link_is_quiet, call.now);
         Ok(())
+    }
+
+    /// The message that was admitted last will not come.
+    pub fn cancel_message(&mut self, name: &ChannelRef, call: &mut Call<'_>) {
+        let Ok(channel) = accepting(&mut self.channels, name) else { return };
+        channel.is_copying = false;
+        channel.buffers.cancel(channel.backlog.appended() + 1);
+        channel.buffers.release(channel.confirmed, &mut self.budget);
+        stop_waiting(channel, call);
+        self.offer_budget(call);
+    }
+
+    /// Queues a message whose chunk was closed while it was being written there. It was promised room, so it gets that
+    /// whatever the budget says.
+    pub fn push_displaced(&mut self, name: &ChannelRef, payload: Bytes, call: &mut Call<'_>) -> Result<(), Error> {
+        let channel = accepting(&mut self.channels, name)?;
+        let size = payload.len().max(SMALLEST_CHUNK) as u64;
+        channel.buffers.overdraw(channel.backlog.appended() + 1, size, &mut self.budget);
+        self.push_message(name, &payload.into(), call)
     }
 
     pub fn push_marker(

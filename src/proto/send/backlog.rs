@@ -2,12 +2,15 @@
 
 use super::chunk::Chunk;
 use super::credit::SendCredit;
+use super::message::{Cursor, Message};
 use super::signals::Signals;
 use super::sink::{Run, Sink};
 use crate::proto::data::{Data, Passed};
 use crate::stats::Traffic;
 use crate::wire::messages::{self, Extent};
-use crate::wire::{ChannelNumber, MIN_FRAGMENTED_LEN, PROGRESS_COST, Payment, Piece, Record, marker_cost};
+use crate::wire::{
+    ChannelNumber, FRAME_TARGET, MIN_FRAGMENTED_LEN, MIN_PLACED_LEN, PROGRESS_COST, Payment, Record, marker_cost,
+};
 use bytes::Bytes;
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -29,6 +32,24 @@ pub(super) struct Backlog {
     sent: Position,
     traffic: Traffic,
     pub signals: Signals,
+    /// Whether the server wants to read large messages straight into their places.
+    pub is_placed: bool,
+}
+
+/// Something that an urgent marker has passed on this side.
+pub(crate) enum Unsent {
+    Passed(Passed),
+    Message(Message),
+}
+
+/// A view shows each message in one piece. That may take a copy, so it is made once the client's lock is free.
+impl From<Unsent> for Passed {
+    fn from(unsent: Unsent) -> Self {
+        match unsent {
+            Unsent::Passed(passed) => passed,
+            Unsent::Message(message) => Self::Data(Data::Message(message.joined())),
+        }
+    }
 }
 
 enum Entry {
@@ -39,9 +60,9 @@ enum Entry {
         count: usize,
         crc: Option<u32>,
     },
-    Message(Piece),
+    Message(Message),
     /// A message that is paid for and begun, and how much of it has gone.
-    Fragments(Bytes, usize),
+    Fragments(Message, Cursor),
     Marker(Bytes),
     /// The place of a progress that `signals` has.
     Progress,
@@ -142,10 +163,10 @@ impl Backlog {
         }
     }
 
-    pub fn push_message(&mut self, payload: Piece) {
+    pub fn push_message(&mut self, message: Message) {
         self.collect();
-        self.count_in(Extent { count: 1, len: messages::encoded_len(payload.bytes.len()) });
-        self.entries.push_back(Entry::Message(payload));
+        self.count_in(Extent { count: 1, len: messages::encoded_len(message.len()) });
+        self.entries.push_back(Entry::Message(message));
     }
 
     pub fn push_marker(&mut self, payload: Bytes) {
@@ -175,17 +196,15 @@ impl Backlog {
     }
 
     /// Shares the messages and markers that are not wholly sent.
-    pub fn view(&mut self) -> Vec<Passed> {
+    pub fn view(&mut self) -> Vec<Unsent> {
         self.collect();
         let passed = self.entries.iter().filter_map(|entry| match entry {
             Entry::Run { chunk, range, count, .. } => {
                 let run = Run { chunk, range: range.clone(), count: *count, crc: None };
-                Some(Passed::Data(Data::run(run.share().bytes, *count)))
+                Some(Unsent::Passed(Passed::Data(Data::run(run.share().bytes, *count))))
             }
-            Entry::Message(Piece { bytes, .. }) | Entry::Fragments(bytes, _) => {
-                Some(Passed::Data(Data::Message(bytes.clone())))
-            }
-            Entry::Marker(payload) => Some(Passed::Marker(payload.clone())),
+            Entry::Message(message) | Entry::Fragments(message, _) => Some(Unsent::Message(message.clone())),
+            Entry::Marker(payload) => Some(Unsent::Passed(Passed::Marker(payload.clone()))),
             Entry::Progress => None,
         });
         passed.collect()
@@ -205,13 +224,15 @@ impl Backlog {
         std::mem::take(&mut self.entries)
     }
 
-    /// Moves entries into `sink`, as far as the credit and the sink's room allow.
+    /// Moves entries into `sink`, as far as the credit and the sink's room allow. Messages that have left go to
+    /// `gone`, to be dropped outside the lock.
     pub fn write(
         &mut self,
         channel: ChannelNumber,
         sink: &mut impl Sink,
         credit: &mut SendCredit,
         max_message_size: usize,
+        gone: &mut Vec<Message>,
     ) -> Stop {
         // Its view has promised that all of this arrives after it.
         if self.signals.has_urgent() {
@@ -221,7 +242,7 @@ impl Backlog {
             if sink.room() == 0 {
                 return Stop::SinkFull;
             }
-            if let Err(stop) = self.write_first(channel, sink, credit, max_message_size) {
+            if let Err(stop) = self.write_first(channel, sink, credit, max_message_size, gone) {
                 return stop;
             }
         }
@@ -235,6 +256,7 @@ impl Backlog {
         sink: &mut impl Sink,
         credit: &mut SendCredit,
         max_message_size: usize,
+        gone: &mut Vec<Message>,
     ) -> Result<(), Stop> {
         let entry = self.entries.front_mut().ok_or(Stop::Empty)?;
         let is_done = match entry {
@@ -262,8 +284,8 @@ impl Backlog {
                 }
                 return Ok(());
             }
-            Entry::Message(payload) => {
-                let len = payload.bytes.len();
+            Entry::Message(message) => {
+                let len = message.len();
                 let cost = messages::encoded_len(len) as u64;
                 let payment = if len > max_message_size {
                     return Err(Stop::TooLarge);
@@ -276,17 +298,21 @@ impl Backlog {
                 };
                 credit.spend(if payment == Payment::Credit { cost } else { 0 });
                 self.unsent_bytes -= cost;
-                if let Some(bytes) = sink.message(channel, std::mem::replace(payload, Bytes::new().into()), payment) {
+                if self.is_placed && len >= MIN_PLACED_LEN || !sink.message(channel, message, payment) {
                     sink.record(&Record::Begin { channel, len, payment });
-                    *entry = Entry::Fragments(bytes, 0);
+                    *entry = Entry::Fragments(message.clone(), Cursor::default());
                     return Ok(());
                 }
                 true
             }
-            Entry::Fragments(message, sent) => {
-                let end = message.len().min(*sent + sink.room());
-                sink.fragment(channel, message.slice(std::mem::replace(sent, end)..end));
-                end == message.len()
+            Entry::Fragments(message, cursor) => {
+                // A server can place only a frame's first record, and each fragment costs it a read.
+                if self.is_placed {
+                    sink.start_frame();
+                }
+                let most = if self.is_placed { FRAME_TARGET } else { sink.room() };
+                sink.fragment(channel, &message.next_fragment(cursor, most));
+                cursor.sent == message.len()
             }
             Entry::Progress if !credit.is_granted() => return Err(Stop::NoMarkerCredit),
             Entry::Progress => {
@@ -307,7 +333,9 @@ impl Backlog {
         };
         if is_done {
             self.sent += 1;
-            self.entries.pop_front();
+            if let Some(Entry::Message(message) | Entry::Fragments(message, _)) = self.entries.pop_front() {
+                gone.push(message);
+            }
         }
         Ok(())
     }

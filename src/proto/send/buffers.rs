@@ -154,6 +154,22 @@ impl Buffers {
         self.closed.hold(until, size);
     }
 
+    /// Holds a buffer whether or not there is room for it.
+    pub fn overdraw(&mut self, until: Position, size: u64, budget: &mut Budget) {
+        self.closed.hold(until, size);
+        let extra = (self.closed.total() + self.open_chunk).saturating_sub(budget.guaranteed + self.loan);
+        budget.lent += extra;
+        self.loan += extra;
+    }
+
+    /// Lets go of what was held for a message that will not come. [`release`](Self::release) returns its loan.
+    pub fn cancel(&mut self, position: Position) {
+        self.closed.entries.retain(|&(until, size)| {
+            self.closed.total -= if until == position { size } else { 0 };
+            until != position
+        });
+    }
+
     pub fn open_chunk(&mut self, size: u64) {
         self.open_chunk = size;
     }

@@ -259,7 +259,11 @@ impl SendChannel {
         self.backlog.collect();
         self.forget_overtaken_retry(now, wakes);
         let unsent = self.backlog.unsent_bytes();
-        let stop = self.backlog.write(self.name.number, sink, &mut self.credit, limits.max_message_size);
+        let mut gone = Vec::new();
+        let stop = self.backlog.write(self.name.number, sink, &mut self.credit, limits.max_message_size, &mut gone);
+        if !gone.is_empty() {
+            wakes.call(move || drop(gone));
+        }
         let data = Traffic { messages: self.sent() - before, bytes: unsent - self.backlog.unsent_bytes() };
         let sent_signals = Some(self.backlog.signals.sent()).filter(|sent| *sent > signals_before);
         let wrote_data = self.sent() > before || sink.room() < room_before && sent_signals.is_none();

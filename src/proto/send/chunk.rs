@@ -11,6 +11,9 @@
 //! A claim that finds the chunk sealed writes nothing, and a seal waits for the one claim that can have come before it.
 //! So once a seal has returned the appender never touches the buffer again, and a chunk seals itself before it frees the
 //! buffer. That is what lets a client take the memory back from a writer that has gone idle.
+//!
+//! A seal must not wait for a caller's code. So `append_with` keeps the whole chunk alive instead, writes above
+//! `written`, and claims and publishes only then.
 #![allow(unsafe_code)]
 
 use crate::pool::Buffer;
@@ -30,6 +33,12 @@ const FLAGS: u64 = WATCHED | SEALED;
 const SPINS: usize = if cfg!(loom) { usize::MAX } else { 100 };
 const CACHE_LINE: usize = 64;
 const PREFETCH_DISTANCE: usize = 4 * CACHE_LINE;
+
+/// What a message of this encoded length adds to a word.
+#[inline]
+fn step(len: usize) -> u64 {
+    1 << FIELD_BITS | len as u64
+}
 
 #[derive(Default)]
 struct Cursor {
@@ -84,18 +93,58 @@ impl Appender {
         if len > self.limit - at {
             return Appended::No;
         }
-        let step = 1 << FIELD_BITS | len as u64;
-        let flags = self.cursor.claimed.fetch_add(step, Ordering::Acquire) & FLAGS;
-        if flags >= SEALED {
-            // No second claim, so that the word cannot overflow into its flags.
-            (self.limit, self.capacity) = (at, at);
-            return Appended::No;
-        }
+        let Some(flags) = self.claim(len) else { return Appended::No };
         // SAFETY: the claim came before any seal, so the buffer lives until `written` is stored. The range lies within
         // the buffer, which is initialised, and above `written`, where nothing else refers to it.
         let space = unsafe { std::slice::from_raw_parts_mut(self.start.add(at), len) };
         messages::put_prefix(space, payload.len()).copy_from_slice(payload);
-        self.word += step;
+        self.publish(len, flags)
+    }
+
+    /// Appends a message of `payload_len` bytes that `fill` writes. If the chunk turns out not to take it, the message
+    /// comes back in a buffer of its own.
+    pub fn append_with(&mut self, payload_len: usize, fill: impl FnOnce(&mut [u8])) -> Result<Appended, Vec<u8>> {
+        let (at, len) = (self.len(), messages::encoded_len(payload_len));
+        let Some(_chunk) = self.chunk().filter(|_| len <= self.limit - at) else {
+            let mut payload = vec![0; payload_len];
+            fill(&mut payload);
+            return Err(payload);
+        };
+        // SAFETY: `_chunk` keeps the buffer alive. The range lies within it, and above `written`, which only this
+        // appender moves, so nothing else refers to it.
+        let space = unsafe { std::slice::from_raw_parts_mut(self.start.add(at), len) };
+        let payload = messages::put_prefix(space, payload_len);
+        fill(payload);
+        self.claim(len).map(|flags| self.publish(len, flags)).ok_or_else(|| payload.to_vec())
+    }
+
+    /// Whether a message of this encoded length fits the chunk, if not the stride. A seal may still come between.
+    #[inline]
+    pub fn has_room_for(&self, len: usize) -> bool {
+        len <= self.capacity - self.len() && self.cursor.claimed.load(Ordering::Relaxed) < SEALED
+    }
+
+    #[inline]
+    pub fn is_within_stride(&self, len: usize) -> bool {
+        len <= self.limit - self.len()
+    }
+
+    /// Returns the reader's flags, unless the chunk is sealed.
+    #[inline]
+    fn claim(&mut self, len: usize) -> Option<u64> {
+        let flags = self.cursor.claimed.fetch_add(step(len), Ordering::Acquire) & FLAGS;
+        if flags >= SEALED {
+            // No second claim, so that the word cannot overflow into its flags.
+            (self.limit, self.capacity) = (self.len(), self.len());
+            return None;
+        }
+        Some(flags)
+    }
+
+    #[inline]
+    fn publish(&mut self, len: usize, flags: u64) -> Appended {
+        let at = self.len();
+        self.word += step(len);
         self.cursor.written.store(self.word, Ordering::Release);
         prefetch_for_writing(self.start.wrapping_add(at + len + PREFETCH_DISTANCE));
         if len > CACHE_LINE {
@@ -121,6 +170,7 @@ impl Appender {
     }
 
     /// `None` once the chunk has been freed.
+    #[inline]
     pub fn chunk(&self) -> Option<Arc<Chunk>> {
         self.chunk.upgrade()
     }
@@ -240,6 +290,20 @@ mod tests {
             writer.join().unwrap();
             assert!(reused.iter().all(|&byte| byte == 0), "round {round}");
         }
+    }
+
+    #[test]
+    fn a_seal_does_not_wait_for_a_closure_whose_message_then_comes_back() {
+        let (chunk, mut appender) = Chunk::new(BufferPool::default().take(300));
+        assert_eq!(appender.append_with(2, |room| room.fill(1)), Ok(Appended::Quietly));
+        let sealed_meanwhile = appender.append_with(3, |room| {
+            chunk.seal();
+            assert_eq!(chunk.bytes(), [2, 1, 1]);
+            drop(chunk);
+            room.fill(7);
+        });
+        assert_eq!(sealed_meanwhile, Err(vec![7; 3]));
+        assert_eq!(appender.append_with(1, |room| room.fill(9)), Err(vec![9]));
     }
 
     #[test]

@@ -1,13 +1,13 @@
 //! What a client does with urgent markers and progress, which only a server with the feature takes.
 
 use super::accept::accepting;
+use super::backlog::Unsent;
 use super::outcome::ChannelRef;
 use super::round::Urgency;
 use super::sender::{Call, Sender};
 use super::sink::Sink;
 use super::transmit::Receipt;
 use crate::error::{Error, Unsupported};
-use crate::proto::data::Passed;
 use crate::wake::Wait;
 use crate::wire::{MAX_MARKER_LEN, PROGRESS, PROGRESS_COST, URGENT};
 use std::task::Poll;
@@ -34,7 +34,7 @@ impl Sender {
         name: &ChannelRef,
         payload: &[u8],
         wait: Wait<'_>,
-    ) -> Poll<Result<Vec<Passed>, Error>> {
+    ) -> Poll<Result<Vec<Unsent>, Error>> {
         if payload.len() > MAX_MARKER_LEN {
             return Poll::Ready(Err(Error::TooLarge { size: payload.len(), limit: MAX_MARKER_LEN }));
         }

@@ -1,7 +1,8 @@
 //! Where a client's records go.
 
 use super::chunk::Chunk;
-use crate::wire::{ChannelNumber, FRAME_TARGET, FrameBuilder, Payment, Piece, Record};
+use super::message::{Fragment, Message};
+use crate::wire::{ChannelNumber, FRAME_TARGET, FrameBuilder, Payment, Piece, Record, Seq};
 use bytes::Bytes;
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,8 +10,7 @@ use std::sync::Arc;
 /// In a frame, a longer message goes in fragments, between other channels' data.
 pub(crate) const LONGEST_UNFRAGMENTED: usize = FRAME_TARGET / 2;
 
-/// Takes one frame's worth of records. It is called under the client's lock, so it must not drop a caller's `Bytes`,
-/// whose destructor can be the caller's code.
+/// Takes one frame's worth of records, under the client's lock.
 pub(crate) trait Sink {
     /// How many more bytes it wants. The run or message that crosses the limit is still taken.
     fn room(&self) -> usize;
@@ -19,12 +19,15 @@ pub(crate) trait Sink {
 
     fn run(&mut self, channel: ChannelNumber, run: &Run<'_>);
 
-    /// Takes a message whole, or hands it back to be sent in fragments.
-    fn message(&mut self, channel: ChannelNumber, message: Piece, payment: Payment) -> Option<Bytes>;
+    /// Takes a message whole, or returns false to have it sent in fragments.
+    fn message(&mut self, channel: ChannelNumber, message: &Message, payment: Payment) -> bool;
 
-    fn fragment(&mut self, channel: ChannelNumber, bytes: Bytes) {
-        self.record(&Record::Fragment { channel, bytes: &bytes });
+    fn fragment(&mut self, channel: ChannelNumber, fragment: &Fragment<'_>) {
+        fragment.pieces().for_each(|piece| self.record(&Record::Fragment { channel, bytes: &piece.bytes }));
     }
+
+    /// Makes the next record the first of its frame.
+    fn start_frame(&mut self) {}
 }
 
 /// Whole messages in a chunk, each after its length.
@@ -61,29 +64,55 @@ impl Run<'_> {
     }
 }
 
-impl Sink for FrameBuilder {
+/// The data frames of one write. There is one, unless fragments have asked for more.
+pub(crate) struct Frames {
+    closed: Vec<FrameBuilder>,
+    closed_len: usize,
+    open: FrameBuilder,
+    seq: Seq,
+}
+
+impl Frames {
+    pub fn new(first: Seq) -> Self {
+        Self { closed: Vec::new(), closed_len: 0, open: FrameBuilder::data(first), seq: first }
+    }
+
+    /// All but the last frame, and that one, unless nothing was added at all.
+    pub fn finish(self) -> Option<(Vec<FrameBuilder>, FrameBuilder)> {
+        (!self.open.is_empty()).then_some((self.closed, self.open))
+    }
+}
+
+impl Sink for Frames {
     fn room(&self) -> usize {
-        FRAME_TARGET.saturating_sub(self.len())
+        FRAME_TARGET.saturating_sub(self.closed_len + self.open.len())
     }
 
     fn record(&mut self, record: &Record<'_>) {
-        self.record(record);
+        self.open.record(record);
     }
 
     fn run(&mut self, channel: ChannelNumber, run: &Run<'_>) {
-        self.run(channel, run.bytes(), || run.share());
+        self.open.run(channel, run.bytes(), || run.share());
     }
 
-    fn message(&mut self, channel: ChannelNumber, message: Piece, payment: Payment) -> Option<Bytes> {
+    fn message(&mut self, channel: ChannelNumber, message: &Message, payment: Payment) -> bool {
         // Only `BeginReserved` can say that a reservation pays.
-        if payment == Payment::Reservation || message.bytes.len() > LONGEST_UNFRAGMENTED {
-            return Some(message.bytes);
+        let goes_whole = payment == Payment::Credit && message.len() <= LONGEST_UNFRAGMENTED;
+        if goes_whole {
+            self.open.message_in_pieces(channel, message.len(), message.whole().pieces());
         }
-        self.message(channel, &message);
-        None
+        goes_whole
     }
 
-    fn fragment(&mut self, channel: ChannelNumber, bytes: Bytes) {
-        self.fragment(channel, &bytes);
+    fn fragment(&mut self, channel: ChannelNumber, fragment: &Fragment<'_>) {
+        self.open.fragment(channel, fragment.len(), fragment.pieces());
+    }
+
+    fn start_frame(&mut self) {
+        if !self.open.is_empty() {
+            (self.seq, self.closed_len) = (self.seq.next(), self.closed_len + self.open.len());
+            self.closed.push(std::mem::replace(&mut self.open, FrameBuilder::data(self.seq)));
+        }
     }
 }

@@ -254,11 +254,11 @@ impl<R> ClientSession<R> {
         (self.config.budget / 4).max(4 * FRAME_TARGET)
     }
 
-    pub fn next_frame(&self) -> FrameBuilder {
-        FrameBuilder::data(self.replay.last().next())
+    pub fn next_seq(&self) -> Seq {
+        self.replay.last().next()
     }
 
-    /// Sends the frame that `next_frame` gave.
+    /// Sends the frame that has the number [`next_seq`](Self::next_seq).
     pub fn send(&mut self, frame: FrameBuilder, receipts: Vec<R>, now: Instant) {
         if self.replay.is_empty() {
             self.last_progress = now;
