@@ -15,7 +15,7 @@ const TOLERANCE: Duration = Duration::from_millis(100);
 pub(crate) struct Clock(Option<Arc<AtomicInstant>>);
 
 impl Clock {
-    #[cfg(any(all(test, loom), feature = "unstable-internals"))]
+    #[cfg(any(all(test, loom), feature = "testing"))]
     pub fn following(time: Arc<AtomicInstant>) -> Self {
         Self(Some(time))
     }

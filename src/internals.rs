@@ -2,7 +2,7 @@
 
 /// The in-memory network.
 pub mod network {
-    pub use crate::sim::*;
+    pub use crate::sim::{Scheduler as Network, *};
 }
 
 pub use crate::pool::BufferPool;

@@ -21,7 +21,8 @@ mod proto;
 mod reason;
 #[cfg_attr(not(all(feature = "futures", feature = "jstorm")), allow(dead_code, unused_imports))]
 mod shared;
-#[cfg(feature = "unstable-internals")]
+#[cfg(feature = "testing")]
+#[cfg_attr(not(feature = "unstable-internals"), allow(dead_code, unused_imports))]
 mod sim;
 mod stats;
 mod sync;
@@ -36,6 +37,8 @@ pub mod harness;
 pub mod internals;
 pub mod mesh;
 pub mod pipe;
+#[cfg(feature = "testing")]
+pub mod testing;
 #[cfg(feature = "tls")]
 #[doc = include_str!("../docs/tls.md")]
 pub mod tls {

@@ -88,6 +88,9 @@ impl Core {
         if address.port()? == 0 {
             return Err(address.invalid("port 0 cannot be dialled"));
         }
+        if let Some(simulator) = &runtime.simulator {
+            return Ok(Self::new(runtime, simulator.dial(runtime, &address, config)?, Some(address)));
+        }
         let place = runtime.spawner.reserve();
         let wakers = place.wakers();
         let transport = Tcp::dialling(&address, &config, runtime.resolver()?, place.registrar(), wakers.turn.clone())?;
@@ -101,8 +104,8 @@ impl Core {
 
     /// The caller has checked `config`.
     pub fn local(runtime: &Arc<Runtime>, inbox: &Arc<Inbox>, config: ClientConfig) -> Arc<Self> {
-        let (place, on_event) = (runtime.spawner.reserve(), config.link.on_event.clone());
-        let (wakers, config) = (place.wakers(), config.link(inbox.config.link.clone()).protocol(Protocol::Native));
+        let ((wakers, start), on_event) = (runtime.reserve_local(), config.link.on_event.clone());
+        let config = config.link(inbox.config.link.clone()).protocol(Protocol::Native);
         let epoch = inbox.epoch();
         let named = |name: &Arc<str>| Peer::from(Facts { name: name.clone(), epoch, ..Facts::default() });
         let connection = shared::Connection {
@@ -122,7 +125,7 @@ impl Core {
             outbox.fail(&LostReason::ServerClosed);
             drop(shared::Attached(outbox.clone()));
         } else {
-            place.spawn(LocalLink::new(outbox.clone(), inbox, named(&config.name), on_event, wakers));
+            start(LocalLink::new(outbox.clone(), inbox, named(&config.name), on_event, wakers));
         }
         Self::new(runtime, outbox, None)
     }

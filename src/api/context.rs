@@ -58,6 +58,13 @@ impl Context {
         Ok((Self { runtime }, reactor))
     }
 
+    #[cfg(feature = "testing")]
+    pub(crate) fn simulated(simulator: impl super::Simulator + 'static, clock: crate::clock::Clock) -> Self {
+        let mut runtime = Runtime::new(ContextConfig::default(), &[], clock);
+        runtime.simulator = Some(Box::new(simulator));
+        Self { runtime: Arc::new(runtime) }
+    }
+
     /// Listens on `address`. Port 0 picks a free one, which [`Server::local_addr`] tells.
     ///
     /// A name is resolved on this thread, and the first of its addresses that can be bound is used.

@@ -15,6 +15,7 @@ mod routes;
 mod runtime;
 mod selector;
 mod server;
+mod simulated;
 #[cfg(feature = "futures")]
 mod sinks;
 mod traits;
@@ -25,8 +26,10 @@ pub use context::Context;
 pub use manual::Reactor;
 pub use queues::{ControlQueue, TaskQueue};
 pub use routes::Routes;
-#[cfg(feature = "unstable-internals")]
+#[cfg(feature = "testing")]
 pub(crate) use runtime::Runtime;
 pub use selector::{Selected, Selector};
 pub use server::Server;
+#[cfg(feature = "testing")]
+pub(crate) use simulated::{LocalPlace, Simulator};
 pub use traits::{IConnection, Outbound};

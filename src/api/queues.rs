@@ -58,6 +58,11 @@ impl TaskQueue {
         &self.0.serving.runtime
     }
 
+    /// The system's clock, unless the queue is on a simulated network.
+    pub(crate) fn clock(&self) -> crate::clock::Clock {
+        self.runtime().clock.clone()
+    }
+
     pub(super) fn take(&self, wait: Wait<'_>) -> Poll<Result<Delivery, RecvError>> {
         self.0.queue.take(wait)
     }

@@ -1,5 +1,6 @@
 //! What a context's handles keep alive.
 
+use super::simulated::{LocalPlace, Simulator};
 use crate::clock::Clock;
 use crate::config::ContextConfig;
 use crate::error::{Error, FlushError};
@@ -18,12 +19,13 @@ pub(crate) struct Runtime {
     pub(crate) clock: Clock,
     pub(super) busy_poll: Duration,
     pub(super) is_manual: bool,
+    pub(super) simulator: Option<Box<dyn Simulator>>,
     registry: Mutex<Registry>,
 }
 
 /// What a shutdown has to close and join.
 #[derive(Default)]
-pub(super) struct Registry {
+pub(crate) struct Registry {
     pub clients: Vec<Arc<Outbox>>,
     /// What clients lost that were dropped without a `close`, and are no longer listed.
     pub unreported: Option<FlushError>,
@@ -81,12 +83,22 @@ impl Runtime {
             clock,
             busy_poll: config.busy_poll,
             is_manual: false,
+            simulator: None,
             registry: Mutex::new(Registry { resolver: Some(Resolver::new(config.resolver)), ..Registry::default() }),
         }
     }
 
     pub(super) fn is_driven_by_this_thread(&self) -> bool {
         self.spawner.loops().iter().any(|event_loop| event_loop.is_turned_by_this_thread())
+            || self.simulator.as_ref().is_some_and(|simulator| simulator.is_driven_by_this_thread())
+    }
+
+    pub(super) fn reserve_local(&self) -> LocalPlace {
+        if let Some(simulator) = &self.simulator {
+            return simulator.reserve_local();
+        }
+        let place = self.spawner.reserve();
+        (place.wakers(), Box::new(|link| place.spawn(link)))
     }
 
     /// The loop that a waiting thread may turn. With several, it could not know which one has its message.
@@ -103,7 +115,7 @@ impl Runtime {
     }
 
     /// Adds to the registry, unless the context has shut down.
-    pub(super) fn register(&self, add: impl FnOnce(&mut Registry)) -> Result<(), Error> {
+    pub(crate) fn register(&self, add: impl FnOnce(&mut Registry)) -> Result<(), Error> {
         let mut registry = self.registry.lock();
         if registry.resolver.is_none() || self.spawner.is_stopped() {
             return Err(Error::Closed);

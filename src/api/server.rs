@@ -34,6 +34,9 @@ impl Server {
     pub(super) fn bind(runtime: &Arc<Runtime>, address: &Address, config: ServerConfig) -> Result<Self, Error> {
         config.check()?;
         address.port()?;
+        if let Some(simulator) = &runtime.simulator {
+            return simulator.bind(runtime, address, &config);
+        }
         let resolver = runtime.resolver()?;
         let open = || {
             let mut socket = Err(io::ErrorKind::AddrNotAvailable.into());

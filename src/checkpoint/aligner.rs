@@ -2,6 +2,7 @@
 
 use super::state::State;
 use super::{AlignerConfig, Barrier, Event, Input};
+use crate::clock::Clock;
 use crate::{RecvError, Selected, Selector, TaskId, TaskQueue};
 use std::fmt;
 use std::time::{Duration, Instant};
@@ -16,6 +17,8 @@ pub struct Aligner {
     timeout: Option<Duration>,
     /// When the last checkpoint that started has to stop aligning.
     deadline: Option<(Barrier, Instant)>,
+    /// That of its queues, which may be simulated. A caller's own timeout is always in real time.
+    clock: Clock,
 }
 
 impl Aligner {
@@ -26,6 +29,7 @@ impl Aligner {
             state: State::new(config.max_in_flight),
             timeout: config.timeout,
             deadline: None,
+            clock: Clock::default(),
         }
     }
 
@@ -33,6 +37,7 @@ impl Aligner {
     ///
     /// A queue is known by its task, so it replaces an earlier one of the same task.
     pub fn add_queue(&mut self, queue: &TaskQueue, sources: impl IntoIterator<Item = TaskId>) {
+        self.clock = queue.clock();
         self.queues.insert(queue.task().0 as usize, queue);
         sources.into_iter().for_each(|source| self.add_input(Input::new(source, queue.task())));
     }
@@ -118,8 +123,10 @@ impl Aligner {
             if is_late {
                 return Err(RecvError::TimedOut);
             }
-            let selected = match self.deadline().into_iter().chain(until).min() {
-                Some(first) => self.queues.recv_timeout(first.saturating_duration_since(Instant::now())),
+            let to_deadline = self.deadline().map(|deadline| deadline.saturating_duration_since(self.clock.now()));
+            let to_timeout = until.map(|until| until.saturating_duration_since(Instant::now()));
+            let selected = match to_deadline.into_iter().chain(to_timeout).min() {
+                Some(first) => self.queues.recv_timeout(first),
                 None => self.queues.recv(),
             };
             match selected {
@@ -133,12 +140,12 @@ impl Aligner {
     }
 
     fn next_event(&mut self) -> Option<Event> {
-        if self.deadline().is_some_and(|deadline| Instant::now() >= deadline) {
+        if self.deadline().is_some_and(|deadline| self.clock.now() >= deadline) {
             self.state.stop_aligning();
         }
         let event = self.state.next_event()?;
         if let Event::Started(barrier) = event {
-            self.deadline = self.timeout.and_then(|timeout| Some((barrier, Instant::now().checked_add(timeout)?)));
+            self.deadline = self.timeout.and_then(|timeout| Some((barrier, self.clock.now().checked_add(timeout)?)));
         }
         Some(event)
     }

@@ -33,6 +33,6 @@ pub(crate) use pairs::Pairs;
 pub(crate) use sessions::{ConnectionPermit, Incident, Membership, Sweeper};
 pub(crate) use table::Session;
 pub(crate) use this_thread::before_sleeping;
-#[cfg(feature = "unstable-internals")]
+#[cfg(feature = "testing")]
 pub(crate) use this_thread::forget_sends;
 pub(crate) use writer::{Payload, Writer};

@@ -80,7 +80,7 @@ pub(crate) fn before_sleeping() {
 }
 
 /// Starts afresh, so that one simulation does not affect the next on the same thread.
-#[cfg(feature = "unstable-internals")]
+#[cfg(feature = "testing")]
 pub(crate) fn forget_sends() {
     with(std::mem::take);
 }

@@ -97,10 +97,12 @@ struct Pipe {
     writer_waits: bool,
 }
 
-pub(super) struct Pipes {
+pub(crate) struct Pipes {
     pipes: [Pipe; 2],
     /// Whether the hello has yet to lose its features.
     pub must_downgrade: bool,
+    /// Whether nothing arrives for now.
+    is_partitioned: bool,
     shape: Shape,
     clock: Clock,
     random: fastrand::Rng,
@@ -108,7 +110,17 @@ pub(super) struct Pipes {
 
 impl Pipes {
     pub fn new(shape: Shape, clock: Clock, seed: u64) -> Self {
-        Self { pipes: Default::default(), must_downgrade: false, shape, clock, random: fastrand::Rng::with_seed(seed) }
+        let random = fastrand::Rng::with_seed(seed);
+        Self { pipes: Default::default(), must_downgrade: false, is_partitioned: false, shape, clock, random }
+    }
+
+    pub fn set_partitioned(&mut self, is_partitioned: bool) {
+        self.is_partitioned = is_partitioned;
+        self.deliver();
+    }
+
+    pub fn set_latency(&mut self, latency: Duration) {
+        self.shape.latency = latency;
     }
 
     fn pipe(&mut self, direction: Direction) -> &mut Pipe {
@@ -163,11 +175,15 @@ impl Pipes {
     }
 
     pub fn next_arrival(&self) -> Option<Instant> {
-        self.pipes.iter().filter_map(|pipe| pipe.in_flight.front().map(|(due, _)| *due)).min()
+        let dues = self.pipes.iter().filter_map(|pipe| pipe.in_flight.front().map(|(due, _)| *due));
+        dues.min().filter(|_| !self.is_partitioned)
     }
 
     /// Lets the packets that are due arrive.
     pub fn deliver(&mut self) {
+        if self.is_partitioned {
+            return;
+        }
         let now = self.clock.now();
         for direction in [Direction::ToServer, Direction::ToClient] {
             while self.pipe(direction).in_flight.front().is_some_and(|(due, _)| *due <= now)

@@ -1,50 +1,38 @@
-//! The clock, the one address, and who runs next.
+//! The clock, and who runs next.
 
-use super::node::{Listener, Node, Port};
-use super::pipes::Pipes;
-use super::{Direction, Path, Signal, Socket};
-use crate::api::{AsyncClient, Runtime, Server, protocols};
+use super::node::{Acceptor, Answer, Dial, Node, Process, Route};
+use super::{Direction, Pipes, Signal, Socket};
+use crate::api::{Runtime, protocols};
 use crate::clock::{Absence, AtomicInstant, Attendance, Clock};
-use crate::config::{ClientConfig, ContextConfig, ServerConfig};
+use crate::config::ContextConfig;
 use crate::endpoint::{Next, SCRATCH_LEN, Turn};
-use crate::error::Error;
-use crate::io::Connection;
 use crate::io::service::Readiness;
-use crate::shared::{Inbox, Sweeper, forget_sends};
+use crate::shared::forget_sends;
 use crate::wake::Wakes;
 use parking_lot::Mutex;
-use std::collections::VecDeque;
-use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// This many turns with the clock standing still are a busy loop.
 const MOST_TURNS_AT_ONCE: u32 = 1_000_000;
 
-/// Any number of clients, and one address for a server.
-pub struct Network {
+/// Runs servers and clients one turn at a time.
+pub struct Scheduler {
     nodes: Vec<Node>,
     connections: Vec<Arc<Mutex<Pipes>>>,
-    address: Address,
+    #[cfg(feature = "unstable-internals")]
+    pub(super) address: super::single::Address,
     /// The processes that do not run, each with its event loop's record.
-    suspended: Vec<(Option<Path>, Attendance)>,
+    suspended: Vec<(Process, Attendance)>,
     time: Arc<AtomicInstant>,
     started: Instant,
     turns_at_once: u32,
-    random: fastrand::Rng,
-    runtime: Arc<Runtime>,
+    pub(super) random: fastrand::Rng,
+    pub(super) runtime: Arc<Runtime>,
     scratch: Vec<u8>,
 }
 
-/// Who answers a dial.
-enum Address {
-    Vacant,
-    Server(Arc<Inbox>),
-    /// The caller, who has yet to accept these.
-    Bare(VecDeque<Socket>),
-}
-
-impl Network {
+impl Scheduler {
     /// `seed` decides the order of turns, the lengths of partial transfers and the jitter of redials.
     pub fn new(seed: u64) -> Self {
         forget_sends();
@@ -53,7 +41,8 @@ impl Network {
         Self {
             nodes: Vec::new(),
             connections: Vec::new(),
-            address: Address::Vacant,
+            #[cfg(feature = "unstable-internals")]
+            address: Arc::default(),
             suspended: Vec::new(),
             runtime: Arc::new(Runtime::new(ContextConfig::new(), &[], Clock::following(time.clone()))),
             time,
@@ -79,81 +68,46 @@ impl Network {
         self.nodes.iter().filter(|node| node.port.is_some()).count()
     }
 
-    /// Starts a server, which takes over the address.
-    pub fn bind(&mut self, config: ServerConfig) -> Result<Server, Error> {
-        config.check()?;
-        let (node, Runtime { pool, clock, .. }) = (Node::new(&self.runtime.clock), &*self.runtime);
-        let sweeper =
-            Sweeper::start(&config, pool.clone(), clock.clone(), node.slot.wakers().turn, self.random.u64(..));
-        let inbox = sweeper.inbox().clone();
-        self.address = Address::Server(inbox.clone());
-        node.slot.fill(Box::new(Listener(sweeper)));
+    pub(crate) fn clock(&self) -> Clock {
+        self.runtime.clock.clone()
+    }
+
+    pub(crate) fn add(&mut self, mut node: Node) {
+        node.is_suspended = self.is_suspended(&node.process);
         self.nodes.push(node);
-        Ok(Server::new(&self.runtime, inbox, SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0))))
     }
 
-    /// Starts a client, which dials over `path`.
-    pub fn connect(&mut self, config: ClientConfig, path: &Path) -> Result<AsyncClient, Error> {
-        config.check()?;
-        let (mut node, transport) = (Node::new(&self.runtime.clock), Arc::<Mutex<Port>>::default());
-        let (outbox, endpoint) =
-            protocols::client(&self.runtime, None, config, node.slot.wakers(), self.random.u64(..));
-        (node.port, node.path) = (Some(transport.clone()), Some(path.clone()));
-        node.slot.fill(Box::new(Connection { transport, endpoint }));
-        self.nodes.push(node);
-        Ok(AsyncClient::simulated(&self.runtime, outbox))
+    /// Stops `process` without a goodbye.
+    pub(crate) fn crash(&mut self, process: &Process, has_lost_power: bool) {
+        // The sockets go first, since one node's end can make another write.
+        self.nodes.iter().filter(|node| node.process == *process).for_each(|node| node.disconnect(has_lost_power));
+        self.nodes.retain(|node| node.process != *process);
     }
 
-    /// Takes over the address, for a caller that plays the server through [`accept_bare`](Self::accept_bare).
-    pub fn bind_bare(&mut self) {
-        self.address = Address::Bare(VecDeque::new());
+    pub(crate) fn is_suspended(&self, process: &Process) -> bool {
+        self.suspended.iter().any(|(suspended, _)| suspended == process)
     }
 
-    /// The oldest connection to [`bind_bare`](Self::bind_bare) that has not been accepted.
-    pub fn accept_bare(&mut self) -> Option<Socket> {
-        if let Address::Bare(waiting) = &mut self.address { waiting.pop_front() } else { None }
-    }
-
-    /// Dials, for a caller that plays a client.
-    pub fn connect_bare(&mut self, path: &Path) -> Option<Socket> {
-        self.dial(path, Signal::default())
-    }
-
-    /// Stops every server without a goodbye. Their sockets are closed, unless their machine has `lost_power`.
-    pub fn crash_servers(&mut self, lost_power: bool) {
-        self.crash(lost_power, |node| node.belongs_to(None));
-    }
-
-    /// Stops the client on `path` in the same way.
-    pub fn crash_client(&mut self, path: &Path, lost_power: bool) {
-        self.crash(lost_power, |node| node.belongs_to(Some(path)));
-    }
-
-    fn crash(&mut self, lost_power: bool, is_hit: impl Fn(&Node) -> bool) {
-        self.nodes
-            .iter()
-            .filter(|node| lost_power && is_hit(node))
-            .for_each(|node| _ = node.with_socket(Socket::unplug));
-        self.nodes.retain(|node| !is_hit(node));
-    }
-
-    /// Gives no more turns to the client on `path`, or with `None` to the servers. Their sockets go on working.
-    pub fn suspend(&mut self, path: Option<&Path>) {
+    /// Gives `process` no more turns. Its sockets go on working.
+    pub(crate) fn suspend_process(&mut self, process: Process) {
+        if self.is_suspended(&process) {
+            return;
+        }
         let (now, mut attendance) = (self.now(), Attendance::new(self.now()));
-        let nodes = self.nodes.iter_mut().filter(|node| node.belongs_to(path));
+        let nodes = self.nodes.iter_mut().filter(|node| node.process == process);
         let next = nodes.filter_map(|node| {
             node.is_suspended = true;
             node.deadline
         });
         attendance.plan(next.min().map_or(Duration::MAX, |next| next.saturating_duration_since(now)));
-        self.suspended.push((path.cloned(), attendance));
+        self.suspended.push((process, attendance));
     }
 
-    /// Ends a [`suspend`](Self::suspend). The process finds out what it has missed as an event loop does.
-    pub fn wake(&mut self, path: Option<&Path>) {
-        let Some(index) = self.suspended.iter().position(|(own, _)| own.as_ref() == path) else { return };
+    /// Ends a suspension. The process finds out what it has missed as an event loop does.
+    pub(crate) fn wake_process(&mut self, process: &Process) {
+        let Some(index) = self.suspended.iter().position(|(own, _)| own == process) else { return };
         let absence = self.suspended.swap_remove(index).1.arrive(self.now());
-        for node in self.nodes.iter_mut().filter(|node| node.belongs_to(path)) {
+        for node in self.nodes.iter_mut().filter(|node| node.process == *process) {
             (node.is_suspended, node.absence) = (false, node.absence + absence);
         }
     }
@@ -252,41 +206,40 @@ impl Network {
                 return false;
             }
         }
-        if let (Some(port), Some(path)) = (node.port.clone(), node.path.clone())
+        if let (Some(port), Some(route)) = (node.port.clone(), node.route.clone())
             && std::mem::take(&mut port.lock().wants_dial)
         {
             let signal = node.signal.clone();
             signal.raise();
-            let (dialled, mut port) = (self.dial(&path, signal), port.lock());
-            (port.was_refused, port.dialled) = (dialled.is_none(), dialled);
+            let dial = self.dial(&*route, signal);
+            port.lock().dial = Some(dial);
         }
         true
     }
 
-    fn dial(&mut self, path: &Path, dialler: Signal) -> Option<Socket> {
-        if matches!(&self.address, Address::Server(inbox) if inbox.is_closing()) {
-            self.address = Address::Vacant;
-        }
-        let pipes = path.dial(!matches!(self.address, Address::Vacant), &self.runtime.clock, self.random.u64(..))?;
-        let (now, mut node) = (self.now(), Node::new(&self.runtime.clock));
+    pub(super) fn dial(&mut self, route: &Route, dialler: Signal) -> Dial {
+        let now = self.now();
+        let (pipes, acceptor, from, at) = match route(self.random.u64(..)) {
+            Answer::Accepted { pipes, by, from, at } => (pipes, by, from, at),
+            Answer::Failed { error, after } => return (now + after, Err(error)),
+        };
         let dialled = Socket::new(&pipes, Direction::ToServer, dialler);
-        let accepted = Socket::new(&pipes, Direction::ToClient, node.signal.clone());
-        self.connections.push(pipes);
-        match &mut self.address {
-            Address::Vacant => {}
-            Address::Bare(waiting) => waiting.push_back(accepted),
-            Address::Server(inbox) => {
+        match acceptor {
+            Acceptor::Bare(waiting) => {
+                waiting.lock().push_back(Socket::new(&pipes, Direction::ToClient, Signal::default()))
+            }
+            Acceptor::Server(inbox, process) => {
+                let mut node = Node::new(&self.runtime.clock, process);
+                let accepted = Socket::new(&pipes, Direction::ToClient, node.signal.clone());
                 let accept = protocols::server(inbox.config.protocol);
-                let accept = |turn: &mut Turn<'_>| accept(inbox, path.origin(), node.slot.wakers(), turn);
+                let accept = |turn: &mut Turn<'_>| accept(&inbox, from, node.slot.wakers(), turn);
                 if let Some(endpoint) = Self::with_turn(&mut self.scratch, now, accept) {
-                    let transport = Arc::new(Mutex::new(Port { socket: Some(accepted), ..Port::default() }));
-                    node.port = Some(transport.clone());
-                    node.is_suspended = self.suspended.iter().any(|(path, _)| path.is_none());
-                    node.slot.fill(Box::new(Connection { transport, endpoint }));
-                    self.nodes.push(node);
+                    node.connect(endpoint, Some(accepted));
+                    self.add(node);
                 }
             }
         }
-        Some(dialled)
+        self.connections.push(pipes);
+        (now, Ok((dialled, at)))
     }
 }

@@ -1,7 +1,7 @@
 //! A waker that only takes note.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::task::{Wake, Waker};
 
 /// Remembers whether it was woken. Clones share that.
@@ -15,7 +15,7 @@ struct Flag(AtomicBool);
 
 impl Wake for Flag {
     fn wake(self: Arc<Self>) {
-        self.0.store(true, Relaxed);
+        self.0.store(true, SeqCst);
     }
 }
 
@@ -30,17 +30,17 @@ impl Default for Signal {
 impl Signal {
     /// Whether it has been woken since it was last taken.
     pub fn is_raised(&self) -> bool {
-        self.flag.0.load(Relaxed)
+        self.flag.0.load(SeqCst)
     }
 
     /// Lowers it, and says whether it was raised.
     pub fn take(&self) -> bool {
-        self.flag.0.swap(false, Relaxed)
+        self.flag.0.swap(false, SeqCst)
     }
 
     /// Does what its waker does.
     pub fn raise(&self) {
-        self.flag.0.store(true, Relaxed);
+        self.flag.0.store(true, SeqCst);
     }
 
     /// Raises it when woken.
