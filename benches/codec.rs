@@ -5,7 +5,7 @@ use std::hint::black_box;
 use taskwire::Bytes;
 use taskwire::internals::BufferPool;
 use taskwire::internals::wire::{
-    ChannelNumber, EncodedFrame, FrameBuilder, FrameKind, FrameReader, Record, Seq, data_frame, messages,
+    ChannelNumber, EncodedFrame, Frame, FrameBuilder, FrameKind, FrameReader, Record, Seq, data_frame, messages,
 };
 
 const RUN_LEN: usize = 256 * 1024;
@@ -25,7 +25,7 @@ fn encode(payload: &[u8], count: usize) -> EncodedFrame {
 fn decode(reader: &mut FrameReader, mut bytes: &[u8], scratch: &mut [u8]) -> usize {
     let mut count = 0;
     while !bytes.is_empty() {
-        let read = reader.read(&mut bytes, scratch, |frame| {
+        let read = reader.read(&mut bytes, scratch, &mut |frame: Frame<'_>| {
             let records = (frame.kind == FrameKind::Data).then(|| data_frame(frame.body)).transpose()?;
             for record in records.into_iter().flat_map(|(_, records)| records) {
                 if let Record::Segment { run, .. } = record? {

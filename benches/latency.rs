@@ -9,12 +9,12 @@ mod bursts;
 mod stream;
 mod support;
 
-use std::io::{self, Read, Write};
-use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::net::SocketAddr;
 use std::sync::OnceLock;
 use std::thread;
 use std::time::{Duration, Instant};
 use support::links::{Receiver, Sender, Workers, bare_tcp};
+use support::relay::gigabit_link;
 use support::{SMALL, Samples, interleave, is_selected};
 use taskwire::{Channel, Context, Delivery, Outbound, Reactor, TaskId, TaskMessage, TaskQueue};
 
@@ -127,31 +127,6 @@ fn flood_with_control(workers: Workers, messages_between: usize) -> [f64; 2] {
         }
         [data, control].map(|ages| ages.join().unwrap().quantile(0.99))
     })
-}
-
-/// A relay that passes 1 Gbit/s towards `server`. Unlike the proxy it holds little, so the sender's socket fills.
-fn gigabit_link(server: SocketAddr) -> SocketAddr {
-    const BUFFER: usize = 64 * 1024;
-    const TIME_PER_BYTE: Duration = Duration::from_nanos(8);
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    socket2::SockRef::from(&listener).set_recv_buffer_size(BUFFER).unwrap();
-    let address = listener.local_addr().unwrap();
-    thread::spawn(move || {
-        let (near, far) = (&listener.accept().unwrap().0, &TcpStream::connect(server).unwrap());
-        [near, far].iter().for_each(|stream| stream.set_nodelay(true).unwrap());
-        thread::scope(|scope| {
-            scope.spawn(|| io::copy(&mut &*far, &mut &*near));
-            let (mut buffer, mut due) = (vec![0; BUFFER], Instant::now());
-            while let Ok(len @ 1..) = (&*near).read(&mut buffer)
-                && (&*far).write_all(&buffer[..len]).is_ok()
-            {
-                due += TIME_PER_BYTE * len as u32;
-                thread::sleep(due.saturating_duration_since(Instant::now()));
-            }
-            _ = far.shutdown(Shutdown::Both);
-        });
-    });
-    address
 }
 
 fn control() {

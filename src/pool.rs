@@ -1,9 +1,10 @@
 //! Recycles large buffers. Fresh ones cost a page fault per 4 KiB and have to be zeroed before a read.
 
+use crate::alignment::Alignment;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
-use std::ops::{Deref, DerefMut, RangeInclusive};
+use std::ops::{Deref, DerefMut, Range, RangeInclusive};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -53,6 +54,13 @@ impl BufferPool {
         }
         let idle = if POOLED_SIZES.contains(&size) { self.0.shelves.lock().take(size) } else { self.take_spare(size) };
         Buffer { bytes: idle.unwrap_or_else(|| vec![0; size]), home: Some(self.clone()), is_pinnable: false }
+    }
+
+    /// Room for a payload of exactly `len` bytes.
+    pub(crate) fn take_aligned(&self, len: usize, alignment: Alignment) -> AlignedBuffer {
+        let buffer = self.take(len + alignment.most_padding());
+        let start = alignment.padding(buffer.as_ptr(), len);
+        AlignedBuffer { buffer, range: start..start + len }
     }
 
     fn take_spare(&self, size: usize) -> Option<Vec<u8>> {
@@ -169,6 +177,24 @@ impl Drop for Buffer {
                 pool.0.has_spares.store(true, Ordering::Relaxed);
             }
         }
+    }
+}
+
+/// The part of a buffer that one payload takes.
+pub(crate) struct AlignedBuffer {
+    buffer: Buffer,
+    range: Range<usize>,
+}
+
+impl AlignedBuffer {
+    pub fn payload(&mut self) -> &mut [u8] {
+        &mut self.buffer[self.range.clone()]
+    }
+
+    pub fn freeze(self) -> Bytes {
+        let mut bytes = self.buffer.freeze(self.range.end);
+        bytes::Buf::advance(&mut bytes, self.range.start);
+        bytes
     }
 }
 

@@ -27,11 +27,11 @@ fn read<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Result<Vec<(FrameKind
     let (mut reader, mut frames) = (FrameReader::new(BufferPool::default()), Vec::new());
     for mut piece in pieces {
         while !piece.is_empty() {
-            let keep = |frame: Frame<'_>| {
+            let mut keep = |frame: Frame<'_>| {
                 frames.push((frame.kind, frame.body.to_vec()));
                 Ok(())
             };
-            reader.read(&mut piece, &mut [0; 4096], keep).unwrap()?;
+            reader.read(&mut piece, &mut [0; 4096], &mut keep).unwrap()?;
         }
     }
     Ok(frames)
@@ -144,6 +144,7 @@ fn every_link_message_is_pinned() {
     pin_link_message(UrgentCredit { channel, limit: 16_384 }, "0d ac02 808001");
     pin_link_message(Sized { channel, window: 512 }, "0e ac02 8004");
     pin_link_message(RefuseControl { count: 2, last: 300 }, "0f 02 ac02");
+    pin_link_message(Place(channel), "10 ac02");
 }
 
 #[test]
@@ -155,6 +156,8 @@ fn every_feature_bit_is_pinned() {
     assert_eq!(Record::Progress { channel, time: 0 }.features(), 4);
     assert_eq!(LinkMessage::Sized { channel, window: 0 }.features(), 8);
     assert_eq!(LinkMessage::RefuseControl { count: 0, last: 0 }.features(), 16);
+    assert_eq!(LinkMessage::Place(channel).features(), 32);
+    assert_eq!(LZ4, 64);
 }
 
 #[test]
@@ -249,4 +252,54 @@ fn random_messages_survive_the_builder_and_the_reader() {
         }
         assert!(seq == Seq(seed) && arrived == sent, "seed {seed}");
     }
+}
+
+#[test]
+fn a_fragment_that_begins_its_frame_is_read_straight_into_its_place() {
+    use std::io::{self, IoSliceMut, Read};
+    use std::ops::Range;
+
+    /// Counts the bytes that it writes to these addresses.
+    struct Source<'a>(&'a [u8], Range<*const u8>, usize);
+    struct Message(Vec<u8>, usize);
+
+    impl Read for Source<'_> {
+        fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+            self.0.read(buffer).inspect(|read| self.2 += read * usize::from(self.1.contains(&buffer.as_ptr())))
+        }
+
+        fn read_vectored(&mut self, buffers: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
+            buffers.iter_mut().map(|buffer| self.read(buffer)).sum()
+        }
+    }
+
+    impl Recipient for Message {
+        fn on_frame(&mut self, frame: Frame<'_>) -> Result<(), WireError> {
+            self.1 += frame.placed.map_or(0, |placed| placed.len);
+            Ok(())
+        }
+
+        fn place(&mut self, placed: Placed) -> Option<&mut [u8]> {
+            Some(&mut self.0[self.1..][..placed.len])
+        }
+    }
+
+    let (sent, channel) = ((0..60_000).map(|n| (n % 251) as u8).collect::<Vec<_>>(), ChannelNumber(0));
+    let mut bytes = stream(&[LINK]);
+    for (seq, part) in (1..).zip(sent.chunks(20_000)) {
+        let mut frame = FrameBuilder::data(Seq(seq));
+        frame.record(&Record::Fragment { channel, bytes: part });
+        frame.record(&Record::Progress { channel, time: seq });
+        bytes.extend(frame.finish().to_vec());
+    }
+    let (mut reader, mut message) = (FrameReader::new(BufferPool::default()), Message(vec![0; sent.len()], 0));
+    let (mut source, mut reads) = (Source(&bytes, message.0.as_ptr_range(), 0), 0);
+    reader.expect_placed();
+    while !source.0.is_empty() {
+        reader.read(&mut source, &mut [0; 4096], &mut message).unwrap().unwrap();
+        reads += 1;
+    }
+    assert!(message.0 == sent && message.1 == sent.len());
+    // Up to 18 bytes of each come along with the fields in front of them.
+    assert_eq!((source.2, reads), (sent.len() - 3 * 18, 2 + 3));
 }

@@ -5,6 +5,7 @@
 #![allow(dead_code, reason = "each benchmark uses its own part")]
 
 pub mod links;
+pub mod relay;
 
 use std::fmt;
 use std::num::NonZeroUsize;

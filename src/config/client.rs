@@ -25,6 +25,7 @@ pub struct ClientConfig {
     pub(crate) longest_redial: Duration,
     pub(crate) trusts_refusals: bool,
     pub(crate) waits_for_epoch: bool,
+    pub(crate) compresses: bool,
     pub(crate) has_tls: bool,
     #[cfg(feature = "tls")]
     pub(crate) tls: Option<super::ClientTls>,
@@ -48,6 +49,7 @@ impl Default for ClientConfig {
             longest_redial: Duration::from_secs(1),
             trusts_refusals: false,
             waits_for_epoch: false,
+            compresses: false,
             has_tls: false,
             #[cfg(feature = "tls")]
             tls: None,
@@ -174,6 +176,29 @@ impl ClientConfig {
         self
     }
 
+    /// Compresses data with LZ4 while the link is what limits its rate, and while that raises the rate. Default: off.
+    ///
+    /// The client measures both, so a fast link, or data that does not shrink, costs next to nothing. Credit and the
+    /// memory bound count plain bytes. The server needs the feature `lz4` and no setting; without it nothing is
+    /// compressed.
+    ///
+    /// TLS does not hide a frame's length. So leave this off if secrets share a client with data that someone chooses
+    /// who can also watch the link.
+    ///
+    /// ```
+    /// use taskwire::{ClientConfig, Context};
+    ///
+    /// let context = Context::new()?;
+    /// let server = context.bind("127.0.0.1:0")?;
+    /// let client = context.connect_async_with(server.local_addr(), ClientConfig::new().compress(true))?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[cfg(feature = "lz4")]
+    pub fn compress(mut self, on: bool) -> Self {
+        self.compresses = on;
+        self
+    }
+
     /// Connects with TLS only. Default: off. It takes an `Arc<`[`rustls::ClientConfig`]`>`, or a
     /// [`ClientTls`](crate::tls::ClientTls) made from one. A local client ignores it. See [`tls`](crate::tls).
     #[cfg(feature = "tls")]
@@ -186,6 +211,9 @@ impl ClientConfig {
         self.link.check()?;
         check_range("name", self.name.len(), 0..=LONGEST_NAME)?;
         self.protocol.check_tls(self.has_tls)?;
+        if self.compresses && !self.protocol.is_native() {
+            return Err(Error::invalid_setting("compress", "JStorm's format has no compression"));
+        }
         check_range("guaranteed_buffer", self.guaranteed_buffer, 4 * KIB..=LARGEST_BUFFER)?;
         check_not_below(("max_buffer", self.max_buffer.bytes()), ("guaranteed_buffer", self.guaranteed_buffer))?;
         check_range("max_buffer", self.max_buffer.bytes(), 0..=LARGEST_BUFFER)?;

@@ -1,4 +1,5 @@
 use super::{Cap, KIB, LARGEST_BUFFER, MIB, check_range};
+use crate::alignment::Alignment;
 use crate::error::Error;
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ pub struct QueueConfig {
     pub(crate) capacity: Cap,
     pub(crate) target_delay: Option<Duration>,
     pub(crate) marks: Option<Marks>,
+    align: usize,
 }
 
 /// Fractions of the capacity.
@@ -20,7 +22,12 @@ pub(crate) struct Marks {
 
 impl Default for QueueConfig {
     fn default() -> Self {
-        Self { capacity: Cap::Default(4 * MIB), target_delay: None, marks: Some(Marks { low: 0.2, high: 0.8 }) }
+        Self {
+            capacity: Cap::Default(4 * MIB),
+            target_delay: None,
+            marks: Some(Marks { low: 0.2, high: 0.8 }),
+            align: 1,
+        }
     }
 }
 
@@ -62,6 +69,32 @@ impl QueueConfig {
         self
     }
 
+    /// Has every payload of 256 bytes or more start at an address that is a multiple of `bytes`, so that it can be read
+    /// in place as an array of numbers. It is a power of two up to 4,096. Default: 1.
+    ///
+    /// A message of 16 KiB or more is read from the socket straight into an aligned buffer. Other messages are copied
+    /// when the consumer takes them, unless they happen to be aligned. That includes large ones from a local client,
+    /// or from one that is older than this setting.
+    ///
+    /// ```
+    /// use taskwire::{Context, Delivery, QueueConfig, TaskId};
+    ///
+    /// let context = Context::new()?;
+    /// let server = context.bind("127.0.0.1:0")?;
+    /// let queue = server.register_queue_with(TaskId(7), QueueConfig::new().align(64))?;
+    /// let client = context.connect_async(server.local_addr())?;
+    /// let mut channel = client.channel(TaskId(1), TaskId(7))?;
+    /// channel.send(&[0; 1000])?;
+    ///
+    /// let Delivery::Batch(batch) = queue.recv()? else { return Err("expected a batch".into()) };
+    /// assert!(batch.iter().all(|payload| payload.as_ptr().addr() % 64 == 0));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn align(mut self, bytes: usize) -> Self {
+        self.align = bytes;
+        self
+    }
+
     /// The fractions of the capacity below which the task is released, and above which it is under flow control.
     /// Default: 0.2 and 0.8. They decide [`available`](crate::IConnection::available), and limit nothing.
     pub fn watermarks(mut self, low: f64, high: f64) -> Self {
@@ -75,7 +108,15 @@ impl QueueConfig {
         self
     }
 
+    pub(crate) fn alignment(&self) -> Alignment {
+        Alignment::new(self.align).unwrap_or_default()
+    }
+
     pub(crate) fn check(&self) -> Result<(), Error> {
+        if Alignment::new(self.align).is_none() {
+            let problem = format!("{} is not a power of two up to {}", self.align, Alignment::LARGEST);
+            return Err(Error::invalid_setting("align", problem));
+        }
         check_range("capacity", self.capacity.bytes(), 4 * KIB..=LARGEST_BUFFER)?;
         if let Some(delay) = self.target_delay {
             check_range("target_delay", delay, Duration::from_millis(1)..=Duration::from_secs(3600))?;

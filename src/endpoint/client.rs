@@ -75,6 +75,7 @@ impl Client {
                 ClientEvent::RoundTrip(time) => health.round_trip = Some(time),
                 ClientEvent::Refused(cause) => sender.last_failure = Some(io::Error::other(&*cause).into()),
                 ClientEvent::ChecksumFailed => health.checksum_failures += 1,
+                ClientEvent::Saved(bytes) => health.saved_bytes += bytes as u64,
                 ClientEvent::Up { key, limits, features } => {
                     (health.connected, health.has_session) = (true, true);
                     health.session = SessionLabel::new(key.id, self.peer);

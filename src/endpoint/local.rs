@@ -17,7 +17,7 @@ use crate::shared::{Attached, ConnectionPermit, Inbox, InboxTasks, Membership, O
 use crate::stats::SessionLabel;
 use crate::sync::Mutex;
 use crate::wake::Wakes;
-use crate::wire::{ChannelNumber, FRAME_TARGET, Payment, Record, WireError, messages};
+use crate::wire::{ChannelNumber, FRAME_TARGET, PLACED, Payment, Record, WireError, messages};
 use std::sync::Arc;
 
 /// The exchanges of records and notices in one turn.
@@ -118,7 +118,8 @@ impl LocalLink {
         };
         let session = shared.lock();
         let label = SessionLabel::new(session.secret, None);
-        inbox.attach(session.id, self.wakers.write_now.clone(), label, features(false), turn.wakes);
+        // A message that is handed over whole needs no place.
+        inbox.attach(session.id, self.wakers.write_now.clone(), label, features(false) & !PLACED, turn.wakes);
         self.outbox.in_turn(turn.now, turn.wakes, |sender, call| {
             (sender.health.connected, sender.health.has_session, sender.health.session) = (true, true, label);
             sender.health.round_trip = Some(std::time::Duration::ZERO);

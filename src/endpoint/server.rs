@@ -3,16 +3,16 @@
 #[cfg(feature = "tls")]
 use super::TlsEvent;
 use super::{Endpoint, Stream, Turn, Wakers, repeat};
-use crate::clock::Absence;
+use crate::clock::{Absence, Clock};
 use crate::event::LinkChange;
 use crate::peer::{Facts, Identity, Peer};
 use crate::proto::session::{Link, Verdict, Want, invalid_data, judge_hello};
 use crate::reason::LostReason;
-use crate::shared::{ConnectionPermit, Inbox, Incident, Membership, Session};
+use crate::shared::{ConnectionPermit, Inbox, InboxTasks, Incident, Membership, Session};
 use crate::stats::SessionLabel;
 use crate::sync::Mutex;
 use crate::wake::Wakes;
-use crate::wire::{Hello, WireError, require};
+use crate::wire::{Frame, Hello, Placed, Recipient, WireError, require};
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -35,6 +35,31 @@ struct Attachment {
     connection_number: u64,
     /// With a connection, when a reply is due; without one, when the session expires.
     due: Instant,
+}
+
+/// Takes a connection's frames through its session to the tasks.
+struct Intake<'a> {
+    session: &'a mut Session,
+    tasks: InboxTasks<'a>,
+    clock: &'a Clock,
+    /// When the turn began.
+    now: Instant,
+}
+
+impl Recipient for Intake<'_> {
+    fn on_frame(&mut self, frame: Frame<'_>) -> Result<(), WireError> {
+        // The turn may have begun long before this frame came, and a round trip must never look shorter than it is.
+        self.tasks.now = self.clock.now();
+        let (Session { protocol, routes, .. }, mut placed) = (&mut *self.session, frame.placed);
+        protocol.on_frame(frame, self.now, |record| match placed.take() {
+            Some(placed) => routes.on_placed(placed, &mut self.tasks),
+            None => routes.on_record(&record, |part| frame.share(part), &mut self.tasks),
+        })
+    }
+
+    fn place(&mut self, placed: Placed) -> Option<&mut [u8]> {
+        self.session.routes.place(placed)
+    }
 }
 
 impl ServerEndpoint {
@@ -70,7 +95,7 @@ impl ServerEndpoint {
     fn read_unattached(&mut self, input: &mut dyn Stream, turn: &mut Turn<'_>) -> io::Result<Result<usize, WireError>> {
         let Some((link, _)) = &mut self.connection else { return Ok(Ok(0)) };
         let mut verdict = None;
-        let read = link.read(input, turn.scratch, turn.now, |frame| {
+        let read = link.read(input, turn.scratch, turn.now, &mut |frame: Frame<'_>| {
             require(verdict.is_none(), "the client did not wait for its welcome")?;
             verdict = Some(judge_hello(frame, &self.membership.inbox.config.link, self.membership.inbox.epoch())?);
             Ok(())
@@ -156,18 +181,12 @@ impl ServerEndpoint {
         if session.ended.is_some() || !session.protocol.belongs_to(attachment.connection_number) {
             return Ok(Ok(false));
         }
-        let (mut tasks, mut outcome) = (inbox.tasks(turn.now, turn.wakes), Ok(()));
+        let (tasks, mut outcome) = (inbox.tasks(turn.now, turn.wakes), Ok(()));
+        let mut intake = Intake { session, tasks, clock: &inbox.clock, now: turn.now };
         let has_more = repeat(|| {
-            let read = link.read(input, turn.scratch, turn.now, |frame| {
-                // The turn may have begun long before this frame came, and a round trip must never look shorter than it is.
-                tasks.now = inbox.clock.now();
-                let share = |part: &[u8]| frame.share(part);
-                session
-                    .protocol
-                    .on_frame(frame, turn.now, |record| session.routes.on_record(&record, share, &mut tasks))
-            })?;
+            let read = link.read(input, turn.scratch, turn.now, &mut intake)?;
             outcome = read.map(drop);
-            Ok(read.ok().filter(|_| session.protocol.goodbye().is_none()).unwrap_or(0))
+            Ok(read.ok().filter(|_| intake.session.protocol.goodbye().is_none()).unwrap_or(0))
         })?;
         if let Some(reason) = session.protocol.goodbye().cloned() {
             inbox.end_session(session, reason.unwrap_or(LostReason::ClientClosed), turn.wakes);

@@ -9,7 +9,7 @@ use mio::event::Source;
 use mio::net::{TcpListener, TcpStream};
 use mio::{Interest, Registry, Token};
 use socket2::{Domain, SockRef, Type};
-use std::io::{self, IoSlice, Read, Write};
+use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -192,13 +192,23 @@ fn while_ready(is_ready: &mut bool, call: impl FnOnce() -> io::Result<usize>) ->
     outcome.inspect_err(|error| *is_ready &= error.kind() != io::ErrorKind::WouldBlock)
 }
 
-impl Read for Socket {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let read = while_ready(&mut self.readable, || self.stream.read(buffer))?;
-        if SHORT_READ_DRAINS && read < buffer.len() && !self.hung_up {
+impl Socket {
+    fn read_up_to(&mut self, len: usize, read: impl FnOnce(&mut TcpStream) -> io::Result<usize>) -> io::Result<usize> {
+        let read = while_ready(&mut self.readable, || read(&mut self.stream))?;
+        if SHORT_READ_DRAINS && read < len && !self.hung_up {
             self.readable = false;
         }
         Ok(read)
+    }
+}
+
+impl Read for Socket {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.read_up_to(buffer.len(), |stream| stream.read(buffer))
+    }
+
+    fn read_vectored(&mut self, buffers: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
+        self.read_up_to(buffers.iter().map(|buffer| buffer.len()).sum(), |stream| stream.read_vectored(buffers))
     }
 }
 

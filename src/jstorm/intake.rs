@@ -88,7 +88,7 @@ impl Intake {
         let arrival = if len < SHORTEST_SEPARATE_RUN {
             Arrival::ShortRun { run, count }
         } else {
-            Arrival::Run(Data::Run { bytes: self.inbox.pool.copy(run), count, uniform })
+            Arrival::Run(Data::uniform_run(self.inbox.pool.copy(run), count, uniform))
         };
         self.add(task, arrival, (count, len), now, wakes)
     }

@@ -7,7 +7,7 @@ use crate::config::ClientConfig;
 use crate::id::TaskId;
 use crate::proto::session::{Backoff, Want, invalid_data};
 use crate::reason::LostReason;
-use crate::wire::reader::read_some;
+use crate::wire::read_some;
 use std::io::{self, Read};
 use std::sync::Arc;
 use std::time::Instant;

@@ -13,7 +13,7 @@ use crate::reason::LostReason;
 use crate::shared::{ConnectionPermit, Inbox, Incident, Membership};
 use crate::stats::SessionLabel;
 use crate::wake::Wakes;
-use crate::wire::{messages, reader::read_some};
+use crate::wire::{messages, read_some};
 use bytes::Bytes;
 use std::io;
 use std::net::SocketAddr;

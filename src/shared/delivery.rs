@@ -1,14 +1,14 @@
 //! What a consumer takes from its queue.
 
 use super::Overtaken;
+use crate::alignment::Alignment;
 use crate::id::{ChannelId, TaskId};
 use crate::message::TaskMessage;
 use crate::peer::Peer;
-use crate::proto::data::Data;
+use crate::proto::data::{self, Data};
 use crate::proto::recv::{Item, Key, Origin, Taken};
 use crate::reason::LostReason;
 use crate::wire::Ending;
-use crate::wire::messages;
 use bytes::{Buf, Bytes};
 use std::fmt;
 use std::iter::FusedIterator;
@@ -110,7 +110,8 @@ origin_accessors!(Batch, Marker, Urgent, Progress, End, Lost);
 ///
 /// Its credit went back when it was taken, so from then on its memory is the consumer's to bound. A batch, or any
 /// message from it, keeps at most twice the batch's size alive, apart from 16 MiB for a whole context. A local
-/// client's large `Bytes` are handed over as they are, with all that they keep alive.
+/// client's large `Bytes` are handed over as they are, with all that they keep alive. The padding of an
+/// [aligned](crate::QueueConfig::align) queue comes on top.
 #[derive(Clone)]
 pub struct Batch {
     origin: Origin,
@@ -170,19 +171,21 @@ pub struct Payloads<'a> {
     irregular: usize,
     stride: usize,
     prefix_len: usize,
+    padding: Alignment,
 }
 
 impl<'a> Payloads<'a> {
     #[inline]
     pub(super) fn of(data: &'a Data) -> Self {
         match data {
-            Data::Run { bytes, count, uniform } => {
+            &Data::Run { ref bytes, count, uniform, padding } => {
                 let (stride, payload_len) = (uniform.stride(), uniform.payload_len as usize);
                 let irregular = count - uniform.count as usize;
-                Payloads { rest: bytes, left: *count, irregular, stride, prefix_len: stride - payload_len }
+                Payloads { rest: bytes, left: count, irregular, stride, prefix_len: stride - payload_len, padding }
             }
             Data::Message(payload) => {
-                Payloads { rest: payload, left: 1, irregular: 0, stride: payload.len(), prefix_len: 0 }
+                let padding = Alignment::NONE;
+                Payloads { rest: payload, left: 1, irregular: 0, stride: payload.len(), prefix_len: 0, padding }
             }
         }
     }
@@ -198,7 +201,7 @@ impl<'a> Iterator for Payloads<'a> {
             payload = self.rest.get(self.prefix_len..self.stride)?;
             self.rest = &self.rest[self.stride..];
         } else {
-            (payload, self.rest) = messages::split_first(self.rest)?;
+            (payload, self.rest) = data::split_first(self.rest, self.padding)?;
         }
         self.left -= 1;
         Some(payload)
@@ -221,9 +224,10 @@ impl Iterator for Messages {
 
     fn next(&mut self) -> Option<TaskMessage> {
         let payload = match &mut self.0.data {
-            Data::Run { bytes, count, .. } => {
-                let len = messages::split_first(bytes)?.0.len();
-                bytes.advance(messages::encoded_len(len) - len);
+            Data::Run { bytes, count, padding, .. } => {
+                let (payload, rest) = data::split_first(bytes, *padding)?;
+                let len = payload.len();
+                bytes.advance(bytes.len() - rest.len() - len);
                 *count -= 1;
                 bytes.split_to(len)
             }

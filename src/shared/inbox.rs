@@ -2,6 +2,7 @@
 
 use super::delivery::{Delivery, Hold};
 use super::table::Sessions;
+use crate::alignment::Alignment;
 use crate::clock::Clock;
 use crate::config::{QueueConfig, ServerConfig};
 use crate::error::{Error, RecvError};
@@ -98,7 +99,7 @@ impl Inbox {
             }
             Ok(())
         });
-        registered.map(|()| Arc::new(Queue { id, task, inbox: self.clone() }))
+        registered.map(|()| Arc::new(Queue { id, alignment: config.alignment(), task, inbox: self.clone() }))
     }
 
     pub fn is_available(&self, id: TaskId) -> bool {
@@ -248,6 +249,7 @@ impl Tasks for InboxTasks<'_> {
 /// A registered task, as its consumers and its markers use it.
 pub(crate) struct Queue {
     pub id: TaskId,
+    alignment: Alignment,
     task: SharedTask,
     inbox: Arc<Inbox>,
 }
@@ -256,7 +258,11 @@ impl Queue {
     /// Takes the next delivery, or has `wait` woken when there may be one.
     pub fn take(self: &Arc<Self>, wait: Wait<'_>) -> Poll<Result<Delivery, RecvError>> {
         let taken = self.inbox.with(&self.task, |task, call| task.take(wait, call));
-        taken.map_ok(|(key, origin, taken)| Delivery::new(key, origin, taken, || self.clone()))
+        taken.map_ok(|(key, origin, mut taken)| {
+            // Padding is added only now, so that a queue holds no more than its credit says.
+            taken.align(self.alignment, &self.inbox.pool);
+            Delivery::new(key, origin, taken, || self.clone())
+        })
     }
 
     pub fn unregister(&self) {

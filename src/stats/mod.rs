@@ -22,6 +22,8 @@ pub struct Stats {
     pub messages: u64,
     /// Their size.
     pub bytes: u64,
+    /// The bytes that compression has spared a client's link.
+    pub saved_bytes: u64,
     /// Data not yet sent (client), or not yet taken by a consumer (server).
     pub queued_bytes: u64,
     /// Memory that channels have borrowed from the budget.

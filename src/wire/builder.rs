@@ -187,7 +187,7 @@ impl FrameBuilder {
         Put(&mut self.frame.copied)
     }
 
-    fn share(&mut self, piece: Piece) {
+    pub(super) fn share(&mut self, piece: Piece) {
         if piece.bytes.len() < SMALLEST_SHARED_PIECE {
             return self.frame.copied.extend_from_slice(&piece.bytes);
         }

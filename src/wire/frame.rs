@@ -21,6 +21,8 @@ pub enum FrameKind {
     Data,
     /// [`LinkMessage`](super::LinkMessage)s.
     Link,
+    /// A data frame's body, compressed.
+    Compressed,
     /// Something from a later version that may be ignored.
     Skippable,
 }
@@ -45,6 +47,7 @@ impl Header {
             FrameKind::Welcome => 2,
             FrameKind::Data => 3,
             FrameKind::Link => 4,
+            FrameKind::Compressed => 5,
             FrameKind::Skippable => FIRST_SKIPPABLE_KIND,
         };
         bytes[4..8].copy_from_slice(&self.body_len.to_le_bytes());
@@ -65,6 +68,7 @@ impl Header {
             2 => FrameKind::Welcome,
             3 => FrameKind::Data,
             4 => FrameKind::Link,
+            5 => FrameKind::Compressed,
             FIRST_SKIPPABLE_KIND.. => FrameKind::Skippable,
             _ => return Err(WireError::Violation("unknown frame kind")),
         };

@@ -38,6 +38,10 @@ pub const PROGRESS: u64 = 1 << 2;
 pub const SIZED: u64 = 1 << 3;
 /// The feature bit for a hello that has an [`Introduction`], and for refusals of control messages.
 pub const NAMED: u64 = 1 << 4;
+/// The feature bit for fragments that a server reads straight into their message.
+pub const PLACED: u64 = 1 << 5;
+/// The feature bit for compressed frames.
+pub const LZ4: u64 = 1 << 6;
 
 /// Who a client is.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -20,6 +20,7 @@ const RELEASE: u8 = 12;
 const URGENT_CREDIT: u8 = 13;
 const SIZED: u8 = 14;
 const REFUSE_CONTROL: u8 = 15;
+const PLACE: u8 = 16;
 
 /// One entry of a link frame. Only `AckRequest`, `Ping` and `Goodbye` come from a client.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -56,6 +57,8 @@ pub enum LinkMessage {
     Sized { channel: ChannelNumber, window: u64 },
     /// The server has refused `count` control messages in all. The latest was the session's `last`, counted from 1.
     RefuseControl { count: u64, last: u64 },
+    /// Please send the channel's large messages as fragments that each begin a frame, so that they need no copy.
+    Place(ChannelNumber),
 }
 
 impl LinkMessage {
@@ -65,6 +68,7 @@ impl LinkMessage {
             Self::UrgentCredit { .. } => super::URGENT,
             Self::Sized { .. } => super::SIZED,
             Self::RefuseControl { .. } => super::NAMED,
+            Self::Place(_) => super::PLACED,
             _ => 0,
         }
     }
@@ -90,6 +94,7 @@ impl LinkMessage {
             Self::UrgentCredit { channel, limit } => put.byte(URGENT_CREDIT).channel(*channel).varint(*limit),
             Self::Sized { channel, window } => put.byte(SIZED).channel(*channel).varint(*window),
             Self::RefuseControl { count, last } => put.byte(REFUSE_CONTROL).varint(*count).varint(*last),
+            Self::Place(channel) => put.byte(PLACE).channel(*channel),
         };
     }
 
@@ -120,6 +125,7 @@ impl LinkMessage {
             URGENT_CREDIT => Self::UrgentCredit { channel: fields.channel()?, limit: fields.varint()? },
             SIZED => Self::Sized { channel: fields.channel()?, window: fields.varint()? },
             REFUSE_CONTROL => Self::RefuseControl { count: fields.varint()?, last: fields.varint()? },
+            PLACE => Self::Place(fields.channel()?),
             _ => return Err(WireError::Violation("unknown link message")),
         })
     }

@@ -1,22 +1,31 @@
 //! Frames to bytes and back, as `docs/protocol.md` specifies them.
 
 mod builder;
+#[cfg(feature = "lz4")]
+mod compressed;
 mod field;
 mod frame;
 mod handshake;
 mod link;
 pub mod messages;
-pub(crate) mod reader;
+mod partial;
+mod reader;
+mod recipient;
 mod record;
 mod split;
 
 pub use builder::{EncodedFrame, FrameBuilder, Piece, SMALLEST_SHARED_PIECE};
+#[cfg(feature = "lz4")]
+pub use compressed::compress;
 pub use frame::{FrameKind, HEADER_LEN, Header, MAGIC, MAX_BODY_LEN};
 pub use handshake::{
-    Hello, Introduction, Limits, NAMED, NO_BODY_CRC, PROGRESS, SIZED, SessionKey, URGENT, VERSION, Welcome,
+    Hello, Introduction, LZ4, Limits, NAMED, NO_BODY_CRC, PLACED, PROGRESS, SIZED, SessionKey, URGENT, VERSION, Welcome,
 };
 pub use link::LinkMessage;
-pub use reader::{Frame, FrameReader};
+#[cfg(feature = "jstorm")]
+pub(crate) use partial::read_some;
+pub use reader::FrameReader;
+pub use recipient::{Frame, Placed, Recipient};
 pub use record::{Ending, Payment, Record, data_frame};
 pub use split::split;
 
@@ -87,6 +96,14 @@ impl WireError {
     pub fn is_damage(self) -> bool {
         matches!(self, Self::HeaderChecksum | Self::BodyChecksum)
     }
+}
+
+pub(crate) const STRAY_FRAGMENT: WireError = WireError::Violation("a fragment belongs to no message");
+
+/// Without the feature no session agrees to compress.
+#[cfg(not(feature = "lz4"))]
+pub(crate) fn compress(_: &EncodedFrame, _: &crate::pool::BufferPool) -> Option<EncodedFrame> {
+    None
 }
 
 /// Fails with a violation of `rule` unless `holds`.

@@ -3,7 +3,9 @@
 use crate::mock::{Listener, Peer, hello, link_frame, welcome};
 use crate::rig::*;
 use crate::support::{DEADLINE, wait_until};
-use taskwire::internals::wire::{Hello, LinkMessage, NAMED, PROGRESS, SIZED, SessionKey, URGENT, VERSION, Welcome};
+use taskwire::internals::wire::{
+    Hello, LZ4, LinkMessage, NAMED, PLACED, PROGRESS, SIZED, SessionKey, URGENT, VERSION, Welcome,
+};
 use taskwire::{IConnection, LinkChange, LostReason, Outbound, ServerConfig};
 
 #[test]
@@ -47,7 +49,8 @@ fn a_client_of_other_versions_is_told_which_one_the_server_speaks() {
     events.wait_for(&LinkChange::Lost(reason));
 
     let agreed = greet(VERSION..=43).unwrap();
-    assert_eq!((agreed.version, agreed.features), (VERSION, URGENT | PROGRESS | SIZED | NAMED));
+    let optional = if cfg!(feature = "lz4") { LZ4 } else { 0 };
+    assert_eq!((agreed.version, agreed.features), (VERSION, URGENT | PROGRESS | SIZED | NAMED | PLACED | optional));
 }
 
 #[test]

@@ -9,8 +9,8 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::time::Instant;
 use taskwire::internals::BufferPool;
 use taskwire::internals::wire::{
-    ChannelNumber, FrameBuilder, FrameKind, FrameReader, Hello, Limits, LinkMessage, MAGIC, Record, Seq, SessionKey,
-    VERSION, Welcome,
+    ChannelNumber, Frame, FrameBuilder, FrameKind, FrameReader, Hello, Limits, LinkMessage, MAGIC, Record, Seq,
+    SessionKey, VERSION, Welcome,
 };
 use taskwire::{AsyncClient, ClientConfig, LostReason, TaskId};
 
@@ -169,7 +169,7 @@ impl<S: Read + Write> Peer<S> {
     /// `None` once the other side has hung up.
     pub fn frame(&mut self) -> Option<(FrameKind, Vec<u8>)> {
         while self.frames.is_empty() {
-            let read = self.reader.read(&mut self.stream, &mut [0; 4096], |frame| {
+            let read = self.reader.read(&mut self.stream, &mut [0; 4096], &mut |frame: Frame<'_>| {
                 self.frames.push_back((frame.kind, frame.body.to_vec()));
                 Ok(())
             });

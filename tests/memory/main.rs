@@ -4,6 +4,7 @@
 mod support;
 
 mod allocations;
+mod copies;
 mod departed;
 mod formula;
 mod idle;

@@ -69,6 +69,35 @@ pub fn send_bytes(channel: &mut Channel, payload: &Bytes, signal: Option<&Signal
     }
 }
 
+/// Cuts the payload at places that its length decides.
+pub fn send_parts(channel: &mut Channel, payload: &Bytes, signal: Option<&Signal>) -> Poll<Result<(), Error>> {
+    let (first, second) = (payload.len() % 300 / 2, payload.len() / 3 * 2);
+    let parts = [
+        payload.slice(..first),
+        Bytes::new(),
+        payload.slice(first..second.max(first)),
+        payload.slice(second.max(first)..),
+    ];
+    match signal {
+        Some(signal) => channel.poll_send_parts(&mut context(signal), &parts).map_err(cause),
+        None => tried(channel.try_send_parts(&parts)),
+    }
+}
+
+pub fn send_with(channel: &mut Channel, payload: &[u8], signal: Option<&Signal>) -> Poll<Result<(), Error>> {
+    let mut has_run = false;
+    let fill = |room: &mut [u8]| {
+        room.copy_from_slice(payload);
+        has_run = true;
+    };
+    let sent = match signal {
+        Some(signal) => channel.poll_send_with(&mut context(signal), payload.len(), fill).map_err(cause),
+        None => tried(channel.try_send_with(payload.len(), fill)),
+    };
+    assert_eq!(has_run, matches!(sent, Poll::Ready(Ok(()))), "a closure runs if and only if its message is sent");
+    sent
+}
+
 pub fn send_marker(channel: &mut Channel, payload: &[u8], signal: Option<&Signal>) -> Poll<Result<(), Error>> {
     match signal {
         Some(signal) => channel.poll_send_marker(&mut context(signal), payload).map_err(cause),

@@ -56,6 +56,7 @@ fn a_client_session_passes_its_corpus() {
         "UrgentCredit",
         "Sized",
         "RefuseControl",
+        "Place",
         "NotAdmitted",
         "an aborted channel",
         "Unsupported",
@@ -73,4 +74,10 @@ fn operations_pass_their_corpus() {
 #[cfg(feature = "jstorm")]
 fn the_decoder_of_jstorm_frames_passes_its_corpus() {
     replay(include_str!("corpus/jstorm_decoder.hex"), targets::jstorm_decoder);
+}
+
+#[test]
+#[cfg(feature = "lz4")]
+fn the_decompressor_passes_its_corpus() {
+    replay(include_str!("corpus/decompressor.hex"), targets::decompressor);
 }

@@ -117,7 +117,8 @@ fn a_signal_needs_a_channel_that_is_open_and_has_had_credit() {
 #[test]
 fn each_notice_needs_its_own_feature() {
     let channel = CHANNEL;
-    for notice in [LinkMessage::UrgentCredit { channel, limit: 1 }, LinkMessage::Sized { channel, window: 1 }] {
+    use LinkMessage::{Place, Sized, UrgentCredit};
+    for notice in [UrgentCredit { channel, limit: 1 }, Sized { channel, window: 1 }, Place(channel)] {
         for (features, is_refused) in [(notice.features(), None), (ALL_FEATURES & !notice.features(), Some(true))] {
             let network = &mut Network::new(0);
             let (_client, mut socket) = greet_client(network, features);
@@ -142,4 +143,32 @@ fn progress_at_the_highest_limit_overflows_nothing() {
     channel.send_progress(1).unwrap();
     network.run_for(MOMENT);
     assert_eq!(client.stats().channels[0].credit, 0);
+}
+
+#[test]
+#[cfg(feature = "lz4")]
+fn a_compressed_frame_needs_its_feature_and_has_to_expand_to_a_legal_length_that_it_claims() {
+    use crate::targets::codec::frames;
+    use crate::targets::lz4::{claiming, expand};
+    use taskwire::internals::wire::{FrameKind, MAX_BODY_LEN};
+
+    // One literal, a match that repeats it, and the five literals that a block ends with.
+    let block = |len: usize| {
+        let extra = len - 1 - 5 - 19;
+        [&[0x1f, 7, 1, 0][..], &vec![0xff; extra / 255], &[(extra % 255) as u8, 0x50, 7, 7, 7, 7, 7]].concat()
+    };
+    let read = |claimed: usize, len| expand(&claiming(claimed as u32, &block(len)), &Default::default(), usize::MAX);
+    assert!(read(MAX_BODY_LEN, MAX_BODY_LEN) == (vec![(FrameKind::Data, vec![7; MAX_BODY_LEN])], None));
+    for (claimed, len, rule) in [
+        (MAX_BODY_LEN + 1, MAX_BODY_LEN + 1, "size limit"),
+        (u32::MAX as usize, 100, "size limit"),
+        (MAX_BODY_LEN, 100 << 20, "does not expand"),
+        (100, 101, "does not expand"),
+        (101, 100, "does not expand"),
+    ] {
+        let (frames, error) = read(claimed, len);
+        assert!(frames.is_empty() && error.unwrap().to_string().contains(rule), "{claimed} for {len}: {error:?}");
+    }
+    let (_, error) = frames(&[&MAGIC[..], &claiming(100, &block(100))].concat(), usize::MAX);
+    assert!(error.unwrap().to_string().contains("feature"));
 }

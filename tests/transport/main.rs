@@ -9,6 +9,7 @@ mod borrowing;
 mod cancelling;
 mod churn;
 mod close;
+mod columns;
 mod consumers;
 mod control;
 mod credit;

@@ -7,8 +7,10 @@ use super::notices::SessionId;
 use super::reservations::Turn;
 use super::server::Call;
 use super::window::{Share, Window};
+use crate::alignment::Alignment;
 use crate::id::{ChannelId, TaskId};
 use crate::peer::Peer;
+use crate::pool::BufferPool;
 use crate::proto::data::{Data, Passed};
 use crate::stats::{ChannelStats, SessionLabel, Stopwatch, Traffic};
 use crate::wire::{
@@ -75,6 +77,24 @@ pub(crate) enum Taken {
     Urgent { payload: Bytes, passed: Vec<Passed> },
 }
 
+impl Taken {
+    /// It may copy, so call it with no lock held.
+    pub fn align(&mut self, alignment: Alignment, pool: &BufferPool) {
+        match self {
+            _ if alignment == Alignment::NONE => {}
+            Self::Item(Item::Data(data, _)) => data.align(alignment, pool),
+            Self::Item(_) => {}
+            Self::Urgent { passed, .. } => {
+                for part in passed {
+                    if let Passed::Data(data) = part {
+                        data.align(alignment, pool);
+                    }
+                }
+            }
+        }
+    }
+}
+
 /// What the channel's sender is doing, as far as the server knows.
 ///
 /// | State | Entered on | Left on |
@@ -130,6 +150,8 @@ pub(super) struct RecvChannel {
     /// Whether its session has the feature for [`LinkMessage::Sized`].
     pub client_takes_sizes: bool,
     told_size: Option<u64>,
+    /// Whether its session has the feature for [`LinkMessage::Place`], and has not been sent that.
+    pub may_be_placed: bool,
     /// Its part of its session's loans.
     counted_loan: u64,
     /// Its place in the line for the task's reservation.
@@ -172,6 +194,7 @@ impl RecvChannel {
             estimate: Estimate::default(),
             client_takes_sizes: false,
             told_size: None,
+            may_be_placed: false,
             counted_loan: 0,
             turn: None,
             held_since: None,

@@ -22,6 +22,7 @@ enum Topic {
     Task(TaskId),
     Session,
     ControlRefusal,
+    Place(ChannelNumber),
     Size(ChannelNumber),
     Credit(ChannelNumber),
     UrgentCredit(ChannelNumber),
@@ -43,6 +44,7 @@ impl Notices {
     pub(super) fn post(&mut self, notice: LinkMessage) {
         let topic = match notice {
             LinkMessage::Pause(task) | LinkMessage::Release(task) => Topic::Task(task),
+            LinkMessage::Place(channel) => Topic::Place(channel),
             LinkMessage::Sized { channel, .. } => Topic::Size(channel),
             LinkMessage::Credit { channel, .. } => Topic::Credit(channel),
             LinkMessage::UrgentCredit { channel, .. } => Topic::UrgentCredit(channel),
@@ -73,8 +75,8 @@ impl Notices {
     }
 
     pub fn forget(&mut self, channel: ChannelNumber) {
-        let topics =
-            [Topic::Size, Topic::Credit, Topic::UrgentCredit, Topic::Reservation, Topic::Recall, Topic::Refusal];
+        use Topic::{Credit, Place, Recall, Refusal, Reservation, Size, UrgentCredit};
+        let topics = [Place, Size, Credit, UrgentCredit, Reservation, Recall, Refusal];
         for topic in topics.map(|topic| topic(channel)) {
             self.standing.remove(&topic);
             self.unsent.remove(&topic);

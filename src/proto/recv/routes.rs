@@ -6,17 +6,18 @@ use super::notices::SessionId;
 use super::remotes::Presence;
 use super::server::{Call, Common};
 use super::task::{NewChannel, Task};
+use crate::alignment::Alignment;
 use crate::config::{Admit, ServerConfig};
 use crate::id::TaskId;
 use crate::message::TaskMessage;
 use crate::peer::Peer;
-use crate::pool::{Buffer, BufferPool};
+use crate::pool::{AlignedBuffer, BufferPool};
 use crate::proto::data::Data;
 use crate::reason::LostReason;
 use crate::wake::Wakes;
 use crate::wire::{
-    ChannelNumber, Ending, LinkMessage, MAX_MARKER_LEN, MIN_FRAGMENTED_LEN, Payment, Record, WireError, messages,
-    require,
+    ChannelNumber, Ending, LinkMessage, MAX_MARKER_LEN, MIN_FRAGMENTED_LEN, Payment, Placed, Record, STRAY_FRAGMENT,
+    WireError, messages, require,
 };
 use bytes::Bytes;
 use std::collections::HashMap;
@@ -52,9 +53,9 @@ struct Route<H> {
     assembly: Option<Assembly>,
 }
 
-/// A message that is arriving in fragments. It is paid for in full, and is copied here, outside its task's lock.
+/// A message that is arriving in fragments. It is paid for in full, and is joined here, outside its task's lock.
 struct Assembly {
-    buffer: Buffer,
+    buffer: AlignedBuffer,
     filled: usize,
     len: usize,
 }
@@ -100,11 +101,18 @@ impl<H> Routes<H> {
                 require(is_legal, "a message's length is out of range")?;
                 self.arrive(channel, Arrival::Begin { len, payment }, tasks)?;
                 if let Some(Some(route)) = self.routes.get_mut(&channel) {
-                    route.assembly = Some(Assembly { buffer: self.pool.take(len), filled: 0, len });
+                    // Credit covers no more padding than this. A shorter message is aligned when it is taken.
+                    let alignment = Some(tasks.with(&route.task, |task, _| task.alignment()));
+                    let alignment = alignment.filter(|it| it.most_padding() <= len / 4).unwrap_or(Alignment::NONE);
+                    route.assembly = Some(Assembly { buffer: self.pool.take_aligned(len, alignment), filled: 0, len });
                 }
                 Ok(())
             }
-            Record::Fragment { channel, bytes } => self.assemble(channel, bytes, tasks),
+            Record::Fragment { channel, bytes } => {
+                let placed = Placed { channel, len: bytes.len() };
+                self.place(placed).into_iter().for_each(|place| place.copy_from_slice(bytes));
+                self.on_placed(placed, tasks)
+            }
             Record::Marker { channel, payload } => self.arrive(channel, Arrival::Marker(marker(payload)?), tasks),
             Record::Urgent { channel, payload } => self.arrive(channel, Arrival::Urgent(marker(payload)?), tasks),
             Record::Progress { channel, time } => self.arrive(channel, Arrival::Progress(time), tasks),
@@ -143,7 +151,7 @@ impl<H> Routes<H> {
         let arrival = if run.len() < SHORTEST_SEPARATE_RUN {
             Arrival::ShortRun { run, count }
         } else {
-            Arrival::Run(Data::Run { bytes: share(run).unwrap_or_else(|| self.pool.copy(run)), count, uniform })
+            Arrival::Run(Data::uniform_run(share(run).unwrap_or_else(|| self.pool.copy(run)), count, uniform))
         };
         self.arrive(channel, arrival, tasks)
     }
@@ -212,20 +220,23 @@ impl<H> Routes<H> {
         })
     }
 
-    fn assemble(
+    /// Where the channel's next fragment goes, if it has room for one of this length.
+    pub fn place(&mut self, Placed { channel, len }: Placed) -> Option<&mut [u8]> {
+        let assembly = self.routes.get_mut(&channel)?.as_mut()?.assembly.as_mut()?;
+        assembly.buffer.payload()[assembly.filled..].get_mut(..len)
+    }
+
+    /// Takes a fragment that has been written to its [`place`](Self::place).
+    pub fn on_placed(
         &mut self,
-        channel: ChannelNumber,
-        bytes: &[u8],
+        Placed { channel, len }: Placed,
         tasks: &mut impl Tasks<Task = H>,
     ) -> Result<(), WireError> {
         let entry = self.routes.get_mut(&channel).ok_or(UNKNOWN_CHANNEL)?;
         let Some(route) = entry else { return Ok(()) };
-        let assembly = route.assembly.as_mut().filter(|assembly| bytes.len() <= assembly.len - assembly.filled);
-        let assembly = assembly.ok_or(WireError::Violation("a fragment belongs to no message"))?;
-        assembly.buffer[assembly.filled..][..bytes.len()].copy_from_slice(bytes);
-        assembly.filled += bytes.len();
-        if let Some(Assembly { buffer, len, .. }) = route.assembly.take_if(|assembly| assembly.filled == assembly.len) {
-            return self.arrive(channel, Arrival::Complete(buffer.freeze(len)), tasks);
+        route.assembly.as_mut().filter(|it| len <= it.len - it.filled).ok_or(STRAY_FRAGMENT)?.filled += len;
+        if let Some(complete) = route.assembly.take_if(|assembly| assembly.filled == assembly.len) {
+            return self.arrive(channel, Arrival::Complete(complete.buffer.freeze()), tasks);
         }
         // A refused channel has given its room back, so its buffer has to go too.
         if tasks.with(&route.task, |task, _| task.has(route.key).then(|| task.note_fragment(route.key))).is_none() {

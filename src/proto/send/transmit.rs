@@ -116,6 +116,7 @@ impl Sender {
             | LinkMessage::UrgentCredit { channel, .. }
             | LinkMessage::Sized { channel, .. }
             | LinkMessage::Reserved { channel, .. }
+            | LinkMessage::Place(channel)
             | LinkMessage::Recall(channel)
             | LinkMessage::Refuse { channel, .. } => channel,
             _ => return self.on_session_notice(&notice),
@@ -141,6 +142,7 @@ impl Sender {
                 channel.credit.grant_urgent(limit);
                 channel.waiters.wake_all(call.wakes);
             }
+            LinkMessage::Place(_) => channel.backlog.is_placed = true,
             LinkMessage::Reserved { ticket, .. } => channel.credit.reserve(ticket),
             LinkMessage::Refuse { accepted, reason, .. } => {
                 self.fail_channel(number, &reason, accepted, call);

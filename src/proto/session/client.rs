@@ -1,6 +1,7 @@
 //! A client's half of a session: dialling, the handshake, numbering, replay, heartbeats and giving up.
 
 use super::backoff::Backoff;
+use super::compression::Compression;
 use super::refusal::{Certainty, is_final};
 use super::replay::Replay;
 use super::{Link, Want, features, invalid_data};
@@ -9,8 +10,8 @@ use crate::config::ClientConfig;
 use crate::pool::BufferPool;
 use crate::reason::LostReason;
 use crate::wire::{
-    FRAME_TARGET, FrameBuilder, FrameKind, Hello, Introduction, Limits, LinkMessage, NO_BODY_CRC, Seq, SessionKey,
-    VERSION, Welcome, WireError, require,
+    FRAME_TARGET, Frame, FrameBuilder, FrameKind, Hello, Introduction, LZ4, Limits, LinkMessage, NO_BODY_CRC, Seq,
+    SessionKey, VERSION, Welcome, WireError, require,
 };
 use bytes::Bytes;
 use std::collections::VecDeque;
@@ -39,6 +40,8 @@ pub(crate) enum ClientEvent<R> {
     /// The server holds the frame that was sent with these receipts.
     Confirmed(Vec<R>),
     RoundTrip(Duration),
+    /// Compression has taken this many bytes off a frame.
+    Saved(usize),
     Lost(LostReason),
 }
 
@@ -57,6 +60,7 @@ pub(crate) struct ClientSession<R> {
     connections: u64,
     backoff: Backoff,
     replay: Replay<R>,
+    compression: Option<Compression>,
     ack_requested: Seq,
     sent_since_request: usize,
     /// The server's position at the last resume, if there was anything to replay.
@@ -97,6 +101,7 @@ impl<R> ClientSession<R> {
             features: 0,
             connections: 0,
             replay: Replay::new(),
+            compression: None,
             ack_requested: Seq(0),
             sent_since_request: 0,
             replayed_from: None,
@@ -143,7 +148,7 @@ impl<R> ClientSession<R> {
         self.connections += 1;
         let hello = Hello {
             versions: VERSION..=VERSION,
-            features: features(self.config.has_tls),
+            features: self.offered_features(),
             job: config.job.clone(),
             epoch: config.epoch,
             worker: config.worker.clone(),
@@ -156,6 +161,10 @@ impl<R> ClientSession<R> {
         link.send_magic();
         link.send(hello.encode());
         self.state = State::Connected(link);
+    }
+
+    fn offered_features(&self) -> u64 {
+        features(self.config.has_tls) & if self.config.compresses { !0 } else { !LZ4 }
     }
 
     /// The connection broke, or the dial failed.
@@ -263,15 +272,24 @@ impl<R> ClientSession<R> {
         if self.replay.is_empty() {
             self.last_progress = now;
         }
-        let frame =
+        let mut frame =
             Arc::new(if self.features & NO_BODY_CRC == 0 { frame.finish() } else { frame.finish_without_body_crc() });
         self.sent_since_request += frame.wire_len();
+        // The replay keeps the plain frame, which shares the sender's buffers and can be cut up.
         self.replay.push(frame.clone(), receipts);
+        // Each acknowledgement wakes two threads, so they are asked for just often enough to keep the buffers moving.
+        let mut wants_ack = self.sent_since_request >= self.config.max_buffer.bytes().min(self.replay_limit()) / 8;
+        if let Some(compression) = &mut self.compression {
+            wants_ack |= compression.on_sent(self.replay.last(), frame.wire_len(), now);
+            if let Some(shorter) = compression.apply(&frame, &self.pool) {
+                self.events.push_back(ClientEvent::Saved(frame.wire_len() - shorter.wire_len()));
+                frame = shorter.into();
+            }
+        }
         if let State::Connected(link) = &mut self.state {
             link.send(frame);
         }
-        // Each acknowledgement wakes two threads, so they are asked for just often enough to keep the buffers moving.
-        if self.sent_since_request >= self.config.max_buffer.bytes().min(self.replay_limit()) / 8 {
+        if wants_ack {
             self.request_ack();
         }
     }
@@ -306,7 +324,7 @@ impl<R> ClientSession<R> {
     ) -> io::Result<usize> {
         let State::Connected(link) = &mut self.state else { return Ok(0) };
         let mut frames = Vec::new();
-        let read = link.read(input, scratch, now, |frame| {
+        let read = link.read(input, scratch, now, &mut |frame: Frame<'_>| {
             frames.push((frame.kind, frame.share(frame.body).unwrap_or_else(|| Bytes::copy_from_slice(frame.body))));
             Ok(())
         })?;
@@ -346,6 +364,7 @@ impl<R> ClientSession<R> {
             LinkMessage::Ack(seq) => self.acknowledged(seq, now)?,
             LinkMessage::Pong(stamp) => {
                 let round_trip = (now - self.started).checked_sub(Duration::from_micros(stamp));
+                self.compression.iter_mut().zip(round_trip).for_each(|(it, time)| it.on_round_trip(time));
                 self.events.extend(round_trip.map(ClientEvent::RoundTrip));
             }
             LinkMessage::Ping(_) | LinkMessage::AckRequest => {
@@ -360,14 +379,17 @@ impl<R> ClientSession<R> {
     }
 
     fn welcomed(&mut self, welcome: &Welcome, now: Instant) -> Result<(), WireError> {
+        let agreed = welcome.features & self.offered_features();
         let State::Connected(link) = &mut self.state else { return Ok(()) };
         require(link.is_greeting(), "the server sent a second welcome")?;
-        let agreed = welcome.features & features(self.config.has_tls);
         link.open(agreed);
         require(self.key.is_none_or(|key| key == welcome.session), "the server resumed another session")?;
         // Frames are replayed as they were encoded.
         require(self.key.is_none() || agreed == self.features, "the server changed the session's features")?;
         self.features = agreed;
+        if agreed & LZ4 != 0 {
+            self.compression.get_or_insert_with(|| Compression::new(now)).forget_probes();
+        }
         let possible = self.replay.acked()..=self.replay.last();
         require(possible.contains(&welcome.received), "the server's position is not one that it can have")?;
         let is_behind = welcome.received < self.replay.last();
@@ -401,6 +423,7 @@ impl<R> ClientSession<R> {
 
     fn acknowledged(&mut self, seq: Seq, now: Instant) -> Result<(), WireError> {
         require(seq <= self.replay.last(), "the server acknowledged a frame that was never sent")?;
+        self.compression.iter_mut().for_each(|compression| compression.on_ack(seq, now));
         while let Some(receipts) = self.replay.pop_through(seq) {
             self.events.push_back(ClientEvent::Confirmed(receipts));
             self.backoff.reset();

@@ -4,7 +4,9 @@ use crate::clock::Absence;
 use crate::config::{FOREVER, LinkConfig};
 use crate::pool::BufferPool;
 use crate::reason::LostReason;
-use crate::wire::{EncodedFrame, FRAME_TARGET, Frame, FrameBuilder, FrameKind, FrameReader, LinkMessage, WireError};
+use crate::wire::{
+    EncodedFrame, FRAME_TARGET, FrameBuilder, FrameKind, FrameReader, LinkMessage, Recipient, WireError,
+};
 use std::collections::VecDeque;
 use std::io::{self, IoSlice, Read, Write};
 use std::sync::Arc;
@@ -107,6 +109,9 @@ impl Link {
             while frame.len() < FRAME_TARGET
                 && let Some(message) = messages.next()
             {
+                if let LinkMessage::Place(_) = message {
+                    self.reader.expect_placed();
+                }
                 frame.link_message(&message);
             }
             self.send(frame.finish());
@@ -155,7 +160,7 @@ impl Link {
         input: &mut dyn Read,
         scratch: &mut [u8],
         now: Instant,
-        on_frame: impl FnMut(Frame<'_>) -> Result<(), WireError>,
+        recipient: &mut impl Recipient,
     ) -> io::Result<Result<usize, WireError>> {
         if matches!(self.stage, Stage::Leaving { .. }) {
             return match input.read(scratch)? {
@@ -163,7 +168,7 @@ impl Link {
                 read => Ok(Ok(read)),
             };
         }
-        let read = self.reader.read(input, scratch, on_frame)?;
+        let read = self.reader.read(input, scratch, recipient)?;
         self.last_heard = now;
         Ok(read)
     }

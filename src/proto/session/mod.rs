@@ -2,6 +2,7 @@
 
 mod backoff;
 mod client;
+mod compression;
 mod link;
 mod refusal;
 mod replay;
@@ -15,8 +16,9 @@ pub(crate) use server::{ServerSession, Verdict, judge_hello, limits};
 
 /// The features that one end can use. TLS already finds damage, so checksums under it would only cost time.
 pub(crate) fn features(has_tls: bool) -> u64 {
-    use crate::wire::{NAMED, NO_BODY_CRC, PROGRESS, SIZED, URGENT};
-    URGENT | PROGRESS | SIZED | NAMED | if has_tls { NO_BODY_CRC } else { 0 }
+    use crate::wire::{LZ4, NAMED, NO_BODY_CRC, PLACED, PROGRESS, SIZED, URGENT};
+    let bit = |feature, is_on| if is_on { feature } else { 0 };
+    URGENT | PROGRESS | SIZED | NAMED | PLACED | bit(NO_BODY_CRC, has_tls) | bit(LZ4, cfg!(feature = "lz4"))
 }
 
 /// A number that nobody can guess, unless the system fails to give one.

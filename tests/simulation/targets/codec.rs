@@ -2,29 +2,58 @@
 
 use super::invent;
 use crate::dice::Dice;
-use std::io::Read;
 use taskwire::internals::BufferPool;
 use taskwire::internals::wire::{
-    EncodedFrame, FrameBuilder, FrameKind, FrameReader, HEADER_LEN, Hello, LinkMessage, MAGIC, Record, Seq, Welcome,
-    WireError, data_frame, messages,
+    EncodedFrame, Frame, FrameBuilder, FrameKind, FrameReader, HEADER_LEN, Hello, LinkMessage, MAGIC, Placed,
+    Recipient, Record, Seq, Welcome, WireError, data_frame, messages,
 };
 use taskwire::{Bytes, LostReason};
 
 pub type Frames = Vec<(FrameKind, Vec<u8>)>;
 
+/// Has a place for any fragment, and puts each frame together again.
+#[derive(Default)]
+struct Collector {
+    frames: Frames,
+    place: Vec<u8>,
+}
+
+impl Recipient for Collector {
+    fn on_frame(&mut self, frame: Frame<'_>) -> Result<(), WireError> {
+        let mut body = frame.body.to_vec();
+        if let Some(placed) = frame.placed {
+            let first = data_frame(frame.body)?.1.next();
+            let Some(Ok(Record::Fragment { channel, bytes: gap @ [] })) = first else { panic!("{first:?} was placed") };
+            assert_eq!(placed, Placed { channel, len: self.place.len() });
+            let at = gap.as_ptr().addr() - frame.body.as_ptr().addr();
+            body.splice(at - 4..at, (placed.len as u32).to_le_bytes().into_iter().chain(self.place.drain(..)));
+        }
+        self.frames.push((frame.kind, body));
+        Ok(())
+    }
+
+    fn place(&mut self, placed: Placed) -> Option<&mut [u8]> {
+        self.place.resize(placed.len, 0);
+        Some(&mut self.place)
+    }
+}
+
 /// The frames in `stream` up to its first fault, read at most `step` bytes at a time.
-pub fn frames(mut stream: &[u8], step: usize) -> (Frames, Option<WireError>) {
-    let (mut reader, mut frames) = (FrameReader::new(BufferPool::default()), Vec::new());
-    let mut scratch = vec![0; step.min(stream.len()).max(1)];
+pub fn frames(stream: &[u8], step: usize) -> (Frames, Option<WireError>) {
+    read_all(FrameReader::new(BufferPool::default()), stream, step)
+}
+
+pub fn read_all(mut reader: FrameReader, mut stream: &[u8], step: usize) -> (Frames, Option<WireError>) {
+    let (mut scratch, mut collector) = (vec![0; step.min(stream.len()).max(1)], Collector::default());
+    if step.is_multiple_of(2) {
+        reader.expect_placed();
+    }
     loop {
-        let read = reader.read(&mut (&mut stream).take(step as u64), &mut scratch, |frame| {
-            frames.push((frame.kind, frame.body.to_vec()));
-            Ok(())
-        });
-        match read {
-            Ok(Ok(_)) => {}
-            Ok(Err(error)) => return (frames, Some(error)),
-            Err(_) => return (frames, None),
+        let (mut offered, len) = (&stream[..step.min(stream.len())], step.min(stream.len()));
+        match reader.read(&mut offered, &mut scratch, &mut collector) {
+            Ok(Ok(_)) => stream = &stream[len - offered.len()..],
+            Ok(Err(error)) => return (collector.frames, Some(error)),
+            Err(_) => return (collector.frames, None),
         }
     }
 }
@@ -92,7 +121,7 @@ fn decode_twice(kind: FrameKind, bytes: &[u8]) -> Result<(), WireError> {
             let (seq, records) = decode_data(bytes)?;
             assert_eq!(decode_data(&body(&data(seq, &records))), Ok((seq, records)));
         }
-        FrameKind::Skippable => panic!("a skippable frame was passed on"),
+        FrameKind::Skippable | FrameKind::Compressed => panic!("a frame of kind {kind:?} was passed on"),
     }
     Ok(())
 }

@@ -4,15 +4,15 @@ use crate::dice::Dice;
 use std::sync::Arc;
 use std::time::Duration;
 use taskwire::internals::wire::{
-    ChannelNumber, Ending, FrameKind, Header, Hello, Introduction, Limits, LinkMessage, NAMED, PROGRESS, Payment,
-    Record, SIZED, Seq, SessionKey, Ticket, URGENT, VERSION, Welcome,
+    ChannelNumber, Ending, FrameKind, Header, Hello, Introduction, Limits, LinkMessage, NAMED, PLACED, PROGRESS,
+    Payment, Record, SIZED, Seq, SessionKey, Ticket, URGENT, VERSION, Welcome,
 };
 use taskwire::{LostReason, TaskId};
 
 pub const WINDOW: usize = 4096;
 pub const MAX_MESSAGE_SIZE: usize = 64 * 1024;
 /// Those that a session without TLS can have.
-pub const ALL_FEATURES: u64 = URGENT | PROGRESS | SIZED | NAMED;
+pub const ALL_FEATURES: u64 = URGENT | PROGRESS | SIZED | NAMED | PLACED;
 /// Any part of it is also a run of empty messages.
 pub static ZEROES: [u8; 2 * MAX_MESSAGE_SIZE] = [0; 2 * MAX_MESSAGE_SIZE];
 
@@ -91,7 +91,7 @@ pub fn record<'a>(dice: &mut Dice<'a>) -> Record<'a> {
 }
 
 pub fn control(dice: &mut Dice<'_>) -> LinkMessage {
-    match dice.index(15) {
+    match dice.index(16) {
         0 => LinkMessage::Credit {
             channel: channel(dice),
             data: number(dice),
@@ -111,6 +111,7 @@ pub fn control(dice: &mut Dice<'_>) -> LinkMessage {
         11 => LinkMessage::Release(task(dice)),
         12 => LinkMessage::UrgentCredit { channel: channel(dice), limit: number(dice) },
         14 => LinkMessage::RefuseControl { count: number(dice), last: number(dice) },
+        15 => LinkMessage::Place(channel(dice)),
         _ => LinkMessage::Sized { channel: channel(dice), window: number(dice) },
     }
 }

@@ -5,12 +5,16 @@ pub mod codec;
 pub mod invent;
 #[cfg(feature = "jstorm")]
 mod jstorm;
+#[cfg(feature = "lz4")]
+pub mod lz4;
 mod server;
 
 pub use client::client_session;
 pub use codec::{decoder, round_trip};
 #[cfg(feature = "jstorm")]
 pub use jstorm::jstorm_decoder;
+#[cfg(feature = "lz4")]
+pub use lz4::decompressor;
 pub use server::server_session;
 
 use crate::dice::Dice;

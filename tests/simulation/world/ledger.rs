@@ -39,6 +39,8 @@ struct Claim {
 
 #[derive(Default)]
 pub struct Ledger {
+    /// That of every queue.
+    pub align: usize,
     pub clients: Vec<Client>,
     flows: Vec<Flow>,
     claims: Vec<Claim>,
@@ -175,6 +177,12 @@ impl Ledger {
         let source = delivery.source();
         self.check_sender(source, delivery.peer());
         let has_client_aborted = self.clients[self[source].client].has_aborted;
+        let is_aligned = |payload: &[u8]| payload.len() < 256 || payload.as_ptr().addr().is_multiple_of(self.align);
+        match delivery {
+            Delivery::Batch(batch) => assert!(batch.iter().all(is_aligned), "a payload is not aligned"),
+            Delivery::Urgent(urgent) => assert!(urgent.overtaken().iter().all(is_aligned), "a view is not aligned"),
+            _ => {}
+        }
         let flow = &mut self[source];
         assert!(!flow.is_barred, "flow {source} is not admitted, and brought {delivery:?}");
         assert_eq!(flow.target, Some(task), "flow {source} reached the wrong task");

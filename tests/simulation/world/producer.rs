@@ -197,8 +197,12 @@ impl Producer {
         let sent = if let Handle::Leased(channel) = &mut self.handle {
             let sent = ready!(match item {
                 Item::Marker(_) | Item::Barrier(_) => calls::send_marker(channel, &payload, signal),
-                Item::Message(len) if len % 2 == 0 => calls::send(channel, &payload, signal),
-                Item::Message(_) => calls::send_bytes(channel, &payload, signal),
+                Item::Message(len) => match (len + flow.sent.len()) % 4 {
+                    0 => calls::send(channel, &payload, signal),
+                    1 => calls::send_bytes(channel, &payload, signal),
+                    2 => calls::send_parts(channel, &payload, signal),
+                    _ => calls::send_with(channel, &payload, signal),
+                },
             });
             self.is_flushing = confirms && sent.is_ok();
             sent

@@ -63,6 +63,8 @@ pub struct ClientSettings {
     pub shape: Shape,
     /// Whether its sessions have no features, like those of the first release.
     pub is_old: bool,
+    #[cfg_attr(not(feature = "lz4"), expect(dead_code))]
+    compresses: bool,
     max_buffer: Option<usize>,
     silence_timeout: Duration,
 }
@@ -91,7 +93,9 @@ impl Settings {
         let is_long = is_large && dice.one_in(4);
         let is_capped = !is_long && !dice.one_in(6);
         let target_delay = dice.one_in(3).then(|| dice.millis(&[1, 20, 100, 2000]));
-        let queue = target_delay.into_iter().fold(QueueConfig::new(), QueueConfig::target_delay);
+        let align = dice.pick(&[1, 1, 1, 8, 64, 4096]);
+        ledger.align = align;
+        let queue = target_delay.into_iter().fold(QueueConfig::new().align(align), QueueConfig::target_delay);
         let queue = if is_capped { queue.capacity(dice.pick(&[4, 8, 32]) * scale) } else { queue };
         Self {
             is_harsh,
@@ -173,6 +177,7 @@ impl Settings {
                 longest_transfer: dice.pick(&[None, None, None, Some(4 * scale), Some(4 * scale), Some(scale / 4)]),
             },
             is_old: dice.one_in(8),
+            compresses: dice.one_in(2),
             max_buffer: self.max_window.map(|_| guaranteed_buffer * dice.pick(&[1, 2, 8])),
             silence_timeout: dice.millis(&[300, 1000, 3000]),
         }
@@ -180,9 +185,12 @@ impl Settings {
 
     pub fn client(&self, own: &ClientSettings, hook: impl FnOnce(LinkConfig) -> LinkConfig) -> ClientConfig {
         let link = self.link(own.epoch).silence_timeout(own.silence_timeout).max_message_size(own.max_message_size);
+        let config = ClientConfig::new();
+        #[cfg(feature = "lz4")]
+        let config = config.compress(own.compresses);
         own.max_buffer
             .into_iter()
-            .fold(ClientConfig::new(), ClientConfig::max_buffer)
+            .fold(config, ClientConfig::max_buffer)
             .link(hook(link))
             .name(own.name)
             .wait_for_epoch(own.waits_for_epoch)

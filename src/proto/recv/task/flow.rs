@@ -1,6 +1,7 @@
 //! A task's flow control: credit and reservations for its channels, and pauses for their senders.
 
 use super::{Stage, Task};
+use crate::alignment::Alignment;
 use crate::proto::log;
 use crate::proto::recv::allocator::{Lender, Resource};
 use crate::proto::recv::channel::State;
@@ -21,6 +22,12 @@ impl Task {
             return;
         }
         let channel = &mut self.channels[index];
+        if self.alignment != Alignment::NONE
+            && std::mem::take(&mut channel.may_be_placed)
+            && channel.state != State::Ended
+        {
+            call.post(channel.session, LinkMessage::Place(channel.number));
+        }
         if !channel.has_place {
             // A grant of nothing tells the sender that there is a queue, so that it does not time out.
             if !channel.has_had_credit() && channel.state != State::Ended {

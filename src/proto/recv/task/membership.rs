@@ -12,7 +12,7 @@ use crate::proto::recv::notices::SessionId;
 use crate::proto::recv::server::Call;
 use crate::proto::recv::watermark::Watermark;
 use crate::reason::LostReason;
-use crate::wire::{ChannelNumber, Ending, LinkMessage, SIZED};
+use crate::wire::{ChannelNumber, Ending, LinkMessage, PLACED, SIZED};
 
 /// What an `Open` says.
 #[derive(Clone, Copy)]
@@ -29,6 +29,7 @@ impl Task {
     /// The task is [`Stage::Awaited`].
     pub fn register(&mut self, config: &QueueConfig, call: &mut Call<'_>) {
         self.stage = Stage::Registered;
+        self.alignment = config.alignment();
         self.load.register(config);
         self.watermark = Watermark::new(config);
         // A sender that knows no credit may have brought data already, and been paused by the default marks.
@@ -90,7 +91,7 @@ impl Task {
         let origin = Origin { channel: id, source: new.source, target: self.id, peer: new.peer.clone() };
         let mut channel = RecvChannel::new(origin, new.session, new.number, label, self.load.guaranteed_window);
         (channel.has_place, channel.is_behind) = (has_place, self.oldest_of(new.session, new.source).is_some());
-        channel.client_takes_sizes = features & SIZED != 0;
+        (channel.client_takes_sizes, channel.may_be_placed) = (features & SIZED != 0, features & PLACED != 0);
         let index = self.channels.insert(channel.into());
         self.pairs.insert((new.session, new.source, id), index);
         self.load.channels += u64::from(has_place);

@@ -16,6 +16,7 @@ use super::reservations::Reservations;
 use super::server::Call;
 use super::share::Load;
 use super::watermark::Watermark;
+use crate::alignment::Alignment;
 use crate::config::{QueueConfig, ServerConfig};
 use crate::error::RecvError;
 use crate::id::{ChannelId, TaskId};
@@ -40,6 +41,7 @@ pub(crate) enum Stage {
 pub(crate) struct Task {
     id: TaskId,
     stage: Stage,
+    alignment: Alignment,
     /// Boxed, since a slab keeps the room that it once needed.
     channels: Slab<Box<RecvChannel>>,
     /// Each session's channels from each source, oldest first. Only the oldest delivers.
@@ -71,6 +73,7 @@ impl Task {
         Self {
             id,
             stage: Stage::Awaited,
+            alignment: Alignment::NONE,
             channels: Slab::new(),
             pairs: BTreeMap::new(),
             parked: BTreeMap::new(),
@@ -99,6 +102,10 @@ impl Task {
 
     pub fn stage(&self) -> Stage {
         self.stage
+    }
+
+    pub fn alignment(&self) -> Alignment {
+        self.alignment
     }
 
     pub fn is_closed(&self) -> bool {
