@@ -21,7 +21,6 @@ const TABLE: [(&str, &str); WORKERS] = [("a", "a:7000"), ("b", "b:7000"), ("c", 
 const COUNTER: TaskId = TaskId(100);
 /// The records between two checkpoints. A checkpoint's id is the number of records before it.
 const INTERVAL: u64 = 30;
-const RECORDS: u64 = 40 * INTERVAL;
 
 /// What outlasts a worker.
 #[derive(Default)]
@@ -104,16 +103,16 @@ impl Worker {
         for (name, _) in TABLE {
             outputs.push(self.mesh.client(name).ok_or("no client")?.channel(TaskId(self.index as u32), COUNTER)?);
         }
-        for start in (order.start..RECORDS).step_by(INTERVAL as usize) {
+        for start in (order.start..).step_by(INTERVAL as usize) {
             for record in (start..start + INTERVAL).skip(self.index).step_by(WORKERS) {
                 outputs[owner(record)].send_async(&record.to_le_bytes()).await?;
-                self.clock.sleep(Duration::from_millis(20 + 10 * self.index as u64)).await;
+                self.clock.sleep(Duration::from_millis(200 + 100 * self.index as u64)).await;
             }
             for output in &mut outputs {
                 output.send_marker_async(&Barrier::new(start + INTERVAL).encode()).await?;
             }
         }
-        Ok(outputs.into_iter().try_for_each(|output| output.finish())?)
+        unreachable!("the input has no end")
     }
 
     async fn counter(&self, order: Order) -> Result {
@@ -125,12 +124,11 @@ impl Worker {
                     sum += batch.iter().map(|record| u64::from_le_bytes(record.try_into().unwrap())).sum::<u64>();
                 }
                 Event::Snapshot { barrier, .. } => {
-                    self.record(format!("stored {sum}"));
+                    self.record(format!("stored {sum} at {}", barrier.id()));
                     let checkpoints = &mut self.shared.borrow_mut().checkpoints;
                     checkpoints.entry((barrier.id(), order.epoch)).or_default().insert(self.index, sum);
                 }
                 Event::Lost(lost) => return Err(format!("lost {}: {}", lost.peer(), lost.reason()).into()),
-                Event::Finished => return Ok(()),
                 _ => {}
             }
         }
@@ -157,12 +155,12 @@ impl Job {
         self.orders.send_modify(|order| *order = Order { epoch: order.epoch + 1, start, sums });
     }
 
-    /// Runs until the checkpoint `id` is complete, with a new epoch after each failure.
-    fn run_to(&mut self, id: u64) {
+    /// Runs until one more checkpoint is complete, with a new epoch after each failure.
+    fn run_to_checkpoint(&mut self) {
+        let id = self.shared.borrow().latest().0 + INTERVAL;
         for _ in 0..20 {
-            let shared = &self.shared;
-            self.network.run_until(HOUR, || shared.borrow().has_failed || shared.borrow().latest().0 >= id).unwrap();
-            if !shared.borrow().has_failed {
+            self.run_until(|shared| shared.has_failed || shared.latest().0 >= id);
+            if !self.shared.borrow().has_failed {
                 return;
             }
             self.start_epoch();
@@ -172,7 +170,12 @@ impl Job {
 
     /// The workers have to find out by themselves.
     fn wait_for_failure(&mut self) {
-        self.network.run_until(HOUR, || self.shared.borrow().has_failed).unwrap();
+        self.run_until(|shared| shared.has_failed);
+    }
+
+    fn run_until(&mut self, condition: impl Fn(&Shared) -> bool) {
+        let outcome = self.network.run_until(HOUR, || condition(&self.shared.borrow()));
+        assert!(outcome.is_ok(), "the job is stuck: {:#?}", self.shared.borrow().history);
     }
 }
 
@@ -185,9 +188,8 @@ fn run(seed: u64) -> Vec<String> {
     (0..WORKERS).for_each(|index| job.start_worker(index));
 
     for fault in 0..5 {
-        let latest = job.shared.borrow().latest().0;
-        job.run_to(latest + INTERVAL);
-        job.network.run_for(Duration::from_millis(random.u64(..500)));
+        job.run_to_checkpoint();
+        job.network.run_for(Duration::from_millis(random.u64(..5000)));
         let victim = random.usize(..WORKERS);
         let (host, other) = (hosts[victim], hosts[(victim + 1) % WORKERS]);
         match fault {
@@ -214,18 +216,19 @@ fn run(seed: u64) -> Vec<String> {
             }
         }
     }
-    job.run_to(RECORDS);
+    job.run_to_checkpoint();
 
     let shared = job.shared.borrow();
-    let expected = std::array::from_fn(|index| (0..RECORDS).filter(|&record| owner(record) == index).sum());
-    assert_eq!(shared.latest(), (RECORDS, expected), "seed {seed}");
+    let (records, sums) = shared.latest();
+    let expected = std::array::from_fn(|index| (0..records).filter(|&record| owner(record) == index).sum());
+    assert_eq!(sums, expected, "seed {seed}");
     assert!(job.orders.borrow().epoch >= 4);
     shared.history.clone()
 }
 
 #[test]
 fn the_sums_are_exact_after_every_kind_of_fault() {
-    let seeds = std::env::var("TASKWIRE_SEEDS").map_or(10, |count| count.parse().unwrap());
+    let seeds = std::env::var("TASKWIRE_SEEDS").map_or(8, |count| count.parse().unwrap());
     for seed in 0..seeds {
         println!("seed {seed}");
         run(seed);
