@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 /// Names a producer or a consumer. Any value is legal, and nothing is sized by it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "serde-stats", derive(serde::Serialize), serde(transparent))]
 pub struct TaskId(pub u32);
 
 impl fmt::Display for TaskId {
@@ -20,6 +21,7 @@ impl fmt::Display for TaskId {
 /// A process never uses an id twice, so a source that reopens its channel, or moves to another worker, gets a new one.
 /// The id is local: the two ends of a channel know it by different ids.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "serde-stats", derive(serde::Serialize), serde(transparent))]
 pub struct ChannelId(u64);
 
 impl ChannelId {

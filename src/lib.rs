@@ -37,6 +37,8 @@ pub mod harness;
 #[doc(hidden)]
 pub mod internals;
 pub mod mesh;
+#[cfg(feature = "metrics")]
+pub mod metrics;
 pub mod pipe;
 #[cfg(feature = "testing")]
 pub mod testing;

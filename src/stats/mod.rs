@@ -2,6 +2,8 @@
 
 mod buffers;
 mod meters;
+#[cfg(feature = "serde-stats")]
+mod serialize;
 mod tag;
 
 pub(crate) use buffers::SocketBuffers;
@@ -16,6 +18,7 @@ use std::time::Duration;
 
 /// A snapshot of a client or a server. Byte counts include each message's length prefix, as credit does.
 #[derive(Clone, Debug, Default)]
+#[cfg_attr(feature = "serde-stats", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct Stats {
     /// Data messages accepted so far: from callers on a client, from the wire on a server.
@@ -67,6 +70,7 @@ pub struct Stats {
 
 /// A snapshot of one session on a server.
 #[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde-stats", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct PeerStats {
     /// Its client.
@@ -81,6 +85,7 @@ pub struct PeerStats {
 
 /// A snapshot of one task queue.
 #[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde-stats", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct TaskStats {
     /// The task.
@@ -111,6 +116,7 @@ pub struct TaskStats {
 
 /// A snapshot of one end of a channel.
 #[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde-stats", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct ChannelStats {
     /// The channel, as this end knows it.
