@@ -30,6 +30,7 @@ impl<T> Metric<T> {
 pub(super) const CONNECTION: &[Metric<Stats>] = &[
     Metric::new("taskwire_messages_total", Total(|it| it.messages), "Data messages accepted"),
     Metric::new("taskwire_bytes_total", Total(|it| it.bytes), "Bytes of the data messages accepted"),
+    Metric::new("taskwire_saved_bytes_total", Total(|it| it.saved_bytes), "Bytes that compression has spared a client's link"),
     Metric::new("taskwire_queued_bytes", Sum(|it| it.queued_bytes), "Data not yet sent, or not yet consumed"),
     Metric::new("taskwire_borrowed_bytes", Sum(|it| it.borrowed_bytes), "Memory borrowed from the budget"),
     Metric::new("taskwire_connections", Sum(|it| it.connections), "Open connections"),
