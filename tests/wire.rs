@@ -92,7 +92,9 @@ fn an_introduction_is_optional_but_whole_and_its_name_is_short() {
 #[test]
 fn data_and_link_frames_are_pinned() {
     let mut data = FrameBuilder::data(Seq(128));
-    ["hi", ""].into_iter().for_each(|payload| data.message(ChannelNumber(9), &Bytes::from(payload).into()));
+    ["hi", ""]
+        .into_iter()
+        .for_each(|payload| data.message(ChannelNumber(9), payload.len(), [Bytes::from(payload).into()]));
     let mut link = FrameBuilder::new(FrameKind::Link);
     [LinkMessage::AckRequest, LinkMessage::Ping(7)].iter().for_each(|message| link.link_message(message));
     let written = [EncodedFrame::magic(), data.finish(), link.finish()].map(|frame| frame.to_vec());
@@ -237,7 +239,7 @@ fn random_messages_survive_the_builder_and_the_reader() {
             let mut payload = vec![0; random.usize(..16_384) >> random.u32(..14)];
             random.fill(&mut payload);
             let channel = ChannelNumber(random.u64(..2) << random.u32(..64));
-            frame.message(channel, &Bytes::from(payload.clone()).into());
+            frame.message(channel, payload.len(), [Bytes::from(payload.clone()).into()]);
             sent.push((channel, payload));
         }
         let bytes = [stream(&[HELLO]), frame.finish().to_vec()].concat();

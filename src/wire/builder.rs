@@ -135,13 +135,8 @@ impl FrameBuilder {
         if run.len() < SMALLEST_SHARED_RUN { self.frame.copied.extend_from_slice(run) } else { self.share(share()) }
     }
 
-    /// Adds one message.
-    pub fn message(&mut self, channel: ChannelNumber, message: &Piece) {
-        self.message_in_pieces(channel, message.bytes.len(), [message.clone()]);
-    }
-
     /// Adds one message, whose pieces have `len` bytes in all.
-    pub fn message_in_pieces(&mut self, channel: ChannelNumber, len: usize, pieces: impl IntoIterator<Item = Piece>) {
+    pub fn message(&mut self, channel: ChannelNumber, len: usize, pieces: impl IntoIterator<Item = Piece>) {
         self.open_segment(channel);
         let mut prefix = [0; messages::MAX_PREFIX_LEN];
         let spare = messages::put_prefix(&mut prefix, len).len();

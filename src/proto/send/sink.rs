@@ -100,7 +100,7 @@ impl Sink for Frames {
         // Only `BeginReserved` can say that a reservation pays.
         let goes_whole = payment == Payment::Credit && message.len() <= LONGEST_UNFRAGMENTED;
         if goes_whole {
-            self.open.message_in_pieces(channel, message.len(), message.whole().pieces());
+            self.open.message(channel, message.len(), message.whole().pieces());
         }
         goes_whole
     }

@@ -143,7 +143,9 @@ pub fn round_trip(input: &[u8]) {
     let notices: Vec<_> = (0..dice.index(8)).map(|_| invent::control(dice)).collect();
     let payloads: Vec<_> = (0..dice.size(1..=3)).map(|_| invent::payload(dice)).collect();
     let mut segment = FrameBuilder::data(seq);
-    payloads.iter().for_each(|payload| segment.message(Default::default(), &Bytes::copy_from_slice(payload).into()));
+    for payload in &payloads {
+        segment.message(Default::default(), payload.len(), [Bytes::copy_from_slice(payload).into()]);
+    }
 
     let encoded = [
         EncodedFrame::magic(),
