@@ -110,6 +110,8 @@ fn pad(run: &[u8], alignment: Alignment, pool: &BufferPool) -> Bytes {
         rest = messages::put_prefix(rest, payload.len());
         let padding = alignment.padding(rest.as_ptr(), payload.len());
         let room;
+        // A pooled buffer holds other connections' bytes, which `Debug` would show.
+        rest[..padding].fill(0);
         (room, rest) = rest[padding..].split_at_mut(payload.len());
         room.copy_from_slice(payload);
     }
