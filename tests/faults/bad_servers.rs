@@ -100,3 +100,19 @@ fn a_server_that_stops_reading_and_shuts_its_side_is_given_up_without_a_spin() {
     let [up, _down, lost] = [(); 3].map(|()| cpu_times.recv_timeout(DEADLINE).unwrap());
     assert!(lost - up < ms(120), "the I/O thread ran for {:?}", lost - up);
 }
+
+#[cfg(feature = "lz4")]
+#[test]
+fn a_client_expands_nothing_that_a_server_sends() {
+    use taskwire::internals::wire::{FrameBuilder, LZ4, Record, compress};
+    let listener = Listener::new();
+    let client = listener.client(client_config(quiet_link()).compress(true));
+    let mut peer = listener.accept();
+    peer.reply(&Welcome { features: LZ4, ..welcome() }.encode().to_vec());
+    wait_until("the session is up", || client.stats().sessions == 1);
+    let mut frame = FrameBuilder::data(Seq(1));
+    frame.record(&Record::Fragment { channel: ChannelNumber(0), bytes: &[0; 100_000] });
+    peer.write(&compress(&frame.finish(), &Default::default()).unwrap().to_vec());
+    let reason = loss_of(&client);
+    assert!(matches!(&reason, LostReason::Violation(text) if text.contains("not agreed")), "{reason}");
+}

@@ -382,7 +382,8 @@ impl<R> ClientSession<R> {
         let agreed = welcome.features & self.offered_features();
         let State::Connected(link) = &mut self.state else { return Ok(()) };
         require(link.is_greeting(), "the server sent a second welcome")?;
-        link.open(agreed);
+        // Only clients compress. Expanding a server's frames would let a few bytes take megabytes.
+        link.open(agreed & !LZ4);
         require(self.key.is_none_or(|key| key == welcome.session), "the server resumed another session")?;
         // Frames are replayed as they were encoded.
         require(self.key.is_none() || agreed == self.features, "the server changed the session's features")?;
