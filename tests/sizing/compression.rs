@@ -3,7 +3,9 @@
 use crate::job::SECOND;
 use std::time::Duration;
 use taskwire::internals::network::{Direction, Fault, Network, Path, Shape, Trap};
-use taskwire::{AsyncClient, Channel, ClientConfig, Delivery, IConnection, Server, ServerConfig, TaskId, TaskQueue};
+use taskwire::{
+    AsyncClient, Channel, ClientConfig, Delivery, IConnection, QueueConfig, Server, ServerConfig, TaskId, TaskQueue,
+};
 
 const MILLISECOND: Duration = Duration::from_millis(1);
 /// 10 MB/s.
@@ -28,9 +30,13 @@ fn shrinking(len: usize, ratio: usize) -> Vec<u8> {
 
 impl Stream {
     fn start(shape: Shape, config: ClientConfig, ratio: usize) -> Self {
+        Self::with_queue(shape, config, ratio, QueueConfig::new())
+    }
+
+    fn with_queue(shape: Shape, config: ClientConfig, ratio: usize, queue: QueueConfig) -> Self {
         let (mut network, path) = (Network::new(0), Path::new(shape));
         let server = network.bind(ServerConfig::new()).unwrap();
-        let queue = server.register_queue(TaskId(0)).unwrap();
+        let queue = server.register_queue_with(TaskId(0), queue).unwrap();
         let client = network.connect(config, &path).unwrap();
         let channel = client.channel(TaskId(1), TaskId(0)).unwrap();
         // Longer than the distance at which LZ4 would find the message before it.
@@ -121,4 +127,14 @@ fn noise_goes_plain_and_compression_follows_the_data_and_the_load() {
     stream.run(SECOND, 0.05, 100.0);
     let saved = stream.saved();
     assert!(stream.run(SECOND, 0.05, 100.0) > 3.0 && stream.saved() == saved);
+}
+
+#[test]
+fn a_short_queue_does_not_hide_a_slow_link() {
+    let queue = QueueConfig::new().target_delay(20 * MILLISECOND);
+    let mut stream = Stream::with_queue(Shape { capacity: 1000, ..SLOW }, compressing(), 3, queue);
+    stream.payload = shrinking(2000, 3);
+    stream.flood(SECOND);
+    let rate = stream.flood(SECOND / 2);
+    assert!(rate > 2.0, "{rate} MB/s on a link of 1 MB/s");
 }

@@ -12,6 +12,8 @@ use std::time::{Duration, Instant};
 /// A frame becomes a probe once this much data and time lie between it and the last.
 const PROBE_BYTES: u64 = 64 * 1024;
 const PROBE_GAP: Duration = Duration::from_millis(1);
+/// After this long a frame's worth of data will do, since a slow link's window can be smaller than `PROBE_BYTES`.
+const LONGEST_PROBE_GAP: Duration = Duration::from_millis(5);
 /// Each decision rests on at least this much time.
 const PERIOD: Duration = Duration::from_millis(20);
 /// In bytes a second. One core compresses little faster than this.
@@ -54,7 +56,7 @@ pub(super) struct Compression {
     last_pause: u32,
     round_trip: Duration,
     unprobed: u64,
-    next_probe: Instant,
+    last_probe: Instant,
     probes: VecDeque<Probe>,
     period: Option<Period>,
 }
@@ -66,7 +68,7 @@ impl Compression {
             last_pause: 0,
             round_trip: Duration::MAX,
             unprobed: 0,
-            next_probe: now,
+            last_probe: now,
             probes: VecDeque::new(),
             period: None,
         }
@@ -84,10 +86,11 @@ impl Compression {
     /// A frame of `len` plain bytes has gone. Says whether its acknowledgement has to be asked for.
     pub fn on_sent(&mut self, seq: Seq, len: usize, now: Instant) -> bool {
         self.unprobed += len as u64;
-        let is_probe = self.unprobed >= PROBE_BYTES && now >= self.next_probe;
+        let gap = if self.unprobed >= PROBE_BYTES { PROBE_GAP } else { LONGEST_PROBE_GAP };
+        let is_probe = self.unprobed >= SHORTEST_FRAME as u64 && now >= self.last_probe + gap;
         if is_probe {
             self.probes.push_back(Probe { seq, sent_at: now, bytes: std::mem::take(&mut self.unprobed) });
-            self.next_probe = now + PROBE_GAP;
+            self.last_probe = now;
         }
         is_probe
     }
