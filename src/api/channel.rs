@@ -111,7 +111,10 @@ impl Channel {
     /// Waits for room for a message of `len` bytes, and has `fill` write it straight into the send buffer.
     ///
     /// `fill` gets `len` zeroed bytes. It runs only once there is room, on this thread and under no lock, so it may take
-    /// its time and use other channels. If it panics, nothing is sent and the channel stays usable.
+    /// its time. If it panics, nothing is sent and the channel stays usable.
+    ///
+    /// The room counts against the client's budget while `fill` runs. A send that `fill` makes through the same client
+    /// must therefore be a `try_` call: one that waits could be waiting for that very room.
     ///
     /// ```
     /// use taskwire::{Context, Delivery, TaskId};

@@ -13,6 +13,8 @@ use std::task::{Poll, ready};
 
 /// The bytes that are copied between two steps of a checksum.
 const SUM_STEP: usize = 1024;
+/// Copying a message of this length costs less than keeping its chunk alive while a closure writes it.
+const LONGEST_ON_STACK: usize = 256;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Payload<'a> {
@@ -175,7 +177,20 @@ impl Writer {
     }
 
     /// Queues the message that `fill` writes, with no lock held, over whatever the room held before.
+    #[inline]
     pub fn fill(&mut self, len: usize, fill: impl FnOnce(&mut [u8]), wakes: &mut Wakes) -> Result<(), Error> {
+        if len > LONGEST_ON_STACK.min(self.outbox.longest_in_chunk) {
+            return self.fill_in_place(len, fill, wakes);
+        }
+        let payload = &mut [0; LONGEST_ON_STACK][..len];
+        fill(payload);
+        if self.append_waking(payload, wakes) {
+            return Ok(());
+        }
+        self.fill_in_place(len, |room| room.copy_from_slice(payload), wakes)
+    }
+
+    fn fill_in_place(&mut self, len: usize, fill: impl FnOnce(&mut [u8]), wakes: &mut Wakes) -> Result<(), Error> {
         let Some(appender) = self.appender.as_mut().filter(|_| len <= self.outbox.longest_in_chunk) else {
             let (admitted, mut buffer) = (Admitted(self), self.outbox.pool.take(len));
             fill(&mut buffer[..len]);

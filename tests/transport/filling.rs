@@ -5,7 +5,7 @@ use crate::support::{DEADLINE, KIB, MIB, next, payload, take_payloads, wait_unti
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use taskwire::{ClientConfig, Error, IConnection, Outbound, QueueConfig, ServerConfig, TaskId};
 
-const SIZES: [usize; 9] = [0, 1, 254, 255, 1020, 5000, 16 * KIB, 100 * KIB, 300 * KIB];
+const SIZES: [usize; 11] = [0, 1, 254, 255, 256, 257, 1020, 5000, 16 * KIB, 100 * KIB, 300 * KIB];
 
 #[test]
 fn the_room_is_zeroed_and_keeps_its_place_among_other_sends() {
@@ -82,7 +82,7 @@ fn the_closure_does_not_run_for_a_message_that_is_refused() {
 fn the_closure_may_use_its_client_and_even_close_the_buffer_that_it_writes_in() {
     let rig = Rig::new();
     let mut other = rig.client.channel(TaskId(2), TARGET).unwrap();
-    for (target, len) in [(TaskId(10), 100), (TaskId(11), 50 * KIB)] {
+    for (target, len) in [(TaskId(10), 100), (TaskId(11), 300), (TaskId(12), 50 * KIB)] {
         let (mut channel, mut queue) = (rig.client.channel(SOURCE, target).unwrap(), None);
         let fill = |room: &mut [u8]| {
             // The first credit under a target takes the open chunk from the writer.
