@@ -1,0 +1,282 @@
+//! A message to arrays that share its memory. Nothing in it is trusted.
+
+use super::schema::count_dictionaries;
+use super::write::has_validity;
+use crate::error::Problem;
+use arrow_array::cast::AsArray;
+use arrow_array::types::{
+    ArrowDictionaryKeyType, BinaryType, BinaryViewType, ByteArrayType, ByteViewType, LargeBinaryType, LargeUtf8Type,
+    StringViewType, Utf8Type,
+};
+use arrow_array::{
+    ArrayRef, ArrowPrimitiveType, BooleanArray, DictionaryArray, FixedSizeBinaryArray, FixedSizeListArray,
+    GenericByteArray, GenericByteViewArray, GenericListArray, GenericListViewArray, MapArray, NullArray,
+    OffsetSizeTrait, PrimitiveArray, StructArray, UnionArray, downcast_integer, downcast_primitive, make_array,
+};
+use arrow_buffer::{ArrowNativeType, BooleanBuffer, Buffer, NullBuffer, OffsetBuffer, ScalarBuffer};
+use arrow_data::ArrayData;
+use arrow_ipc::FieldNode;
+use arrow_schema::{DataType, FieldRef, UnionMode};
+use flatbuffers::VectorIter;
+use std::sync::Arc;
+
+/// A dictionary that a channel has sent.
+#[derive(Clone, Debug)]
+pub struct Dictionary {
+    pub values: ArrayRef,
+    /// The bytes that it keeps alive, those of the dictionaries nested in it too.
+    pub size: usize,
+}
+
+/// Takes a message's arrays in the format's order.
+pub struct Reader<'a> {
+    body: &'a Buffer,
+    nodes: VectorIter<'a, FieldNode>,
+    places: VectorIter<'a, arrow_ipc::Buffer>,
+    view_buffers: Option<VectorIter<'a, i64>>,
+    /// Where the last buffer ended. Overlapping buffers would have the same bytes checked many times.
+    position: usize,
+    dictionaries: &'a [Option<Dictionary>],
+    next_id: usize,
+    /// How many more values, and bytes behind views, the message may describe.
+    allowance: usize,
+    max_expansion: usize,
+    pub rows: usize,
+    /// The size of the dictionaries that the arrays so far refer to.
+    pub dictionary_size: usize,
+    /// Whether a buffer had to be copied to align it.
+    pub has_copied: bool,
+}
+
+/// An array's length and validity.
+struct Node {
+    len: usize,
+    nulls: Option<NullBuffer>,
+}
+
+impl<'a> Reader<'a> {
+    /// `first_id` is that of the first dictionary in the arrays to come.
+    pub fn new(
+        batch: Option<arrow_ipc::RecordBatch<'a>>,
+        body: &'a Buffer,
+        dictionaries: &'a [Option<Dictionary>],
+        first_id: usize,
+        max_expansion: usize,
+    ) -> Result<Self, Problem> {
+        let batch = batch.ok_or_else(|| missing("the batch"))?;
+        if batch.compression().is_some() {
+            return Err(Problem::invalid("the buffers are compressed; use taskwire's own compression"));
+        }
+        let mut reader = Self {
+            body,
+            nodes: batch.nodes().ok_or_else(|| missing("the list of arrays"))?.iter(),
+            places: batch.buffers().ok_or_else(|| missing("the list of buffers"))?.iter(),
+            view_buffers: batch.variadicBufferCounts().map(|counts| counts.iter()),
+            position: 0,
+            dictionaries,
+            next_id: first_id,
+            allowance: body.len().saturating_mul(8).saturating_add(max_expansion),
+            max_expansion,
+            rows: count(batch.length())?,
+            dictionary_size: 0,
+            has_copied: false,
+        };
+        reader.spend(reader.rows)?;
+        Ok(reader)
+    }
+
+    /// Fails if the message has more than was taken.
+    pub fn finish(&self) -> Result<(), Problem> {
+        match self.nodes.len() + self.places.len() + self.view_buffers.as_ref().map_or(0, ExactSizeIterator::len) {
+            0 => Ok(()),
+            _ => Err(Problem::invalid("the message has more arrays or buffers than its schema")),
+        }
+    }
+
+    pub fn array(&mut self, data_type: &DataType) -> Result<ArrayRef, Problem> {
+        let node = self.node(data_type)?;
+        macro_rules! primitive {
+            ($type:ty) => {
+                Arc::new(self.primitive::<$type>(node)?.with_data_type(data_type.clone()))
+            };
+        }
+        Ok(downcast_primitive! {
+            data_type => (primitive),
+            DataType::Null => Arc::new(NullArray::new(node.len)),
+            DataType::Boolean => Arc::new(BooleanArray::new(self.bits(node.len)?, node.nulls)),
+            DataType::FixedSizeBinary(width) => {
+                let values = self.prefix(node.len.saturating_mul(*width as usize))?;
+                Arc::new(FixedSizeBinaryArray::try_new_with_len(*width, values, node.nulls, node.len)?)
+            },
+            DataType::Utf8 => self.bytes::<Utf8Type>(node)?,
+            DataType::LargeUtf8 => self.bytes::<LargeUtf8Type>(node)?,
+            DataType::Binary => self.bytes::<BinaryType>(node)?,
+            DataType::LargeBinary => self.bytes::<LargeBinaryType>(node)?,
+            DataType::Utf8View => self.views::<StringViewType>(node)?,
+            DataType::BinaryView => self.views::<BinaryViewType>(node)?,
+            _ => self.parent(data_type, node)?,
+        })
+    }
+
+    fn parent(&mut self, data_type: &DataType, node: Node) -> Result<ArrayRef, Problem> {
+        macro_rules! dictionary {
+            ($key:ty, $values:ident) => {
+                self.dictionary::<$key>($values, node)?
+            };
+        }
+        Ok(match data_type {
+            DataType::Dictionary(key, values) => downcast_integer! {
+                **key => (dictionary, values),
+                _ => return Err(Problem::invalid("a dictionary's keys are not integers")),
+            },
+            DataType::List(item) => self.list::<i32>(item, node)?,
+            DataType::LargeList(item) => self.list::<i64>(item, node)?,
+            DataType::ListView(item) => self.list_view::<i32>(item, node)?,
+            DataType::LargeListView(item) => self.list_view::<i64>(item, node)?,
+            DataType::FixedSizeList(item, size) => {
+                let items = self.array(item.data_type())?;
+                if node.len.checked_mul(*size as usize) != Some(items.len()) {
+                    return Err(Problem::invalid("a list of fixed size has the wrong number of items"));
+                }
+                Arc::new(FixedSizeListArray::try_new_with_length(item.clone(), *size, items, node.nulls, node.len)?)
+            }
+            DataType::Map(field, is_sorted) => {
+                let (offsets, entries) = (self.offsets(node.len)?, self.array(field.data_type())?);
+                let entries = entries.as_struct_opt().ok_or_else(|| missing("a map's pair of key and value"))?;
+                Arc::new(MapArray::try_new(field.clone(), offsets, entries.clone(), node.nulls, *is_sorted)?)
+            }
+            DataType::Struct(fields) => {
+                let columns = fields.iter().map(|field| self.array(field.data_type())).collect::<Result<_, _>>()?;
+                Arc::new(StructArray::try_new_with_length(fields.clone(), columns, node.nulls, node.len)?)
+            }
+            DataType::Union(fields, mode) => {
+                let ids = self.values(node.len)?;
+                let offsets = (*mode == UnionMode::Dense).then(|| self.values(node.len)).transpose()?;
+                let children = fields.iter().map(|(_, field)| self.array(field.data_type()));
+                Arc::new(UnionArray::try_new(fields.clone(), ids, offsets, children.collect::<Result<_, _>>()?)?)
+            }
+            DataType::RunEndEncoded(ends, values) => {
+                let children = vec![self.array(ends.data_type())?.to_data(), self.array(values.data_type())?.to_data()];
+                make_array(ArrayData::builder(data_type.clone()).len(node.len).child_data(children).build()?)
+            }
+            other => return Err(Problem::invalid(format!("cannot read an array of {other:?}"))),
+        })
+    }
+
+    fn primitive<T: ArrowPrimitiveType>(&mut self, node: Node) -> Result<PrimitiveArray<T>, Problem> {
+        Ok(PrimitiveArray::try_new(self.values(node.len)?, node.nulls)?)
+    }
+
+    fn bytes<T: ByteArrayType>(&mut self, node: Node) -> Result<ArrayRef, Problem> {
+        Ok(Arc::new(GenericByteArray::<T>::try_new(self.offsets(node.len)?, self.buffer()?, node.nulls)?))
+    }
+
+    fn views<T: ByteViewType>(&mut self, node: Node) -> Result<ArrayRef, Problem> {
+        let views = self.values::<u128>(node.len)?;
+        // Each view's text is checked, and many views can point at the same long text.
+        self.spend(views.iter().fold(0, |sum: usize, &view| sum.saturating_add(view as u32 as usize)))?;
+        let buffers = self.view_buffers.as_mut().and_then(Iterator::next);
+        let buffers = count(buffers.ok_or_else(|| missing("a count of data buffers"))?)?;
+        let data = (0..buffers).map(|_| self.buffer()).collect::<Result<Vec<_>, _>>()?;
+        Ok(Arc::new(GenericByteViewArray::<T>::try_new(views, data, node.nulls)?))
+    }
+
+    fn list<O: OffsetSizeTrait>(&mut self, item: &FieldRef, node: Node) -> Result<ArrayRef, Problem> {
+        let (offsets, items) = (self.offsets::<O>(node.len)?, self.array(item.data_type())?);
+        Ok(Arc::new(GenericListArray::try_new(item.clone(), offsets, items, node.nulls)?))
+    }
+
+    fn list_view<O: OffsetSizeTrait>(&mut self, item: &FieldRef, node: Node) -> Result<ArrayRef, Problem> {
+        let (offsets, sizes) = (self.values::<O>(node.len)?, self.values::<O>(node.len)?);
+        let items = self.array(item.data_type())?;
+        Ok(Arc::new(GenericListViewArray::try_new(item.clone(), offsets, sizes, items, node.nulls)?))
+    }
+
+    fn dictionary<K: ArrowDictionaryKeyType>(&mut self, values: &DataType, node: Node) -> Result<ArrayRef, Problem> {
+        let id = self.next_id + count_dictionaries(values);
+        self.next_id = id + 1;
+        let dictionary = self.dictionaries.get(id).and_then(Option::as_ref);
+        let dictionary = dictionary.ok_or_else(|| missing(&format!("dictionary {id}")))?;
+        self.dictionary_size += dictionary.size;
+        Ok(Arc::new(DictionaryArray::try_new(self.primitive::<K>(node)?, dictionary.values.clone())?))
+    }
+
+    fn node(&mut self, data_type: &DataType) -> Result<Node, Problem> {
+        let node = self.nodes.next().ok_or_else(|| missing("an array"))?;
+        let (len, null_count) = (count(node.length())?, count(node.null_count())?);
+        // Nulls and runs can be any number for no bytes, and Arrow's checks build bitmaps of that length.
+        self.spend(len)?;
+        if !has_validity(data_type) {
+            return Ok(Node { len, nulls: None });
+        }
+        if null_count == 0 {
+            self.place()?;
+            return Ok(Node { len, nulls: None });
+        }
+        let nulls = NullBuffer::new(self.bits(len)?);
+        if nulls.null_count() != null_count {
+            return Err(Problem::invalid(format!("an array has {} nulls, not {null_count}", nulls.null_count())));
+        }
+        Ok(Node { len, nulls: Some(nulls) })
+    }
+
+    fn offsets<O: OffsetSizeTrait>(&mut self, len: usize) -> Result<OffsetBuffer<O>, Problem> {
+        let offsets = self.values::<O>(len.saturating_add(1))?;
+        // With no early exit, this loop is vectorised.
+        let ascend = offsets.iter().zip(&offsets[1..]).fold(true, |ascend, (start, end)| ascend & (start <= end));
+        if !ascend || offsets[0] < O::usize_as(0) {
+            return Err(Problem::invalid("an array's offsets are negative or descend"));
+        }
+        Ok(OffsetBuffer::new(offsets))
+    }
+
+    fn bits(&mut self, len: usize) -> Result<BooleanBuffer, Problem> {
+        Ok(BooleanBuffer::new(self.prefix(len.div_ceil(8))?, 0, len))
+    }
+
+    fn values<T: ArrowNativeType>(&mut self, len: usize) -> Result<ScalarBuffer<T>, Problem> {
+        let buffer = self.prefix(len.saturating_mul(size_of::<T>()))?;
+        if buffer.as_ptr().cast::<T>().is_aligned() {
+            return Ok(buffer.into());
+        }
+        self.has_copied |= len > 0;
+        Ok(Buffer::from_slice_ref(buffer.as_slice()).into())
+    }
+
+    /// The first `size` bytes of the next buffer.
+    fn prefix(&mut self, size: usize) -> Result<Buffer, Problem> {
+        match self.place()? {
+            (start, len) if size <= len => Ok(self.body.slice_with_length(start, size)),
+            (_, len) => Err(Problem::invalid(format!("a buffer has {len} bytes, and its array needs {size}"))),
+        }
+    }
+
+    fn buffer(&mut self) -> Result<Buffer, Problem> {
+        self.place().map(|(start, len)| self.body.slice_with_length(start, len))
+    }
+
+    /// The next buffer's start and length.
+    fn place(&mut self) -> Result<(usize, usize), Problem> {
+        let place = self.places.next().ok_or_else(|| missing("a buffer"))?;
+        let (start, len) = (count(place.offset())?, count(place.length())?);
+        if start < self.position || start.saturating_add(len) > self.body.len() {
+            return Err(Problem::invalid("a buffer overlaps another, or lies outside the message"));
+        }
+        self.position = start + len;
+        Ok((start, len))
+    }
+
+    fn spend(&mut self, amount: usize) -> Result<(), Problem> {
+        let left = self.allowance.checked_sub(amount);
+        self.allowance = left.ok_or(Problem::AboveLimit { setting: "max_expansion", limit: self.max_expansion })?;
+        Ok(())
+    }
+}
+
+fn count(claimed: i64) -> Result<usize, Problem> {
+    usize::try_from(claimed).map_err(|_| Problem::invalid(format!("{claimed} is not a length")))
+}
+
+fn missing(what: &str) -> Problem {
+    Problem::invalid(format!("{what} is missing"))
+}

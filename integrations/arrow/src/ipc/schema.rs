@@ -1,0 +1,102 @@
+//! Schemas, and the ids of their dictionaries.
+//!
+//! The dictionaries are numbered from 0 in the order of the fields. One that is nested in another's values comes first.
+
+use super::message::{self, Message};
+use crate::error::Problem;
+use arrow_ipc::convert::{IpcSchemaEncoder, try_fb_to_schema};
+use arrow_ipc::writer::DictionaryTracker;
+use arrow_ipc::{Endianness, MessageHeader};
+use arrow_schema::{ArrowError, DataType, Schema};
+use flatbuffers::FlatBufferBuilder;
+
+/// Fails for a schema that a receiver would refuse or read differently, such as a dictionary of dictionaries.
+pub fn encode(schema: &Schema) -> Result<Message, ArrowError> {
+    let message = encode_unchecked(schema);
+    let payload = message.to_bytes().into();
+    let problem = match message::parse(&payload).and_then(|(metadata, _)| decode(metadata)) {
+        Ok(decoded) if decoded == *schema => return Ok(message),
+        Ok(_) => "it would arrive changed".into(),
+        Err(problem) => problem.to_string(),
+    };
+    Err(ArrowError::SchemaError(format!("Arrow's stream format cannot carry this schema: {problem}")))
+}
+
+pub fn encode_unchecked(schema: &Schema) -> Message {
+    let (mut builder, mut ids) = (FlatBufferBuilder::new(), DictionaryTracker::new(false));
+    let header = IpcSchemaEncoder::new().with_dictionary_tracker(&mut ids).schema_to_fb_offset(&mut builder, schema);
+    Message::new(&mut builder, MessageHeader::Schema, header.as_union_value(), Vec::new())
+}
+
+pub fn decode(metadata: arrow_ipc::Message<'_>) -> Result<Schema, Problem> {
+    let encoded = metadata.header_as_schema().ok_or_else(|| Problem::invalid("the schema is missing"))?;
+    if encoded.endianness() != Endianness::Little {
+        return Err(Problem::invalid("the data is not little-endian"));
+    }
+    let mut next_id = 0;
+    encoded.fields().into_iter().flatten().try_for_each(|field| check_ids(field, &mut next_id))?;
+    let schema = try_fb_to_schema(encoded)?;
+    schema.fields().iter().try_for_each(|field| check_type(field.data_type()))?;
+    Ok(schema)
+}
+
+fn check_ids(field: arrow_ipc::Field<'_>, next_id: &mut i64) -> Result<(), Problem> {
+    field.children().into_iter().flatten().try_for_each(|child| check_ids(child, next_id))?;
+    match field.dictionary() {
+        Some(dictionary) if dictionary.id() != *next_id => Err(Problem::invalid("the dictionary ids are out of order")),
+        dictionary => {
+            *next_id += i64::from(dictionary.is_some());
+            Ok(())
+        }
+    }
+}
+
+/// Refuses the types that Arrow can name but has no array for. Its constructors panic on them.
+fn check_type(data_type: &DataType) -> Result<(), Problem> {
+    let has_array = match data_type {
+        DataType::FixedSizeList(_, size) => *size >= 0,
+        DataType::RunEndEncoded(ends, _) => ends.data_type().is_run_ends_type() && !ends.is_nullable(),
+        DataType::Map(entries, _) => {
+            !entries.is_nullable()
+                && matches!(entries.data_type(), DataType::Struct(pair) if pair.len() == 2 && !pair[0].is_nullable())
+        }
+        _ => true,
+    };
+    if !has_array {
+        return Err(Problem::invalid(format!("no array can have the type {data_type:?}")));
+    }
+    children(data_type).into_iter().try_for_each(check_type)
+}
+
+fn children(data_type: &DataType) -> Vec<&DataType> {
+    use DataType::*;
+    match data_type {
+        List(item) | LargeList(item) | ListView(item) | LargeListView(item) | FixedSizeList(item, _) | Map(item, _) => {
+            vec![item.data_type()]
+        }
+        Struct(fields) => fields.iter().map(|field| field.data_type()).collect(),
+        Union(fields, _) => fields.iter().map(|(_, field)| field.data_type()).collect(),
+        RunEndEncoded(ends, values) => vec![ends.data_type(), values.data_type()],
+        Dictionary(_, values) => vec![values],
+        _ => Vec::new(),
+    }
+}
+
+/// How many ids a type uses.
+pub fn count_dictionaries(data_type: &DataType) -> usize {
+    usize::from(matches!(data_type, DataType::Dictionary(..)))
+        + children(data_type).into_iter().map(count_dictionaries).sum::<usize>()
+}
+
+/// The type of each dictionary's values, by id.
+pub fn dictionary_types(schema: &Schema) -> Vec<DataType> {
+    fn collect(data_type: &DataType, types: &mut Vec<DataType>) {
+        children(data_type).into_iter().for_each(|child| collect(child, types));
+        if let DataType::Dictionary(_, values) = data_type {
+            types.push((**values).clone());
+        }
+    }
+    let mut types = Vec::new();
+    schema.fields().iter().for_each(|field| collect(field.data_type(), &mut types));
+    types
+}
