@@ -1,4 +1,43 @@
-#![doc = include_str!("../README.md")]
+//! Moves messages between the tasks of a stream engine's worker processes, over TCP.
+//!
+//! It is about as fast as a bare socket. Unlike a socket, it bounds memory, keeps a slow task from stalling the others,
+//! and loses nothing when a connection breaks. It needs no async runtime.
+//!
+//! ```
+//! use taskwire::{Context, Delivery, TaskId};
+//!
+//! let context = Context::new()?;
+//! let server = context.bind("127.0.0.1:0")?;
+//! let queue = server.register_queue(TaskId(7))?;
+//!
+//! let client = context.connect_async(server.local_addr())?;
+//! let mut channel = client.channel(TaskId(1), TaskId(7))?;
+//! channel.send(b"hello")?;
+//!
+//! match queue.recv()? {
+//!     Delivery::Batch(batch) => assert!(batch.iter().eq([b"hello"])),
+//!     Delivery::Lost(lost) => return Err(lost.reason().clone().into()),
+//!     other => unreachable!("nothing else was sent: {other:?}"),
+//! }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! # Where to start
+//!
+//! | To | Use |
+//! |---|---|
+//! | Set up a worker process | One [`Context`], which does the reading and writing |
+//! | Receive | A [`Server`] with a [`TaskQueue`] for each task. Each receive returns a [`Delivery`]. |
+//! | Read several queues on one thread | A [`Selector`] |
+//! | Send | An [`AsyncClient`] for each other worker, and a [`Channel`] for each pair of tasks |
+//! | Connect all workers, and notice when one dies | The module [`mesh`] |
+//! | Take checkpoints, and track event time | The module [`checkpoint`] |
+//! | Send a byte stream | The module [`pipe`] |
+//!
+//! A call that may have to wait has three forms: `send` blocks, `try_send` returns an error, and `send_async` returns a
+//! future for any executor.
+//!
+//! The README lists the optional features. The manual is in the folder `docs`, and starts with `concepts.md`.
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod address;
@@ -49,12 +88,23 @@ pub mod tls {
     pub use rustls;
 }
 
+/// The manual's examples are tests too. The pages that are missing here are modules' docs.
 #[cfg(doctest)]
-#[doc = include_str!("../docs/integrating.md")]
-struct Integrating;
-#[cfg(doctest)]
-#[doc = include_str!("../docs/configuration.md")]
-struct Configuration;
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/columns.md")]
+    struct Columns;
+    #[doc = include_str!("../docs/configuration.md")]
+    struct Configuration;
+    #[doc = include_str!("../docs/integrating.md")]
+    struct Integrating;
+    #[cfg(feature = "jstorm")]
+    #[doc = include_str!("../docs/jstorm.md")]
+    struct JStorm;
+    #[doc = include_str!("../docs/troubleshooting.md")]
+    struct Troubleshooting;
+}
 
 pub use address::Address;
 pub use api::{

@@ -1,15 +1,10 @@
-use std::{error::Error, net::SocketAddr};
-use taskwire::{Context, IConnection, Routes, TaskMessage};
+use std::{net::SocketAddr, time::Duration};
+use taskwire::{Context, Error, IConnection, Routes, TaskId};
 
-/// Sends `message`, through a new client if its task's client is lost.
-pub fn send(context: &Context, routes: &Routes, to: SocketAddr, message: TaskMessage) -> Result<(), Box<dyn Error>> {
-    let task = message.target();
-    if let Some(lost) = routes.get(task).filter(|client| client.is_closed()) {
-        routes.insert(task, context.connect_async(to)?);
-        // Fails, with the counts, if the old session took messages with it: the cue to replay or to roll back.
-        if let Err(loss) = lost.close(std::time::Duration::ZERO) {
-            eprintln!("task {task}: {loss}");
-        }
-    }
-    Ok(routes.send(message)?)
+/// Gives `task` a new client, and returns how many messages the old one may have lost.
+pub fn replace(context: &Context, routes: &Routes, task: TaskId, server: SocketAddr) -> Result<u64, Error> {
+    let old = routes.get(task);
+    routes.insert(task, context.connect_async(server)?);
+    let loss = old.and_then(|old| old.close(Duration::ZERO).err());
+    Ok(loss.map_or(0, |loss| loss.not_sent() + loss.unconfirmed()))
 }

@@ -1,6 +1,6 @@
 //! Servers that come back as new ones.
 
-use crate::replace_client;
+use crate::replace_client::replace;
 use crate::rig::*;
 use crate::support::proxy::Proxy;
 use crate::support::{DEADLINE, serve, take_payloads, wait_until};
@@ -13,7 +13,7 @@ use taskwire::{
 
 #[test]
 fn the_manual_shows_the_tested_way_to_replace_a_client() {
-    assert!(include_str!("../../docs/reliability.md").contains(include_str!("replace_client.rs")));
+    assert!(include_str!("../../docs/integrating.md").contains(include_str!("replace_client.rs")));
 }
 
 #[test]
@@ -30,7 +30,8 @@ fn a_sender_that_was_blocked_when_its_server_restarted_is_told_and_goes_on_throu
     let error = sender.join().unwrap();
     assert_eq!(reason_of(error.error()), LostReason::ServerRestarted);
 
-    replace_client::send(&rig.context, &routes, rig.proxy.address(), error.into_inner().unwrap()).unwrap();
+    replace(&rig.context, &routes, TASK, rig.proxy.address()).unwrap();
+    routes.send(error.into_inner().unwrap()).unwrap();
     assert_eq!(take_payloads(&rig.queue, 1), [[0; 30_000]]);
     assert!(routes.available(TASK), "the old server's pause still stands");
 }
@@ -46,7 +47,8 @@ fn a_message_sent_while_the_server_reboots_reaches_the_new_one() {
     wait_until("the client hears of it", || !routes.available(TASK));
 
     let dials = rig.proxy.connections_accepted();
-    replace_client::send(&rig.context, &routes, rig.proxy.address(), message("during the outage")).unwrap();
+    assert_eq!(replace(&rig.context, &routes, TASK, rig.proxy.address()).unwrap(), 0);
+    routes.send(message("during the outage")).unwrap();
     wait_until("dials have failed", || rig.proxy.connections_accepted() > dials + 1);
     rig.restart();
     assert_eq!(take_payloads(&rig.queue, 1), [b"during the outage"]);

@@ -1,4 +1,4 @@
-//! The bound that `docs/flow-control.md` publishes, term by term.
+//! The bound that `docs/memory.md` publishes, term by term.
 
 use crate::support::{KIB, MIB};
 use taskwire::{ClientConfig, LinkConfig, ServerConfig};
