@@ -4,10 +4,20 @@ use crate::error::Error;
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-/// A socket address, a `host:port` string or a `(host, port)` pair. Calls take anything that converts into it, and
-/// check it themselves.
+/// Where to listen or to dial: a socket address, a `host:port` string or a `(host, port)` pair.
 ///
-/// An IPv6 host may have a scope, as in `"[fe80::1%2]:7700"` or `("fe80::1%eth0", 7700)`. Windows takes only a number.
+/// You rarely need to name this type. Calls take anything that converts into it, and report a malformed address
+/// themselves.
+///
+/// An IPv6 host may have a scope, as in `"[fe80::1%2]:7700"` or `("fe80::1%eth0", 7700)`. On Windows the scope has to
+/// be a number.
+///
+/// ```
+/// use taskwire::Address;
+///
+/// assert_eq!(Address::from(("worker-3.example", 7700)), Address::from("worker-3.example:7700"));
+/// assert!(Address::from("worker-3.example").port().is_err());
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Address(pub(crate) Form);
 
@@ -20,7 +30,7 @@ pub(crate) enum Form {
 }
 
 impl Address {
-    /// The port, or [`Error::InvalidAddress`] if the address is malformed. It looks no name up.
+    /// The port, or [`Error::InvalidAddress`] if the address is malformed. It does not resolve a host name.
     pub fn port(&self) -> Result<u16, Error> {
         let name = match &self.0 {
             Form::Literal(address) => return Ok(address.port()),

@@ -5,7 +5,22 @@ use crate::reason::LostReason;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-/// A change in the link between a client and a server. See [`LinkConfig::on_event`](crate::LinkConfig::on_event).
+/// A change in the link between a client and a server, as [`LinkConfig::on_event`](crate::LinkConfig::on_event) reports
+/// it.
+///
+/// ```
+/// use std::sync::mpsc;
+/// use taskwire::{ClientConfig, Context, LinkChange, LinkConfig};
+///
+/// let (changes, received) = mpsc::channel();
+/// let link = LinkConfig::new().on_event(move |event| _ = changes.send(event.change().clone()));
+///
+/// let context = Context::new()?;
+/// let server = context.bind("127.0.0.1:0")?;
+/// let client = context.connect_async_with(server.local_addr(), ClientConfig::new().link(link))?;
+/// assert_eq!(received.recv()?, LinkChange::Up);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct LinkEvent {
     pub(crate) peer: Option<SocketAddr>,
@@ -14,7 +29,8 @@ pub struct LinkEvent {
 }
 
 impl LinkEvent {
-    /// The other end of the latest connection. `None` for a local client, and for one that never connected.
+    /// The address of the other end of the latest connection. It is `None` for a local client, and for one that never
+    /// connected.
     pub fn peer(&self) -> Option<SocketAddr> {
         self.peer
     }

@@ -5,7 +5,8 @@ use std::fmt;
 use std::hash::{BuildHasherDefault, Hasher};
 use std::sync::atomic::{AtomicU64, Ordering};
 
-/// Names a producer or a consumer. Any value is legal, and nothing is sized by it.
+/// The number of a task, which sends or receives messages. The engine chooses it. Any value is legal, and large values
+/// cost no more than small ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[cfg_attr(feature = "serde-stats", derive(serde::Serialize), serde(transparent))]
 pub struct TaskId(pub u32);

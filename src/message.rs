@@ -4,7 +4,21 @@ use crate::id::TaskId;
 use crate::peer::Peer;
 use bytes::Bytes;
 
-/// A payload on its way from one task to another. Cloning it does not copy the payload.
+/// A payload, together with the task that sends it and the task that it is for. Cloning it does not copy the payload.
+///
+/// [`Outbound`](crate::Outbound) and [`Routes`](crate::Routes) send these. A [`Channel`](crate::Channel) knows its two
+/// tasks, and takes the payload alone.
+///
+/// ```
+/// use taskwire::{TaskId, TaskMessage};
+///
+/// let data = TaskMessage::new(TaskId(1), TaskId(7), vec![1, 2, 3]);
+/// assert_eq!((data.source(), data.target()), (TaskId(1), TaskId(7)));
+/// assert_eq!(data.payload(), [1, 2, 3]);
+///
+/// let control = TaskMessage::control(TaskId(0), TaskId(7), "pause");
+/// assert!(control.is_control() && !data.is_control());
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TaskMessage {
     source: TaskId,
@@ -38,8 +52,11 @@ impl TaskMessage {
         Self { source, target, lane: Lane::Data, payload: payload.into() }
     }
 
-    /// A control message. It overtakes queued data, needs no data credit, and lands in the server's control queue,
-    /// whether or not `target` has a queue. One client's control messages arrive in order.
+    /// A control message, for signals that must not wait behind data.
+    ///
+    /// It overtakes queued data, even when the target's channel is full. It arrives in the server's
+    /// [`ControlQueue`](crate::ControlQueue), whether or not `target` has a queue. One client's control messages arrive
+    /// in order.
     pub fn control(source: TaskId, target: TaskId, payload: impl Into<Bytes>) -> Self {
         Self { source, target, lane: Lane::Control(None), payload: payload.into() }
     }
@@ -48,8 +65,8 @@ impl TaskMessage {
         Self { source, target, lane: Lane::Control(Some(peer.clone())), payload }
     }
 
-    /// Who sent it, if it was taken from a [`ControlQueue`](crate::ControlQueue). For data, ask its
-    /// [`Batch`](crate::Batch::peer).
+    /// The client that sent it, if it was taken from a [`ControlQueue`](crate::ControlQueue). For a data message, use
+    /// [`Batch::peer`](crate::Batch::peer).
     pub fn peer(&self) -> Option<&Peer> {
         if let Lane::Control(peer) = &self.lane { peer.as_ref() } else { None }
     }
@@ -64,7 +81,7 @@ impl TaskMessage {
         self.target
     }
 
-    /// Whether it travels on the control lane.
+    /// Whether it is a [control](Self::control) message.
     pub fn is_control(&self) -> bool {
         matches!(self.lane, Lane::Control(_))
     }

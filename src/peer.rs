@@ -4,10 +4,29 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-/// The other end of a session: on a server the client that opened it, and on a client the server that it dials.
+/// The other end of a [session](crate::Context#terms). On a server it is the client that opened the session, and on a
+/// client it is the server.
 ///
-/// Cloning it is cheap. Two are equal if they stand for the same session, so a worker that comes back under its old
-/// name is another `Peer`.
+/// Cloning it is cheap. Two peers are equal only if they belong to the same session, so a worker that restarts under
+/// its old name is a different `Peer`.
+///
+/// ```
+/// use taskwire::{ClientConfig, Context, Delivery, Outbound, TaskId, TaskMessage};
+///
+/// let context = Context::new()?;
+/// let server = context.bind("127.0.0.1:0")?;
+/// let queue = server.register_queue(TaskId(7))?;
+/// let client = context.connect_with(server.local_addr(), ClientConfig::new().name("worker-3"))?;
+/// client.send(TaskMessage::new(TaskId(1), TaskId(7), "hello"))?;
+///
+/// let peer = match queue.recv()? {
+///     Delivery::Batch(batch) => batch.peer().clone(),
+///     other => return Err(format!("expected a batch, got {other:?}").into()),
+/// };
+/// assert_eq!(peer.name(), "worker-3");
+/// assert!(peer.address().is_some_and(|address| address.ip().is_loopback()));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
 pub struct Peer(Arc<Facts>);
 
@@ -43,29 +62,30 @@ impl From<Facts> for Peer {
 }
 
 impl Peer {
-    /// A client's [`name`](crate::ClientConfig::name), or the [`worker`](crate::LinkConfig::worker) that a client
-    /// expects. It is empty if none was given, as with every client of the first release.
+    /// On a server, the client's [`name`](crate::ClientConfig::name). On a client, the
+    /// [`worker`](crate::LinkConfig::worker) name that it expects of the server. It is empty if none was given, as with
+    /// every client of taskwire's first release.
     ///
-    /// A client's name is its own claim. Only mutual TLS can prove it: compare it with
+    /// A client can claim any name. To verify it, use mutual TLS, and compare the name with
     /// [`certificates`](Self::certificates) in [`admit`](crate::ServerConfig::admit).
     pub fn name(&self) -> &str {
         &self.0.name
     }
 
-    /// The session's [`epoch`](crate::LinkConfig::epoch). After [`set_epoch`](crate::Server::set_epoch), it tells old
-    /// data from new.
+    /// The session's [`epoch`](crate::LinkConfig::epoch). After [`set_epoch`](crate::Server::set_epoch), use it to
+    /// recognise old data that is still in a queue.
     pub fn epoch(&self) -> u64 {
         self.0.epoch
     }
 
-    /// Where the session's first connection came from, or the address that a client dials. `None` within one process,
-    /// and for a client that dials a host name.
+    /// On a server, where the session's first connection came from. On a client, the address that it dials. It is
+    /// `None` for a local client, and on a client that dials a host name.
     pub fn address(&self) -> Option<SocketAddr> {
         self.0.address
     }
 
-    /// The chain that a client showed when it opened the session with mutual TLS, in DER and with its own certificate
-    /// first. Otherwise there is none.
+    /// The certificates that a client presented when it opened the session with mutual TLS, in DER and with its own
+    /// first. Without mutual TLS there are none.
     pub fn certificates(&self) -> impl Iterator<Item = &[u8]> {
         self.0.identity.iter().flat_map(|identity| &identity.certificates).map(|certificate| &**certificate)
     }

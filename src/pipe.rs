@@ -29,13 +29,35 @@ use std::time::Duration;
 /// The lowest that `max_message_size` can be, so that no setting refuses a write.
 const LONGEST_WRITE: usize = 64 * 1024;
 
-/// The sending end of a pipe.
+/// The sending end of a pipe. The [module](self) has an example with both ends.
 ///
-/// Each write is one message of up to 64 KiB. It waits while the channel has no room, and `Ok` means queued. Queued
-/// bytes leave by themselves. `flush` only stops them from [gathering](crate::ClientConfig::gather), and never waits;
-/// the client's `flush` or `close` waits until the server holds them. An error wraps an [`Error`](crate::Error).
+/// Each write sends one message of up to 64 KiB. It waits while the channel has no room, and `Ok` means that the bytes
+/// are queued. An error wraps an [`Error`](crate::Error).
 ///
-/// Dropped without [`finish`](Self::finish), it delivers what it has queued, and then the reader gets an error.
+/// Queued bytes are sent without a flush. `flush` only skips the short
+/// [delay for batching](crate::ClientConfig::gather), and never waits. To wait until the server holds the bytes, call
+/// the client's `flush` or `close`.
+///
+/// If the writer is dropped without [`finish`](Self::finish), its queued bytes are still delivered, and then the reader
+/// gets an error:
+///
+/// ```
+/// use std::io::{ErrorKind, Read, Write};
+/// use taskwire::pipe;
+/// # let server = taskwire::Context::new()?.bind("127.0.0.1:0")?;
+/// # let queue = server.register_queue(taskwire::TaskId(7))?;
+/// # let mut channel = server.local_client().channel(taskwire::TaskId(1), taskwire::TaskId(7))?;
+///
+/// let mut writer = pipe::Writer::new(channel);
+/// writer.write_all(b"half a rec")?;
+/// drop(writer);
+///
+/// let mut bytes = Vec::new();
+/// let error = pipe::Reader::new(queue).read_to_end(&mut bytes).unwrap_err();
+/// assert_eq!(bytes, b"half a rec");
+/// assert_eq!(error.kind(), ErrorKind::ConnectionAborted);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 pub struct Writer {
     channel: Channel,
@@ -68,15 +90,31 @@ impl Write for Writer {
     }
 }
 
-/// The receiving end of a pipe: the payloads of one channel, joined.
+/// The receiving end of a pipe. It joins the messages of one channel into a stream of bytes.
 ///
-/// It follows the first channel that delivers to its queue. A read returns 0 only after that channel has finished.
-/// Any other ending is an error, which comes after the bytes before it, and again on each later read:
+/// ```
+/// use std::io::{self, BufRead};
+/// use taskwire::pipe;
+/// # let server = taskwire::Context::new()?.bind("127.0.0.1:0")?;
+/// # let queue = server.register_queue(taskwire::TaskId(7))?;
+/// # let mut channel = server.local_client().channel(taskwire::TaskId(1), taskwire::TaskId(7))?;
+///
+/// channel.send(b"one\ntw")?;
+/// channel.send(b"o\n")?;
+/// channel.finish()?;
+///
+/// let lines: Vec<String> = pipe::Reader::new(queue).lines().collect::<io::Result<_>>()?;
+/// assert_eq!(lines, ["one", "two"]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// It follows the first channel that delivers to its queue. A read returns 0 only after that channel has finished. Any
+/// other ending is an error, which is returned after the bytes that came before it, and again by every later read:
 ///
 /// | Cause | [`io::ErrorKind`] |
 /// |---|---|
-/// | The channel is lost, or the server has closed | `ConnectionAborted`, around an [`Error::Lost`](crate::Error::Lost) with the reason |
-/// | A marker or a second channel arrives | `InvalidData` |
+/// | The channel is lost, or the server has closed | `ConnectionAborted`, which wraps an [`Error::Lost`](crate::Error::Lost) with the reason |
+/// | A marker, progress or a second channel arrives | `InvalidData` |
 #[derive(Debug)]
 pub struct Reader {
     queue: TaskQueue,

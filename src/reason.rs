@@ -67,14 +67,14 @@ pub enum LostReason {
     /// The sender called `abort` on its channel or its client.
     #[error("the sender aborted")]
     Aborted,
-    /// The server [evicted](crate::Server::evict) the session, or it had no connection and gave way to a successor of
-    /// the same name.
+    /// The server [evicted](crate::Server::evict) the session. It also does that by itself when it is at a limit, and a
+    /// disconnected session takes the room that a new client of the same name needs.
     #[error("the server evicted the session")]
     Evicted,
     /// The server's [`admit`](crate::ServerConfig::admit) refused the channel or the control message.
     #[error("the server does not admit this sender to the task")]
     NotAdmitted,
-    /// The server's address refused a dial, and the client was told to take that for its death.
+    /// The server's address refused a connection, and [`trust_refusals`](crate::ClientConfig::trust_refusals) is on.
     #[error("the server is gone")]
     ServerGone,
     /// The peer gave a reason that this version does not know. Holds the peer's words.

@@ -3,7 +3,7 @@
 
 use crate::CLOSE_TIMEOUT;
 use crate::listen::{self, take_in};
-use crate::support::{Result, say};
+use crate::support::{Result, note, say};
 use crate::tally::Tally;
 use std::time::Duration;
 use taskwire::{Delivery, IConnection, Protocol, RecvError, Server, TaskQueue};
@@ -60,7 +60,8 @@ fn consume(queue: &TaskQueue) -> Result<Tally> {
     loop {
         match queue.recv() {
             Ok(Delivery::Batch(batch)) => take_in(&batch, &mut tally),
-            // Every connection ends as lost, and another may follow.
+            // In this format even a clean hang-up ends as lost, and another connection may follow.
+            Ok(Delivery::Lost(lost)) => note!("task {}: {}", lost.target(), lost.reason()),
             Ok(_) => {}
             Err(RecvError::Closed) => return Ok(tally),
             Err(error) => return Err(error.into()),

@@ -12,13 +12,14 @@ use bytes::Bytes;
 use std::task::{self, Poll};
 
 impl Channel {
-    /// Like [`send`](Self::send), on any executor. While there is room it is as cheap, and does not yield.
+    /// Like [`send`](Self::send), on any executor. While there is room, it costs no more than `send` and does not
+    /// yield.
     ///
     /// # Cancellation
     ///
-    /// Dropping the future sends nothing, and gives back any room that the server had reserved for a large message.
-    /// If the same message is cancelled again, its room is kept for the next try, until this channel sends something
-    /// else or another channel needs it.
+    /// Dropping the future sends nothing, and gives back any room that the server had reserved for a large message. If
+    /// a send of the same message is cancelled a second time, the room stays reserved for the next try, until this
+    /// channel sends something else or another channel needs it.
     #[inline]
     pub async fn send_async(&mut self, payload: &[u8]) -> Result<(), SendError<()>> {
         if self.writer.append(payload) {
@@ -96,10 +97,11 @@ impl Channel {
         until(|wait| self.attempt_flush(wait)).await
     }
 
-    /// Queues a copy of `payload`, or has the task woken when there may be room.
+    /// Queues a copy of `payload`, or returns `Pending` and wakes the waker when there may be room.
     ///
-    /// `Pending` means that nothing was sent, and the next call may pass another payload. Like a refused
-    /// [`try_send`](Self::try_send), it leaves a request for room, which lapses when another channel needs that room.
+    /// `Pending` means that nothing was sent, and the next call may pass another payload. As after a refused
+    /// [`try_send`](Self::try_send), the channel goes on asking for room for the message, until another channel needs
+    /// that room.
     #[inline]
     pub fn poll_send(&mut self, context: &mut task::Context<'_>, payload: &[u8]) -> Poll<Result<(), SendError<()>>> {
         if self.writer.append(payload) {
@@ -138,7 +140,8 @@ impl Channel {
         reserved.map(|reserved| self.fill(reserved, len, fill))
     }
 
-    /// Queues a marker, or has the task woken when there may be room. `Pending` means that nothing was sent.
+    /// Queues a marker, or returns `Pending` and wakes the waker when there may be room. `Pending` means that nothing
+    /// was sent.
     pub fn poll_send_marker(
         &mut self,
         context: &mut task::Context<'_>,
@@ -149,7 +152,8 @@ impl Channel {
             .map_err(|error| self.writer.not_sent(error, ()))
     }
 
-    /// Sends an urgent marker, or has the task woken when it may be able to. `Pending` means that nothing was sent.
+    /// Sends an urgent marker, or returns `Pending` and wakes the waker when it is worth trying again. `Pending` means
+    /// that nothing was sent.
     pub fn poll_send_urgent(
         &mut self,
         context: &mut task::Context<'_>,

@@ -10,11 +10,12 @@ use std::task::Poll;
 use std::time::Duration;
 
 impl Channel {
-    /// Discards what is queued, and ends the channel. It does not wait.
+    /// Discards the channel's queued messages and ends it, as when a query is cancelled. It does not wait.
     ///
-    /// The consumer gets what has already left, and then [`Lost`](crate::Lost) with
-    /// [`Aborted`](LostReason::Aborted). This is no loss to the client, whose `flush` and `close` can still be `Ok`. That
-    /// holds even if the channel had failed before, as it does when its consumer is cancelled first.
+    /// The consumer gets the messages that had already left, and then [`Lost`](crate::Lost) with
+    /// [`Aborted`](LostReason::Aborted). The client does not count the discarded messages as a loss, so its `flush` and
+    /// `close` can still succeed. That is so even if the channel had already failed, for example because its consumer
+    /// was cancelled first.
     ///
     /// ```
     /// use std::time::Duration;
@@ -32,13 +33,13 @@ impl Channel {
         _ = self.end(Ending::Lost(LostReason::Aborted));
     }
 
-    /// Why the channel has been cut short, if it has.
+    /// Why the channel is lost, or `None` if it is not.
     pub fn lost_reason(&self) -> Option<LostReason> {
         self.writer.name.lost_reason().cloned()
     }
 
-    /// Waits up to `timeout` for the channel to be cut short, and returns [`Error::Lost`] or [`Error::TimedOut`]. A
-    /// sender with nothing to send learns this way that its consumer or its server has gone.
+    /// Waits up to `timeout` for the channel to be lost, and then fails with [`Error::Lost`], or else with
+    /// [`Error::TimedOut`]. This is how a sender with nothing to send learns that its consumer or its server has gone.
     pub fn wait_closed(&self, timeout: Duration) -> Result<(), Error> {
         self.core.runtime.wait(Deadline::after(timeout), self.attempt_wait_closed())
     }
@@ -69,15 +70,16 @@ macro_rules! client {
                 self.0.outbox().abort();
             }
 
-            /// Takes the losses that make every `flush` and `close` fail, so that these can succeed again. It has the
-            /// first cause, and the counts of all.
+            /// Returns the messages lost so far as one error, and forgets them, so that `flush` and `close` can succeed
+            /// again. The error has the cause of the first loss, and the counts of all.
             ///
-            /// They are the whole client's, so one thread should answer for them. A lost session stays lost.
+            /// It covers all channels of the client, so only one thread should call it. It does not revive a lost
+            /// session.
             pub fn take_loss(&self) -> Option<FlushError> {
                 self.0.outbox().look(|sender| sender.take_loss())
             }
 
-            /// Why the session is lost, if it is.
+            /// Why the session is lost, or `None` if it is not.
             pub fn lost_reason(&self) -> Option<LostReason> {
                 match self.0.outbox().look(|sender| sender.poll_closed(Wait::Never)) {
                     Poll::Ready(Err(reason)) => Some(reason),

@@ -14,13 +14,44 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-/// The ordered flow from one task to another, leased from an [`AsyncClient`](crate::AsyncClient).
+/// The sending end of an ordered stream of messages from one task to another. This is the fastest way to send.
 ///
-/// It has one writer, so a small send is a copy and one atomic operation. `Ok` from a send means queued; the message
-/// then leaves at once, or in a sustained stream after [a short time](crate::ClientConfig::gather). An error from a
-/// send always means not sent.
+/// [`AsyncClient::channel`](crate::AsyncClient::channel) makes one. `Ok` from a send means that the message is queued,
+/// and an error always means that it was not sent. A queued message leaves at once, or after
+/// [a short time](crate::ClientConfig::gather) if it is part of a steady stream. A small send costs one copy and one
+/// atomic operation.
 ///
-/// Dropped without [`finish`](Self::finish), it delivers what it has queued and then ends as lost.
+/// End a channel with [`finish`](Self::finish). If it is only dropped, its queued messages are still delivered, but the
+/// consumer then gets [`Lost`](crate::Lost) instead of [`End`](crate::End).
+///
+/// ```
+/// use std::time::Duration;
+/// use taskwire::{Context, Delivery, IConnection, TaskId};
+///
+/// let context = Context::new()?;
+/// let server = context.bind("127.0.0.1:0")?;
+/// let queue = server.register_queue(TaskId(7))?;
+///
+/// let client = context.connect_async(server.local_addr())?;
+/// let mut channel = client.channel(TaskId(1), TaskId(7))?;
+/// for number in 1..=100_u8 {
+///     channel.send(&[number])?;
+/// }
+/// channel.finish()?;
+/// client.close(Duration::from_secs(30))?;
+///
+/// let mut numbers = Vec::new();
+/// loop {
+///     match queue.recv()? {
+///         Delivery::Batch(batch) => numbers.extend(batch.iter().map(|payload| payload[0])),
+///         Delivery::End(_) => break,
+///         Delivery::Lost(lost) => return Err(lost.reason().clone().into()),
+///         _ => {}
+///     }
+/// }
+/// assert!(numbers.into_iter().eq(1..=100));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Channel {
     pub(super) writer: Writer,
     pub(super) core: Arc<Core>,
@@ -52,13 +83,15 @@ impl Channel {
         self.writer.target
     }
 
-    /// Queues a copy of `payload`, and waits while there is no room.
+    /// Queues a copy of `payload`. It waits while the channel's buffer has no room, which is how a slow consumer slows
+    /// its sender.
     #[inline]
     pub fn send(&mut self, payload: &[u8]) -> Result<(), SendError<()>> {
         if self.writer.append(payload) { Ok(()) } else { self.send_slowly(payload, Deadline::Never) }
     }
 
-    /// Queues a copy of `payload` if there is room now. Otherwise the error [`is_full`](SendError::is_full).
+    /// Queues a copy of `payload` if there is room now. Otherwise it fails, and the error's
+    /// [`is_full`](SendError::is_full) is true.
     #[inline]
     pub fn try_send(&mut self, payload: &[u8]) -> Result<(), SendError<()>> {
         if self.writer.append(payload) { Ok(()) } else { self.send_slowly(payload, Deadline::Now) }
@@ -70,8 +103,10 @@ impl Channel {
         if self.writer.append(payload) { Ok(()) } else { self.send_slowly(payload, Deadline::after(timeout)) }
     }
 
-    /// Like [`send`](Self::send), but a payload of 16 KiB or more is not copied. It is kept, with whatever larger
-    /// allocation it is a part of, until the server holds it. A local client hands it on to the consumer.
+    /// Like [`send`](Self::send), but a payload of 16 KiB or more is not copied.
+    ///
+    /// The client keeps such a payload until the server holds it, and so keeps alive any larger allocation that it is a
+    /// slice of. A local client passes it on to the consumer.
     pub fn send_bytes(&mut self, payload: Bytes) -> Result<(), SendError<Bytes>> {
         self.push(Payload::Shared(&payload), Deadline::Never).map_err(|error| self.writer.not_sent(error, payload))
     }
@@ -81,22 +116,25 @@ impl Channel {
         self.push(Payload::Shared(&payload), Deadline::Now).map_err(|error| self.writer.not_sent(error, payload))
     }
 
-    /// Queues one message that consists of `parts` in a row, and waits while there is no room.
+    /// Queues one message that consists of `parts`, one after another, and waits while there is no room. The consumer
+    /// gets the message in one piece.
     ///
-    /// A message of 16 KiB or more is written to the socket from the parts themselves, which are kept until the server
-    /// holds it. Only parts below 256 bytes are copied, or all of them if that is their average. The consumer gets the
-    /// message in one piece.
+    /// A message of 16 KiB or more is written to the socket straight from its parts, which are kept until the server
+    /// holds it. Of such a message only the parts below 256 bytes are copied, unless the average part is that small, in
+    /// which case all are.
     ///
     /// ```
-    /// use taskwire::{Bytes, Context, Delivery, TaskId};
+    /// use taskwire::{Bytes, Delivery};
+    /// # let server = taskwire::Context::new()?.bind("127.0.0.1:0")?;
+    /// # let queue = server.register_queue(taskwire::TaskId(7))?;
+    /// # let mut channel = server.local_client().channel(taskwire::TaskId(1), taskwire::TaskId(7))?;
     ///
-    /// let server = Context::new()?.bind("127.0.0.1:0")?;
-    /// let queue = server.register_queue(TaskId(2))?;
-    /// let mut channel = server.local_client().channel(TaskId(1), TaskId(2))?;
     /// channel.send_parts(&[Bytes::from("header, "), Bytes::from("body")])?;
     ///
-    /// let Delivery::Batch(batch) = queue.recv()? else { return Err("expected a batch".into()) };
-    /// assert!(batch.iter().eq([b"header, body"]));
+    /// match queue.recv()? {
+    ///     Delivery::Batch(batch) => assert!(batch.iter().eq([b"header, body"])),
+    ///     other => return Err(format!("expected a batch, got {other:?}").into()),
+    /// }
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn send_parts(&mut self, parts: &[Bytes]) -> Result<(), SendError<()>> {
@@ -108,7 +146,8 @@ impl Channel {
         self.push(Payload::Parts(parts), Deadline::Now).map_err(|error| self.writer.not_sent(error, ()))
     }
 
-    /// Waits for room for a message of `len` bytes, and has `fill` write it straight into the send buffer.
+    /// Waits for room for a message of `len` bytes, and lets `fill` write it straight into the send buffer, which saves
+    /// a copy.
     ///
     /// `fill` gets `len` zeroed bytes. It runs only once there is room, on this thread and under no lock, so it may take
     /// its time. If it panics, nothing is sent and the channel stays usable.
@@ -117,15 +156,17 @@ impl Channel {
     /// must therefore be a `try_` call: one that waits could be waiting for that very room.
     ///
     /// ```
-    /// use taskwire::{Context, Delivery, TaskId};
+    /// use taskwire::Delivery;
+    /// # let server = taskwire::Context::new()?.bind("127.0.0.1:0")?;
+    /// # let queue = server.register_queue(taskwire::TaskId(7))?;
+    /// # let mut channel = server.local_client().channel(taskwire::TaskId(1), taskwire::TaskId(7))?;
     ///
-    /// let server = Context::new()?.bind("127.0.0.1:0")?;
-    /// let queue = server.register_queue(TaskId(2))?;
-    /// let mut channel = server.local_client().channel(TaskId(1), TaskId(2))?;
-    /// channel.send_with(4, |room| room[..2].copy_from_slice(&7_u16.to_le_bytes()))?;
+    /// channel.send_with(4, |buffer| buffer[..2].copy_from_slice(&7_u16.to_le_bytes()))?;
     ///
-    /// let Delivery::Batch(batch) = queue.recv()? else { return Err("expected a batch".into()) };
-    /// assert!(batch.iter().eq([[7, 0, 0, 0]]));
+    /// match queue.recv()? {
+    ///     Delivery::Batch(batch) => assert!(batch.iter().eq([[7, 0, 0, 0]])),
+    ///     other => return Err(format!("expected a batch, got {other:?}").into()),
+    /// }
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn send_with(&mut self, len: usize, fill: impl FnOnce(&mut [u8])) -> Result<(), SendError<()>> {
@@ -139,10 +180,25 @@ impl Channel {
         self.fill(reserved, len, fill)
     }
 
-    /// Queues a [`Marker`](crate::Marker) behind the data sent so far.
+    /// Queues a [`Marker`](crate::Marker), such as a checkpoint barrier, behind the data sent so far.
     ///
-    /// Markers have room of their own, so this does not wait for a channel that is full of data. It waits only while
-    /// 16 KiB of markers, at 128 bytes each plus payload, are unacknowledged.
+    /// The payload has at most [`Marker::MAX_SIZE`](crate::Marker::MAX_SIZE) bytes. Markers have a buffer of their own,
+    /// so this does not wait when the channel is full of data. It waits only while 16 KiB of markers have not been
+    /// acknowledged, where each marker counts as its payload plus 128 bytes.
+    ///
+    /// ```
+    /// use taskwire::Delivery;
+    /// # let server = taskwire::Context::new()?.bind("127.0.0.1:0")?;
+    /// # let queue = server.register_queue(taskwire::TaskId(7))?;
+    /// # let mut channel = server.local_client().channel(taskwire::TaskId(1), taskwire::TaskId(7))?;
+    ///
+    /// channel.send(b"record")?;
+    /// channel.send_marker(b"barrier 7")?;
+    ///
+    /// assert!(matches!(queue.recv()?, Delivery::Batch(_)));
+    /// assert!(matches!(queue.recv()?, Delivery::Marker(marker) if marker.payload() == b"barrier 7"));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn send_marker(&mut self, payload: &[u8]) -> Result<(), SendError<()>> {
         self.push_marker(payload, Deadline::Never)
     }
@@ -152,24 +208,31 @@ impl Channel {
         self.push_marker(payload, Deadline::Now)
     }
 
-    /// Sends an [`Urgent`](crate::Urgent) marker, which passes all that the channel has queued on both sides. Returns
-    /// what it has passed on this side. That is still delivered, after the marker.
+    /// Sends an [`Urgent`](crate::Urgent) marker, which overtakes everything that the channel has queued on the client
+    /// and on the server. This is the barrier of an unaligned checkpoint.
+    ///
+    /// It returns the messages that the marker overtook on the client, for the engine to store with its snapshot. They
+    /// are still delivered, after the marker.
     ///
     /// The payload has at most [`Marker::MAX_SIZE`](crate::Marker::MAX_SIZE) bytes. The call waits until the client has
-    /// first reached its server, and while 16 KiB of urgent markers, at 128 bytes each plus payload, have not been
-    /// taken by the consumer. With a server of the first release it fails with [`Error::Unsupported`].
+    /// reached its server for the first time. It also waits while the consumer has not taken 16 KiB of earlier urgent
+    /// markers, where each counts as its payload plus 128 bytes. With a server of taskwire's first release it fails
+    /// with [`Error::Unsupported`].
     ///
     /// ```
-    /// use taskwire::{Context, Delivery, TaskId};
+    /// use taskwire::Delivery;
+    /// # let server = taskwire::Context::new()?.bind("127.0.0.1:0")?;
+    /// # let queue = server.register_queue(taskwire::TaskId(7))?;
+    /// # let mut channel = server.local_client().channel(taskwire::TaskId(1), taskwire::TaskId(7))?;
     ///
-    /// let server = Context::new()?.bind("127.0.0.1:0")?;
-    /// let queue = server.register_queue(TaskId(2))?;
-    /// let mut channel = server.local_client().channel(TaskId(1), TaskId(2))?;
     /// channel.send(b"record")?;
     /// let unsent = channel.send_urgent(b"barrier 7")?;
     ///
-    /// let Delivery::Urgent(urgent) = queue.recv()? else { unreachable!() };
-    /// assert!(urgent.overtaken().iter().chain(unsent.iter()).eq([b"record"]));
+    /// // The marker arrives first. It has overtaken the record on one side or the other.
+    /// match queue.recv()? {
+    ///     Delivery::Urgent(urgent) => assert!(urgent.overtaken().iter().chain(unsent.iter()).eq([b"record"])),
+    ///     other => return Err(format!("expected an urgent marker, got {other:?}").into()),
+    /// }
     /// assert!(matches!(queue.recv()?, Delivery::Batch(_)));
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
@@ -182,18 +245,34 @@ impl Channel {
         self.push_urgent(payload, Deadline::Now)
     }
 
-    /// Queues [`Progress`](crate::Progress) in event time behind the data sent so far. It replaces an earlier one that
-    /// is still queued and has no message or marker behind it.
+    /// Tells the consumer how far this channel has come in event time, which many engines call a watermark. It arrives
+    /// as [`Progress`](crate::Progress), behind the data sent so far.
     ///
-    /// It never waits, so it serves async code too: the next message waits for the room that it takes.
+    /// It replaces an earlier progress that is still queued with no message or marker behind it. It never waits, so
+    /// async code can call it too. The next message may have to wait for the room that it takes.
     ///
-    /// With a server of the first release it fails with [`Error::Unsupported`]. A call before the client has first
-    /// reached its server cannot know that, and its progress is then dropped.
+    /// With a server of taskwire's first release it fails with [`Error::Unsupported`]. If the client has not yet
+    /// reached such a server, the call succeeds and the progress is dropped later.
+    ///
+    /// ```
+    /// use taskwire::Delivery;
+    /// # let server = taskwire::Context::new()?.bind("127.0.0.1:0")?;
+    /// # let queue = server.register_queue(taskwire::TaskId(7))?;
+    /// # let mut channel = server.local_client().channel(taskwire::TaskId(1), taskwire::TaskId(7))?;
+    ///
+    /// channel.send(b"an event at 1000 ms")?;
+    /// channel.send_progress(1000)?;
+    ///
+    /// assert!(matches!(queue.recv()?, Delivery::Batch(_)));
+    /// assert!(matches!(queue.recv()?, Delivery::Progress(progress) if progress.time() == 1000));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn send_progress(&mut self, time: u64) -> Result<(), SendError<()>> {
         self.writer.push_progress(time).map_err(|error| self.writer.not_sent(error, ()))
     }
 
-    /// Waits up to `timeout` until the server holds all that this channel has accepted. A timeout discards nothing.
+    /// Waits up to `timeout` until the server holds everything that was sent on this channel. After a timeout the
+    /// messages stay queued.
     pub fn flush(&mut self, timeout: Duration) -> Result<(), FlushError> {
         let mut marks = vec![self.core.outbox().with(|sender, _| sender.mark(&self.writer.name))];
         let waited = self
@@ -203,18 +282,20 @@ impl Channel {
         waited.map_err(|error| self.flush_error(error))
     }
 
-    /// Has what a sustained stream has gathered written now. It does not wait, and asks for no acknowledgement.
+    /// Writes out the messages that a steady stream is [gathering](crate::ClientConfig::gather) into a batch. It does
+    /// not wait, and asks for no acknowledgement.
     ///
-    /// Call it when the sender has nothing more for now and somebody waits for the last message. A thread that then
-    /// blocks in one of this crate's calls need not: that does the same.
+    /// Call it when the sender has nothing more for now and the last message should not be delayed. A thread that goes
+    /// on to block in one of this crate's calls does not need it, because blocking has the same effect.
     pub fn write_now(&mut self) {
         self.core.outbox().with(|sender, _| sender.push_out());
     }
 
-    /// Ends the channel cleanly, after its data, and frees the pair for a new channel, which delivers after this one.
+    /// Ends the channel cleanly, so that the consumer gets [`End`](crate::End) after its data. A new channel between
+    /// the same two tasks can then be opened, and delivers after this one.
     ///
-    /// It does not wait: the client's `flush` or `close` tells whether the server holds the end. It fails if the
-    /// channel is already lost or its client closed.
+    /// It does not wait. To know that the server holds the end, call the client's `flush` or `close`. It fails if the
+    /// channel is already lost or its client is closed.
     pub fn finish(mut self) -> Result<(), Error> {
         self.end(Ending::Finished)
     }

@@ -24,16 +24,55 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-/// A client whose sends return once the message is queued. Messages are batched and pipelined by themselves.
+/// A client whose sends return as soon as the message is queued. Most engines use this kind, with one for each other
+/// worker.
 ///
-/// Clones share one session. When the last clone and the last of its [`Channel`]s are dropped without `close`, what
-/// is queued is still delivered, and then the channels end as lost.
+/// "Async" means that a send does not wait for the server. The client needs no async runtime, and has blocking, `try_`
+/// and `async` calls. It batches messages by itself. Send through a [`Channel`] for the most speed, or through
+/// [`Outbound`] to share the client among threads.
+///
+/// ```
+/// use std::time::Duration;
+/// use taskwire::{Context, IConnection, Outbound, TaskId, TaskMessage};
+///
+/// let context = Context::new()?;
+/// let server = context.bind("127.0.0.1:0")?;
+/// let queue = server.register_queue(TaskId(7))?;
+///
+/// let client = context.connect_async(server.local_addr())?;
+/// for word in ["one", "two", "three"] {
+///     client.send(TaskMessage::new(TaskId(1), TaskId(7), word))?;
+/// }
+/// // Only `flush` or `close` tells that the messages have arrived.
+/// client.close(Duration::from_secs(30))?;
+/// assert_eq!(server.stats().messages, 3);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// Clones share one [session](crate::Context#terms). If the last clone and the last of its channels are dropped without
+/// `close`, the queued messages are still delivered, and then the consumers get [`Lost`](crate::Lost).
 #[derive(Clone)]
 pub struct AsyncClient(pub(super) Arc<Core>, #[cfg(feature = "futures")] pub(super) super::sinks::SinkState);
 
-/// A client whose sends return once the server holds the message, which takes a round trip each.
+/// A client whose sends return only when the server holds the message, so that each send takes a round trip.
 ///
-/// It clones and drops as an [`AsyncClient`] does.
+/// Use it for rare messages whose arrival the sender has to know of. Cloning and dropping work as for an
+/// [`AsyncClient`].
+///
+/// ```
+/// use std::time::Duration;
+/// use taskwire::{Context, IConnection, Outbound, TaskId, TaskMessage};
+///
+/// let context = Context::new()?;
+/// let server = context.bind("127.0.0.1:0")?;
+/// let queue = server.register_queue(TaskId(7))?;
+///
+/// let client = context.connect(server.local_addr())?;
+/// client.send(TaskMessage::new(TaskId(1), TaskId(7), "commit 12"))?;
+/// assert_eq!(server.stats().messages, 1);
+/// client.close(Duration::from_secs(30))?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
 pub struct Client(pub(super) Arc<Core>);
 
@@ -46,12 +85,14 @@ impl AsyncClient {
         )
     }
 
-    /// Leases the channel from `source` to `target`, for the fastest way to send.
+    /// Opens the [`Channel`] from `source` to `target`.
     ///
-    /// Until the [`Channel`] is finished or dropped, this pair is refused to anyone else with [`Error::Leased`]. If
-    /// `send` has already used the pair, the lease continues that channel.
+    /// The channel has the sole use of this pair of tasks, which is called a *lease*. Until it is finished or dropped,
+    /// any other use of the pair on this client fails with [`Error::Leased`]. If [`Outbound::send`] has already used
+    /// the pair, the channel continues behind those messages.
     ///
-    /// It never waits. At the server's [limit](crate::ServerConfig::max_channels), the new channel's sends do.
+    /// This call never waits. If the server is at its [channel limit](crate::ServerConfig::max_channels), the new
+    /// channel's sends wait instead.
     pub fn channel(&self, source: TaskId, target: TaskId) -> Result<Channel, Error> {
         Ok(Channel::new(self.0.pairs.lease(source, target)?, self.0.clone()))
     }

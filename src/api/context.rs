@@ -13,15 +13,54 @@ use std::fmt;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-/// Owns the I/O threads, and makes servers and clients on them. A process usually has one.
+/// The entry point: it owns the I/O threads, and makes the servers and clients that run on them. A process usually has
+/// one.
 ///
-/// Clones share the threads. So do the handles that it makes: the threads end once all are dropped and what they had
-/// queued is delivered. Dropping never blocks, so call `close` or [`shutdown`](Self::shutdown) before the process
-/// exits.
+/// ```
+/// use std::time::Duration;
+/// use taskwire::{Context, Delivery, Outbound, TaskId, TaskMessage};
 ///
-/// Callers do part of the I/O: a send may write to the socket, and a blocking call may run the event loop while it
-/// waits. So a waker, or the destructor of a [`Bytes`](crate::Bytes) that was sent, can run on any thread that is
-/// inside one of this crate's calls.
+/// let context = Context::new()?;
+/// let server = context.bind("127.0.0.1:0")?;
+/// let queue = server.register_queue(TaskId(7))?;
+///
+/// let client = context.connect_async(server.local_addr())?;
+/// client.send(TaskMessage::new(TaskId(1), TaskId(7), "hello"))?;
+/// context.shutdown(Duration::from_secs(30))?;
+///
+/// // The queue can still be read after the shutdown.
+/// match queue.recv()? {
+///     Delivery::Batch(batch) => assert!(batch.iter().eq([b"hello"])),
+///     other => return Err(format!("expected a batch, got {other:?}").into()),
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// # Terms
+///
+/// These words have the same meaning throughout the API.
+///
+/// | Word | Meaning |
+/// |---|---|
+/// | Task | A sender or receiver of messages, such as one instance of an operator. It is named by a [`TaskId`](crate::TaskId). |
+/// | Consumer | The code that reads a task's [queue](crate::TaskQueue). |
+/// | Channel | The ordered messages from one task, its *source*, to another, its *target*. |
+/// | Session | Everything that one client sends to one server. If its connection breaks, the client dials again and the session *resumes* with nothing lost. |
+/// | Queued | The client has accepted the message into its own buffers, and will send it. |
+/// | The server holds it | The message is in the server's memory. The consumer may not have taken it yet. |
+/// | Credit | The bytes that the server currently allows a channel to send. The server grants more as the consumer takes messages. |
+/// | Window | The most credit that a channel can have at one time. |
+/// | Lost | A channel or session has ended early, so messages may be missing. Both sides get a [`LostReason`](crate::LostReason). |
+///
+/// # Threads
+///
+/// Clones of a context share its threads, and so do the servers and clients that it makes. The threads end once all of
+/// these are dropped and their queued messages are delivered. Dropping never blocks, so call `close` or
+/// [`shutdown`](Self::shutdown) before the process exits.
+///
+/// Your own threads do part of the I/O: a send may write to the socket, and a blocking call may run the event loop
+/// while it waits. A waker, or the destructor of a [`Bytes`](crate::Bytes) that you sent, can therefore run on any
+/// thread that is inside one of this crate's calls.
 #[derive(Clone)]
 pub struct Context {
     pub(super) runtime: Arc<Runtime>,
@@ -39,9 +78,10 @@ impl Context {
         Ok(Self { runtime: Arc::new(Runtime::start(config).map_err(Error::reactor)?) })
     }
 
-    /// Makes a context with no I/O thread, and the [`Reactor`] that this thread has to turn for it.
+    /// Makes a context without an I/O thread. The calling thread does the I/O instead, by turning the [`Reactor`] that
+    /// is returned with it.
     ///
-    /// Only a host name still takes a short-lived thread to look up.
+    /// Looking up a host name still uses a short-lived thread.
     pub fn manual() -> Result<(Self, Reactor), Error> {
         Self::manual_with(ContextConfig::default())
     }
@@ -65,9 +105,10 @@ impl Context {
         Self { runtime: Arc::new(runtime) }
     }
 
-    /// Listens on `address`. Port 0 picks a free one, which [`Server::local_addr`] tells.
+    /// Starts a server that listens on `address`. With port 0 the system picks a free port, which
+    /// [`Server::local_addr`] returns.
     ///
-    /// A name is resolved on this thread, and the first of its addresses that can be bound is used.
+    /// A host name is resolved on the calling thread, and the server uses the first of its addresses that can be bound.
     pub fn bind(&self, address: impl Into<Address>) -> Result<Server, Error> {
         self.bind_with(address, ServerConfig::default())
     }
@@ -96,26 +137,29 @@ impl Context {
         self.connect_with(address, ClientConfig::default())
     }
 
-    /// Like [`connect`](Self::connect), with the given settings. It fails with [`Error::Unsupported`] for a protocol
-    /// that has no confirmations.
+    /// Like [`connect`](Self::connect), with the given settings. It fails with [`Error::Unsupported`] for JStorm's
+    /// format, in which a server does not confirm messages.
     pub fn connect_with(&self, address: impl Into<Address>, config: ClientConfig) -> Result<Client, Error> {
         config.protocol.check(Unsupported::ConfirmedSend)?;
         Core::dial(&self.runtime, address.into(), config).map(Client)
     }
 
-    /// Whether this thread drives one of the context's reactors, as it does in an event hook. Waiting for the context
-    /// would then never end, so its blocking calls fail with [`Error::WouldDeadlock`]. Calls built on it can do the same.
+    /// Whether the calling thread is one that does this context's I/O, as it is inside an event hook.
+    ///
+    /// Such a thread would wait for itself, so the context's blocking calls fail on it with [`Error::WouldDeadlock`].
+    /// Use this to give your own blocking calls the same check.
     pub fn would_deadlock(&self) -> bool {
         self.runtime.is_driven_by_this_thread()
     }
 
     /// Closes every client and then every server, all within `timeout`, and joins the I/O threads.
     ///
-    /// The error has the first failure's cause and the counts of all, also of clients that were dropped without a
-    /// `close`. Either way the context is finished: its handles fail with [`Error::Closed`], and what its servers hold
-    /// stays readable.
+    /// `Ok` means that every message reached its server. An error has the cause of the first failure, and counts the
+    /// missing messages of all clients, including those that were dropped without a `close`. In both cases the context
+    /// is finished: its handles fail with [`Error::Closed`], but its queues can still be drained.
     ///
-    /// On a thread that drives one of its reactors, it does nothing and fails with [`Error::WouldDeadlock`].
+    /// On a thread that [does the context's I/O](Self::would_deadlock), it does nothing and fails with
+    /// [`Error::WouldDeadlock`].
     pub fn shutdown(&self, timeout: Duration) -> Result<(), FlushError> {
         let (runtime, deadline) = (&self.runtime, Deadline::after(timeout));
         if runtime.is_driven_by_this_thread() {

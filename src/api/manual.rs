@@ -8,20 +8,12 @@ use std::pin::pin;
 use std::task::{self, Poll, Waker};
 use std::time::Duration;
 
-/// The event loop of a [manual](crate::Context::manual) context. Nothing is sent or received between its turns.
-///
-/// It stays on the thread that made it. On that thread, a call on the context's handles that would have to wait fails
-/// with [`Error::WouldDeadlock`], so use the `try_` and `async` calls there. Other threads can block as usual.
-///
-/// Turn it at least every few seconds. A peer that hears nothing for its silence timeout drops the connection, and
-/// the session then has to resume. On this side, at most 100 ms of the time between two turns count against a peer,
-/// besides a wait that [`next_timeout`](Self::next_timeout) has allowed.
-///
-/// Dropping it ends every session of the context at once, and fails everyone who waits on them.
+/// The event loop of a [manual](crate::Context::manual) context, for an engine that runs its own loop. Each call of
+/// [`turn`](Self::turn) does one round of I/O, and nothing is sent or received between turns.
 ///
 /// ```
 /// use std::time::Duration;
-/// use taskwire::{Context, Delivery, TaskId};
+/// use taskwire::{Context, Delivery, RecvError, TaskId};
 ///
 /// let (context, mut reactor) = Context::manual()?;
 /// let server = context.bind("127.0.0.1:0")?;
@@ -31,13 +23,26 @@ use std::time::Duration;
 /// channel.try_send(b"hello")?;
 /// let batch = loop {
 ///     reactor.turn(Some(Duration::from_millis(100)))?;
-///     if let Ok(Delivery::Batch(batch)) = queue.try_recv() {
-///         break batch;
+///     match queue.try_recv() {
+///         Ok(Delivery::Batch(batch)) => break batch,
+///         Ok(Delivery::Lost(lost)) => return Err(lost.reason().clone().into()),
+///         Ok(_) | Err(RecvError::Empty) => {}
+///         Err(error) => return Err(error.into()),
 ///     }
 /// };
 /// assert!(batch.iter().eq([b"hello"]));
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
+///
+/// A reactor stays on the thread that made it. On that thread, a call on the context's handles that would have to wait
+/// fails with [`Error::WouldDeadlock`], so use the `try_` and `async` calls there. Other threads can block as usual.
+///
+/// Turn it at least every few seconds. A peer that hears nothing for its
+/// [`silence_timeout`](crate::LinkConfig::silence_timeout) drops the connection, and the session then has to resume.
+/// This side does not blame its peers for its own delays: of the time between two turns, their timeouts count at most
+/// 100 ms, plus any wait that [`next_timeout`](Self::next_timeout) has allowed.
+///
+/// Dropping the reactor ends every session of the context at once, and fails every call that waits on them.
 pub struct Reactor {
     /// `None` once the context has ended.
     owner: Option<Owner>,
@@ -61,13 +66,13 @@ impl Reactor {
         }
     }
 
-    /// Waits up to `timeout` for work, does one bounded round of it, and says whether there was any.
+    /// Waits up to `timeout` for I/O to do, does one bounded round of it, and returns whether there was any.
     ///
-    /// `None` waits without limit, and zero not at all. It may return early, and it does when a queue gets a
-    /// delivery or a channel gets room, so look at those after every turn.
+    /// With `None` it waits without limit, and with zero it does not wait. It may return early, and it does so when a
+    /// queue gets a delivery or a channel gets room. Check your queues and channels after every turn.
     ///
     /// It fails with [`Error::Closed`] once the context has been shut down, or once all its handles are dropped and
-    /// what they had queued is delivered.
+    /// their queued messages are delivered.
     pub fn turn(&mut self, timeout: Option<Duration>) -> Result<bool, Error> {
         if let Some(finished) = self.owner.take_if(|owner| owner.is_finished()) {
             finished.finish();
@@ -75,16 +80,17 @@ impl Reactor {
         self.owner.as_mut().ok_or(Error::Closed)?.turn(timeout).map_err(Error::reactor)
     }
 
-    /// How long another event loop may wait before the next turn, unless the reactor's descriptor becomes readable
-    /// first. `None` means for as long as it likes, and zero that a turn is due.
+    /// How long an outer event loop, such as tokio's, may wait for the reactor's file descriptor before it has to turn
+    /// the reactor anyway. `None` means that there is no limit, and zero that a turn is due now.
     ///
-    /// Call it after each turn and right before waiting. From then on a send on any thread makes the descriptor
-    /// readable. Edge-triggered waiting works too. The example `tokio_reactor` shows the whole loop.
+    /// Call it after each turn, right before waiting. From then on a send on any thread makes the descriptor readable.
+    /// Edge-triggered waiting works too. The example `tokio_reactor` shows the whole loop.
     pub fn next_timeout(&mut self) -> Option<Duration> {
         self.owner.as_mut().map_or(Some(Duration::ZERO), Owner::next_timeout)
     }
 
-    /// Turns until `future` is ready. This is how to flush or close from the reactor's own thread.
+    /// Turns the reactor until `future` is ready. Use it with `flush_async` or `close_async` to flush or close on the
+    /// reactor's own thread.
     ///
     /// It fails as [`turn`](Self::turn) does, unless the end of the context also completes the future.
     pub fn block_on<F: Future>(&mut self, future: F) -> Result<F::Output, Error> {

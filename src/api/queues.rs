@@ -25,10 +25,40 @@ impl Drop for Serving {
     }
 }
 
-/// A task's inbox: a fair merge of its channels.
+/// The queue from which a task receives. It merges all channels to that task, and gives each a fair turn.
 ///
-/// Clones share the queue, and each delivery goes to one of them. With several consumers, a channel's order is the
-/// order in which they take. Dropping the last clone discards what is queued, fails the task's senders with
+/// [`Server::register_queue`](crate::Server::register_queue) makes one. A queue does not close when its senders finish,
+/// so a task counts the [`End`](crate::End) of each channel that it expects.
+///
+/// ```
+/// use taskwire::{Context, Delivery, TaskId};
+///
+/// let server = Context::new()?.bind("127.0.0.1:0")?;
+/// let queue = server.register_queue(TaskId(7))?;
+/// let client = server.local_client();
+/// for source in [TaskId(1), TaskId(2)] {
+///     let mut channel = client.channel(source, TaskId(7))?;
+///     channel.send(b"record")?;
+///     channel.finish()?;
+/// }
+///
+/// let (mut records, mut open_channels) = (0, 2);
+/// while open_channels > 0 {
+///     match queue.recv()? {
+///         Delivery::Batch(batch) => records += batch.len(),
+///         Delivery::End(_) => open_channels -= 1,
+///         Delivery::Lost(lost) => return Err(lost.reason().clone().into()),
+///         _ => {}
+///     }
+/// }
+/// assert_eq!(records, 2);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// Clones share the queue, and each delivery goes to only one of them. Several consumers take a channel's deliveries in
+/// order, but may then process them in any order.
+///
+/// Dropping the last clone discards what is queued, fails the task's senders with
 /// [`QueueDropped`](LostReason::QueueDropped), and lets the task be registered again.
 #[derive(Clone)]
 pub struct TaskQueue(Arc<Registration>, PollWaiter);
@@ -74,10 +104,25 @@ impl fmt::Debug for TaskQueue {
     }
 }
 
-/// A server's control messages, from all clients and for all tasks.
+/// The queue in which a server receives [control messages](TaskMessage::control), from all clients and for all tasks.
 ///
-/// Clones share the queue, and each message goes to one of them. If nobody reads it, control sends soon wait; data is
-/// not affected.
+/// Clones share the queue, and each message goes to only one of them. If nobody reads it, sending a control message
+/// soon has to wait. Data is not affected by that.
+///
+/// ```
+/// use taskwire::{Context, Outbound, TaskId, TaskMessage};
+///
+/// let context = Context::new()?;
+/// let server = context.bind("127.0.0.1:0")?;
+/// let client = context.connect_async(server.local_addr())?;
+///
+/// // Task 7 needs no queue of its own for this.
+/// client.send(TaskMessage::control(TaskId(0), TaskId(7), "pause"))?;
+/// let message = server.control_queue().recv()?;
+/// assert_eq!(message.target(), TaskId(7));
+/// assert_eq!(message.payload(), b"pause");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
 pub struct ControlQueue(Arc<Serving>, PollWaiter);
 
@@ -104,15 +149,15 @@ impl fmt::Debug for ControlQueue {
 macro_rules! receive_methods {
     ($queue:ident, $item:ident) => {
         impl $queue {
-            /// Takes the next one, and waits while there is none.
+            /// Takes the next item, and waits while there is none.
             ///
-            /// It fails with [`RecvError::Closed`] once the server has closed and the queue is drained. Senders that
-            /// come and go do not close it.
+            /// It fails with [`RecvError::Closed`] once the server has closed and the queue is drained. The queue stays
+            /// open when its senders finish or disconnect.
             pub fn recv(&self) -> Result<$item, RecvError> {
                 self.runtime().wait(Deadline::Never, |wait| self.take(wait))
             }
 
-            /// Takes the next one if there is one now, or fails with [`RecvError::Empty`].
+            /// Takes the next item if there is one now, or fails with [`RecvError::Empty`].
             pub fn try_recv(&self) -> Result<$item, RecvError> {
                 self.runtime().wait(Deadline::Now, |wait| self.take(wait))
             }
@@ -127,10 +172,11 @@ macro_rules! receive_methods {
                 until(|wait| self.take(wait)).await
             }
 
-            /// Takes the next one, or has the task woken when there may be one. Any number of tasks can wait at once.
+            /// Takes the next item, or returns `Pending` and wakes the waker when there may be one. Any number of async
+            /// tasks can wait at once.
             ///
-            /// Their wakers are kept until then, or until this clone is dropped, so tasks that often give up should use
-            /// [`recv_async`](Self::recv_async).
+            /// Each waker is kept until then, or until this clone is dropped. Code that often gives up waiting should
+            /// use [`recv_async`](Self::recv_async), which removes its waker when it is cancelled.
             pub fn poll_recv(&self, context: &mut task::Context<'_>) -> Poll<Result<$item, RecvError>> {
                 self.1.poll(context.waker(), |wait| self.take(wait))
             }

@@ -9,10 +9,28 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// A table from task to client that can change while senders run. Clones share the table.
+/// A table that says through which client each task is reached. It can be changed while other threads send, and its
+/// clones share it.
 ///
-/// A send uses the route that it found when it began, and no change waits for it. Messages that a task's old client
-/// has queued still go the old way, so order holds only within each client.
+/// A send uses the route that it found when it began, and a change does not wait for such a send. Messages that a
+/// task's old client has already queued still go to the old server, so order is kept only within each client.
+///
+/// ```
+/// use taskwire::{Context, Delivery, Error, Routes, TaskId, TaskMessage};
+///
+/// let context = Context::new()?;
+/// let server = context.bind("127.0.0.1:0")?;
+/// let queue = server.register_queue(TaskId(7))?;
+///
+/// let routes = Routes::new();
+/// routes.insert(TaskId(7), context.connect_async(server.local_addr())?);
+/// routes.send(TaskMessage::new(TaskId(1), TaskId(7), "hello"))?;
+/// assert!(matches!(queue.recv()?, Delivery::Batch(_)));
+///
+/// let failure = routes.send(TaskMessage::new(TaskId(1), TaskId(8), "hello")).unwrap_err();
+/// assert!(matches!(failure.error(), Error::NoRoute(TaskId(8))));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Routes<C = AsyncClient>(Arc<RwLock<IdMap<TaskId, C>>>);
 
 impl Routes {
@@ -43,17 +61,18 @@ impl<C: Outbound + Clone> Routes<C> {
         self.0.read().get(&task).is_some_and(|client| client.available(task))
     }
 
-    /// [`Outbound::send`] on the target's client. Without a route, the message comes back with [`Error::NoRoute`].
+    /// Calls [`Outbound::send`] on the client for the message's target. If there is none, it fails with
+    /// [`Error::NoRoute`] and hands the message back.
     pub fn send(&self, message: TaskMessage) -> Result<(), SendError> {
         self.route(message, C::send)
     }
 
-    /// [`Outbound::try_send`] on the target's client.
+    /// Like [`send`](Self::send), with [`Outbound::try_send`].
     pub fn try_send(&self, message: TaskMessage) -> Result<(), SendError> {
         self.route(message, C::try_send)
     }
 
-    /// [`Outbound::send_timeout`] on the target's client.
+    /// Like [`send`](Self::send), with [`Outbound::send_timeout`].
     pub fn send_timeout(&self, message: TaskMessage, timeout: Duration) -> Result<(), SendError> {
         self.route(message, |client, message| client.send_timeout(message, timeout))
     }

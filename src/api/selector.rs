@@ -15,23 +15,31 @@ use std::sync::{Arc, Weak};
 use std::task::{Poll, Wake, Waker, ready};
 use std::time::Duration;
 
-/// Receives from many queues, of any servers, each under a key that the caller picks.
+/// Lets one thread receive from many queues, which may belong to different servers. Each queue is known by a key that
+/// you choose.
 ///
-/// Queues that have something take turns, one item each, and a receive costs the same however many queues there are.
-/// Nothing is taken ahead, so a queue can also be read directly or be in other selectors.
+/// Queues that have something take turns, with one item each, and a receive costs the same however many queues there
+/// are. The selector takes an item only when you ask for one, so a queue can also be read directly or be in other
+/// selectors.
 ///
-/// Clones share the set, and any thread can change it while others wait.
+/// Clones share the set of queues, and any thread can change it while others wait.
 ///
 /// ```
-/// use taskwire::{Context, Outbound, Selected, Selector, TaskId, TaskMessage};
+/// use taskwire::{Context, Delivery, Outbound, Selected, Selector, TaskId, TaskMessage};
 ///
 /// let server = Context::new()?.bind("127.0.0.1:0")?;
 /// let selector = Selector::new();
 /// for task in 0..100 {
-///     selector.insert(task, &server.register_queue(TaskId(task as u32))?);
+///     selector.insert(task as usize, &server.register_queue(TaskId(task))?);
 /// }
-/// server.local_client().send(TaskMessage::new(TaskId(1), TaskId(42), "hello"))?;
-/// assert!(matches!(selector.recv()?, (42, Selected::Delivery(_))));
+/// let client = server.local_client();
+/// client.send(TaskMessage::new(TaskId(1), TaskId(42), "hello"))?;
+///
+/// match selector.recv()? {
+///     (key, Selected::Delivery(Delivery::Batch(batch))) => assert_eq!((key, batch.len()), (42, 1)),
+///     (_, Selected::Delivery(Delivery::Lost(lost))) => return Err(lost.reason().clone().into()),
+///     (_, other) => return Err(format!("expected a batch, got {other:?}").into()),
+/// }
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Default)]
@@ -162,7 +170,8 @@ impl Selector {
         Self::default()
     }
 
-    /// Adds a clone of `queue` under `key`. Says whether it replaced another queue, as by [`remove`](Self::remove).
+    /// Adds a clone of `queue` under `key`. If the key had a queue, that one is [removed](Self::remove) and the call
+    /// returns true.
     pub fn insert(&self, key: usize, queue: &TaskQueue) -> bool {
         self.add(key, Queue::Task(queue.clone()))
     }

@@ -21,9 +21,34 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
-/// A worker's one port, with a queue for each of its tasks.
+/// The receiving side of a worker: one port, with a queue for each of the worker's tasks.
 ///
-/// Clones share it. It serves until it is closed, or until its last clone and its last queue are dropped.
+/// [`Context::bind`](crate::Context::bind) makes one, and its clones all refer to the same server. It runs until it is
+/// [closed](IConnection::close), or until its last clone and its last queue are dropped.
+///
+/// ```
+/// use std::time::Duration;
+/// use taskwire::{Context, Delivery, IConnection, Outbound, TaskId, TaskMessage};
+///
+/// let context = Context::new()?;
+/// let server = context.bind("127.0.0.1:0")?;
+/// let queues = [server.register_queue(TaskId(7))?, server.register_queue(TaskId(8))?];
+///
+/// // One client reaches every task of the server.
+/// let client = context.connect(server.local_addr())?;
+/// client.send(TaskMessage::new(TaskId(1), TaskId(7), "for 7"))?;
+/// client.send(TaskMessage::new(TaskId(1), TaskId(8), "for 8"))?;
+///
+/// for (queue, expected) in queues.iter().zip([b"for 7", b"for 8"]) {
+///     match queue.recv()? {
+///         Delivery::Batch(batch) => assert!(batch.iter().eq([expected])),
+///         other => return Err(format!("expected a batch, got {other:?}").into()),
+///     }
+/// }
+/// client.close(Duration::from_secs(30))?;
+/// server.close(Duration::from_secs(30))?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
 pub struct Server {
     pub(super) serving: Arc<Serving>,
@@ -76,9 +101,11 @@ impl Server {
         self.local_addr
     }
 
-    /// Makes the queue for `task`. Senders that were waiting for it start at once.
+    /// Makes the queue in which `task`'s messages arrive. Clients that were already waiting to send to the task start
+    /// at once.
     ///
-    /// It fails with [`Error::AlreadyRegistered`] until the task's previous queue is dropped.
+    /// A task has one queue at a time, so this fails with [`Error::AlreadyRegistered`] until the previous one is
+    /// dropped.
     pub fn register_queue(&self, task: TaskId) -> Result<TaskQueue, Error> {
         self.register_queue_with(task, QueueConfig::default())
     }
@@ -89,78 +116,84 @@ impl Server {
         Ok(TaskQueue::new(self.serving.inbox.register(task, &config)?, self.serving.clone()))
     }
 
-    /// A handle to the server's one queue of control messages, which exists from the start.
+    /// A handle to the server's queue of control messages. There is one such queue, and it needs no registration.
     pub fn control_queue(&self) -> ControlQueue {
         ControlQueue::new(self.serving.clone())
     }
 
-    /// A new client of this server that uses no socket. Its channels have the same order, bounds and fair share as
-    /// remote ones, and it counts as a connection and a session.
+    /// Makes a client for sending to this server from the same process, without a socket.
     ///
-    /// The threads that send and receive move the data themselves, and a large [`Bytes`](crate::Bytes) reaches the
-    /// consumer uncopied.
+    /// Its channels have the same order, memory bounds and fair share as remote ones, and it counts as one connection
+    /// and one session. The sending and receiving threads move the data themselves, and a large [`Bytes`](crate::Bytes)
+    /// reaches the consumer without being copied.
     ///
-    /// If the server has closed, so has the client.
+    /// If the server has already closed, the new client is closed too.
     pub fn local_client(&self) -> AsyncClient {
         AsyncClient::new(Core::local(&self.serving.runtime, &self.serving.inbox, ClientConfig::default()))
     }
 
-    /// Like [`local_client`](Self::local_client), with the given settings. Of their link settings only the event
-    /// hook is used; the rest are the server's. The protocol is always the native one.
+    /// Like [`local_client`](Self::local_client), with the given settings.
+    ///
+    /// The client takes its [`LinkConfig`](crate::LinkConfig) from the server, except for the event hook. It always
+    /// uses the native protocol.
     pub fn local_client_with(&self, config: ClientConfig) -> Result<AsyncClient, Error> {
         config.check()?;
         Ok(AsyncClient::new(Core::local(&self.serving.runtime, &self.serving.inbox, config)))
     }
 
-    /// Ends the sessions of this [name](ClientConfig::name) now, and returns how many there were. The empty name means
-    /// all that have none. It does not wait.
+    /// Ends the sessions of all clients with this [name](ClientConfig::name), and returns how many there were. Call it
+    /// when you know that a worker is dead, so that consumers need not wait for a timeout. It does not wait.
     ///
-    /// Their consumers get what the server holds, and then [`Lost`](crate::Lost) with
-    /// [`Evicted`](LostReason::Evicted). A client that has no connection just then finds its session expired.
+    /// Consumers get the messages that the server already holds, and then [`Lost`](crate::Lost) with
+    /// [`Evicted`](LostReason::Evicted). A client that is disconnected at that moment later finds that its session has
+    /// expired. The empty name matches every client that has no name.
     ///
-    /// The name may come back with a new session: to keep it out, use [`admit`](ServerConfig::admit). A connection in
-    /// JStorm's format is no session, and stays.
+    /// A client of the same name may open a new session afterwards. To keep it out, use [`admit`](ServerConfig::admit).
+    /// Connections in JStorm's format have no session, and are not affected.
     ///
     /// ```
-    /// use std::time::Duration;
-    /// use taskwire::{ClientConfig, Context, Delivery, TaskId};
+    /// use taskwire::{ClientConfig, Context, Delivery, LostReason, TaskId};
     ///
     /// let server = Context::new()?.bind("127.0.0.1:0")?;
-    /// let queue = server.register_queue(TaskId(2))?;
+    /// let queue = server.register_queue(TaskId(7))?;
     /// let client = server.local_client_with(ClientConfig::new().name("worker-3"))?;
-    /// let mut channel = client.channel(TaskId(1), TaskId(2))?;
-    /// channel.send(b"its last words")?;
-    /// assert_eq!(queue.recv()?.peer().name(), "worker-3");
+    /// let mut channel = client.channel(TaskId(1), TaskId(7))?;
+    /// channel.send(b"record")?;
+    /// assert!(matches!(queue.recv()?, Delivery::Batch(_)));
     ///
     /// assert_eq!(server.evict("worker-3"), 1);
-    /// assert!(matches!(queue.recv()?, Delivery::Lost(_)));
+    /// assert!(matches!(queue.recv()?, Delivery::Lost(lost) if *lost.reason() == LostReason::Evicted));
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn evict(&self, name: &str) -> usize {
         self.serving.inbox.evict(|peer| peer.name() == name)
     }
 
-    /// Like [`evict`](Self::evict), for this one session and not for a successor of the same name. Says whether it
-    /// was still alive.
+    /// Like [`evict`](Self::evict), but ends only the session of `peer`, and not a newer one of the same name. Returns
+    /// whether that session was still alive.
     pub fn evict_session(&self, peer: &Peer) -> bool {
         self.serving.inbox.evict(|other| other == peer) > 0
     }
 
-    /// The [epoch](crate::LinkConfig::epoch) that its clients have to be of.
+    /// The current [epoch](crate::LinkConfig::epoch). The server refuses a client with any other.
     pub fn epoch(&self) -> u64 {
         self.serving.inbox.epoch()
     }
 
-    /// Takes only clients of `epoch` from now on, and ends every other session as [`evict`](Self::evict) does, with
-    /// [`WrongPeer`](LostReason::WrongPeer). That includes local clients, which have the epoch in which they were made.
+    /// Moves the server to a new [epoch](crate::LinkConfig::epoch), as when a job restarts from a checkpoint.
     ///
-    /// The port and the queues stay. So does the old data in them, which [`Peer::epoch`] tells from the new.
+    /// Every session of another epoch ends as it does with [`evict`](Self::evict), but with the reason
+    /// [`WrongPeer`](LostReason::WrongPeer). That includes local clients, which keep the epoch in which they were made.
+    ///
+    /// The port stays open, and the queues keep the data that they hold. Use [`Peer::epoch`] to recognise the old data.
     pub fn set_epoch(&self, epoch: u64) {
         self.serving.inbox.set_epoch(epoch);
     }
 
-    /// Adds an [event hook](crate::LinkConfig::on_event) that runs after those which the server has. It also hears of
-    /// the sessions that exist already, which [`Stats::peers`] lists. A closed server drops it at once.
+    /// Adds an [event hook](crate::LinkConfig::on_event), which runs after the hooks that the server already has.
+    ///
+    /// It is also called for later changes of sessions that exist already, which [`Stats::peers`] lists. A closed
+    /// server drops the hook at once.
     pub fn also_on_event(&self, hook: impl Fn(&LinkEvent) + Send + Sync + 'static) {
         self.serving.inbox.add_hook(hook);
     }

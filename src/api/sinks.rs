@@ -71,18 +71,20 @@ impl SinkState {
     }
 }
 
-/// An item is queued as soon as the sink takes it, so dropping the sink, or any future on it, loses none. An item that
-/// finds no room is queued all the same, and the sink then takes no other until the server holds that one. Once sinks
-/// that were dropped have left a whole [`budget`](crate::ClientConfig::budget) of such items, the next one is handed
-/// back as [full](SendError::is_full).
+/// An item is queued as soon as the sink takes it, so dropping the sink, or any future on it, loses no item.
 ///
-/// - `poll_flush` waits as `poll_ready` does, since nothing needs a flush to be sent, and fails if items are known to
-///   be lost. To know that the server holds them, use [`Channel::flush_async`].
-/// - `poll_close` [finishes](Channel::finish) the channel, and waits until the server holds all of it and its end.
+/// An item that finds no room is queued anyway, and the sink then takes no other until the server holds that one. Sinks
+/// that are dropped in that state leave their item behind. Once such items add up to the client's whole
+/// [`budget`](crate::ClientConfig::budget), the next item without room is handed back as [full](SendError::is_full).
 ///
-/// Like [`Channel::try_send`], it does not wait to learn the server's size limit.
+/// - `poll_flush` waits only as long as `poll_ready` does, since items are sent without a flush. It fails if items are
+///   known to be lost. To know that the server holds them, use [`Channel::flush_async`].
+/// - `poll_close` [finishes](Channel::finish) the channel, and waits until the server holds all of its items and its
+///   end.
 ///
-/// The inherent [`send`](Channel::send) hides `SinkExt`'s, so use `feed`, `send_all` or `forward`.
+/// Like [`Channel::try_send`], the sink does not wait to learn the server's size limit.
+///
+/// The channel's own [`send`](Channel::send) method hides `SinkExt::send`, so use `feed`, `send_all` or `forward`.
 impl Sink<Bytes> for Channel {
     type Error = SendError<Bytes>;
 

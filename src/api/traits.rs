@@ -9,26 +9,28 @@ use std::time::Duration;
 
 pub trait Sealed {}
 
-/// One end of a link: a [`Server`](crate::Server), a [`Client`](crate::Client) or an
-/// [`AsyncClient`](crate::AsyncClient). It cannot be implemented outside this crate.
+/// The calls that a [`Server`](crate::Server), a [`Client`](crate::Client) and an [`AsyncClient`](crate::AsyncClient)
+/// have in common. It cannot be implemented outside this crate.
 pub trait IConnection: Sealed + Debug + Send + Sync {
-    /// Whether `task` is worth sending to: false while it is under flow control, and once the connection is closed.
+    /// Whether `task` is keeping up with its input. It is false while the task is *under flow control*, which means
+    /// that its backlog has passed the high [watermark](crate::QueueConfig::watermarks) and not yet fallen to the low
+    /// one. It is also false once the connection is closed.
     ///
-    /// A client is told of flow control only for tasks that it sends to, and a client that is still dialling counts as
-    /// available, since it buffers. On a server the task must also have a queue.
+    /// A client learns this only about tasks that it sends to. A client that is still dialling returns true, since it
+    /// can buffer. A server returns false for a task that has no queue.
     ///
-    /// This is advice, for choosing among tasks or for slowing a source. Sends still work while it is false, and one
-    /// channel can be out of room while it is true.
+    /// The answer is advice, for choosing among tasks or for slowing a source. Sends still work while it is false, and
+    /// one channel can be out of room while it is true.
     fn available(&self, task: TaskId) -> bool;
 
-    /// Closes the connection for all of its handles, and waits up to `timeout`. Calling it again does no harm.
+    /// Closes the client or server for all of its handles, and waits up to `timeout`. Calling it again does no harm.
     ///
-    /// A client delivers what it has queued. The channels that `send` opened end cleanly, and an unfinished
-    /// [`Channel`](crate::Channel) ends as lost. `Ok` means that the server holds everything that the client ever
-    /// accepted. When the timeout passes the rest is given up, and the error counts it.
+    /// A client first delivers what it has queued. The channels that [`Outbound::send`] opened end cleanly, and an
+    /// unfinished [`Channel`](crate::Channel) ends as lost. `Ok` means that the server holds everything that the client
+    /// ever accepted. When the timeout passes, the remaining messages are discarded, and the error counts them.
     ///
-    /// A server takes nothing more, and its open channels end as lost. What it holds stays readable. `Ok` means that
-    /// its port is free and its connections are gone.
+    /// A server accepts nothing more, and its open channels end as lost. Its queues can still be drained. `Ok` means
+    /// that its port is free and its connections are gone.
     fn close(&self, timeout: Duration) -> Result<(), FlushError>;
 
     /// Whether the connection takes no more messages, because it was closed or its session is lost. This is final.
@@ -38,10 +40,10 @@ pub trait IConnection: Sealed + Debug + Send + Sync {
     fn stats(&self) -> Stats;
 }
 
-/// Sending owned messages through either kind of client. `Ok` means at least that the message is queued.
+/// Sends [`TaskMessage`]s through either kind of client. `Ok` means at least that the message is queued.
 ///
-/// The first data message from one task to another opens their channel. If that channel is lost while the session
-/// lives, one send reports it, and the next opens a new channel.
+/// The first data message from one task to another opens a channel between them. If that channel is lost while the
+/// client's session goes on, one send reports the loss, and the next send opens a new channel.
 pub trait Outbound: IConnection {
     /// Sends `message`, and waits while there is no room. A [`Client`](crate::Client) then also waits until the
     /// server holds it.
@@ -53,15 +55,17 @@ pub trait Outbound: IConnection {
     /// Like [`send`](Self::send), for at most `timeout`.
     fn send_timeout(&self, message: TaskMessage, timeout: Duration) -> Result<(), SendError>;
 
-    /// Sends `messages` in order. A [`Client`](crate::Client) waits once, for all of them.
+    /// Sends `messages` in order. A [`Client`](crate::Client) waits for the server once, for all of them.
     ///
-    /// An error that is not unconfirmed hands back the message that failed and all after it; those before it are
-    /// queued.
+    /// If a message cannot be queued, the error hands back that message and all after it. Those before it stay queued.
+    /// An error that [`is_unconfirmed`](SendError::is_unconfirmed) hands back nothing, because all were queued.
     fn send_batch(&self, messages: Vec<TaskMessage>) -> Result<(), SendError<Vec<TaskMessage>>>;
 
-    /// Waits up to `timeout` until the server holds all that this client and its channels had accepted at the call.
+    /// Waits up to `timeout` until the server holds everything that this client and its channels had accepted before
+    /// the call.
     ///
-    /// Nothing needs a flush to be sent, and a timeout discards nothing. Once any channel has lost messages, this
-    /// fails for good; [`Channel::flush`](crate::Channel::flush) answers for one channel alone.
+    /// Messages are sent without a flush, and they stay queued after a timeout. Once any channel has lost messages,
+    /// every flush fails until you call [`take_loss`](crate::AsyncClient::take_loss). To ask about one channel alone,
+    /// use [`Channel::flush`](crate::Channel::flush).
     fn flush(&self, timeout: Duration) -> Result<(), FlushError>;
 }

@@ -7,10 +7,45 @@ use crate::{RecvError, Selected, Selector, TaskId, TaskQueue};
 use std::fmt;
 use std::time::{Duration, Instant};
 
-/// Reads a task's queues, and turns their deliveries into data, progress and checkpoints.
+/// Reads a task's queues, and tells the task when to take its snapshot for a checkpoint.
 ///
-/// It has to be the only reader of its queues. Dropping it releases the channels that it holds. See the
-/// [module's guide](super) for examples.
+/// A task with several inputs gets a checkpoint's [`Barrier`] on each of them at a different time. The aligner stops
+/// reading each input at its barrier, and yields [`Event::Snapshot`] when the last one has arrived. It also handles
+/// unaligned checkpoints, and combines the inputs' progress in event time. The [module's guide](super) explains these.
+///
+/// ```
+/// use taskwire::checkpoint::{Aligner, AlignerConfig, Barrier, Event};
+/// use taskwire::{Context, TaskId};
+///
+/// let server = Context::new()?.bind("127.0.0.1:0")?;
+/// let sources = [TaskId(1), TaskId(2)];
+/// let mut aligner = Aligner::new(AlignerConfig::new());
+/// aligner.add_queue(&server.register_queue(TaskId(7))?, sources);
+///
+/// let client = server.local_client();
+/// for source in sources {
+///     let mut channel = client.channel(source, TaskId(7))?;
+///     channel.send(b"before")?;
+///     channel.send_marker(&Barrier::new(1).encode())?;
+///     channel.send(b"after")?;
+///     channel.finish()?;
+/// }
+///
+/// let (mut count, mut snapshot) = (0, None);
+/// loop {
+///     match aligner.recv()? {
+///         Event::Batch(batch) => count += batch.len(),
+///         Event::Snapshot { .. } => snapshot = Some(count),
+///         Event::Lost(lost) => return Err(lost.reason().clone().into()),
+///         Event::Finished => break,
+///         _ => {}
+///     }
+/// }
+/// assert_eq!((snapshot, count), (Some(2), 4));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// It has to be the only reader of its queues. Dropping it lets the inputs that it has stopped flow again.
 pub struct Aligner {
     queues: Selector,
     state: State,
@@ -33,9 +68,9 @@ impl Aligner {
         }
     }
 
-    /// Reads a clone of `queue`, and declares an input from each of `sources` to it.
+    /// Starts reading `queue`, of which it keeps a clone, and declares one input for each task in `sources`.
     ///
-    /// A queue is known by its task, so it replaces an earlier one of the same task.
+    /// If it already reads a queue of the same task, this one replaces it.
     pub fn add_queue(&mut self, queue: &TaskQueue, sources: impl IntoIterator<Item = TaskId>) {
         self.clock = queue.clock();
         self.queues.insert(queue.task().0 as usize, queue);
@@ -44,8 +79,9 @@ impl Aligner {
 
     /// Declares one more input of a queue. Checkpoints and progress wait for it from now on.
     ///
-    /// For an input that has ended or is lost, it says that another channel follows. Call it on that very event: a
-    /// checkpoint that completes while an input counts as ended has nothing of its next channel.
+    /// For an input that has ended or is lost, this declares that a new channel will follow. Call it right after that
+    /// [`End`](Event::End) or [`Lost`](Event::Lost), before the next receive. Otherwise a checkpoint can complete
+    /// without waiting for the new channel.
     pub fn add_input(&mut self, input: Input) {
         self.state.add_input(input);
     }
@@ -55,7 +91,8 @@ impl Aligner {
         self.state.remove_input(input);
     }
 
-    /// Leaves `input` out of the least progress until its next message or progress. Checkpoints still wait for it.
+    /// Lets [`Event::Progress`] advance without `input`, until that input's next message or progress. Checkpoints still
+    /// wait for it.
     pub fn mark_idle(&mut self, input: Input) {
         self.state.mark_idle(input);
     }
@@ -96,14 +133,16 @@ impl Aligner {
         }
     }
 
-    /// When the [`timeout`](AlignerConfig::timeout) ends the alignment that is under way, if there are both.
+    /// When the checkpoint that is being aligned reaches its [`timeout`](AlignerConfig::timeout). It is `None` if none
+    /// is being aligned, or no timeout is set.
     ///
     /// A new deadline always comes with an [`Event::Started`], so none can appear while a receive waits.
     pub fn deadline(&self) -> Option<Instant> {
         self.deadline.filter(|&(barrier, _)| self.state.aligning() == Some(barrier)).map(|(_, deadline)| deadline)
     }
 
-    /// Has the checkpoint that is being aligned go on unaligned, as its timeout would. Without one it does nothing.
+    /// Turns the checkpoint that is being aligned into an unaligned one, as its timeout would. If none is being
+    /// aligned, it does nothing.
     pub fn stop_aligning(&mut self) {
         self.state.stop_aligning();
     }

@@ -5,7 +5,16 @@ use crate::Overtaken;
 /// No UTF-8 text starts like this, so an engine's own markers are unlikely to.
 const PREFIX: &[u8; 8] = b"\xffbarrier";
 
-/// Names a checkpoint, and marks its place in a channel. A later checkpoint has a higher id.
+/// A checkpoint's id, which is sent as a marker to show where in a channel the checkpoint lies. A later checkpoint has
+/// a higher id.
+///
+/// ```
+/// use taskwire::checkpoint::Barrier;
+///
+/// let payload = Barrier::new(7).encode();
+/// assert_eq!(Barrier::decode(&payload).map(Barrier::id), Some(7));
+/// assert_eq!(Barrier::decode(b"the engine's own marker"), None);
+/// ```
 ///
 /// # Encoding
 ///
@@ -15,7 +24,7 @@ const PREFIX: &[u8; 8] = b"\xffbarrier";
 /// | 1 to 7 | `barrier` in ASCII |
 /// | 8 to 15 | The id, little-endian |
 ///
-/// Further bytes are reserved for later versions, and ignored. Any other payload is no barrier.
+/// Further bytes are reserved for later versions, and ignored. Any other payload is not a barrier.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Barrier(u64);
 
@@ -40,11 +49,12 @@ impl Barrier {
         Some(Self(u64::from_le_bytes(*payload.strip_prefix(PREFIX)?.first_chunk()?)))
     }
 
-    /// What a sender has to store after an upgrade: it has sent this barrier as a marker, then again as an urgent
-    /// marker, and `overtaken` is what the second call returned.
+    /// Returns the messages that a sender has to store after *upgrading* this barrier. To upgrade a barrier that is
+    /// late, a sender that has already sent it as a marker sends it again as an urgent marker. Pass what
+    /// [`send_urgent`](crate::Channel::send_urgent) returned.
     ///
-    /// That is the messages in front of the marker, or none if the marker had already left. Do not cut the view of an
-    /// urgent marker that upgrades nothing: all of it has to be stored.
+    /// The result has the messages in front of the ordinary marker, or none if that marker had already left. Do not
+    /// call this for a barrier that was sent only as an urgent marker: then all of `overtaken` has to be stored.
     #[must_use]
     pub fn cut(self, mut overtaken: Overtaken) -> Overtaken {
         let Some(in_front) = self.position_in(&overtaken) else { return Overtaken::default() };

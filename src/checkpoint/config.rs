@@ -22,7 +22,8 @@ impl AlignerConfig {
         Self::default()
     }
 
-    /// How long a checkpoint is aligned, from its [`Started`](super::Event::Started), before it goes on unaligned.
+    /// How long the aligner waits for a checkpoint's other barriers, counted from [`Started`](super::Event::Started).
+    /// After that it takes the checkpoint unaligned.
     ///
     /// By default there is no limit, and the aligner then reads a clock only in `recv_timeout`.
     pub fn timeout(mut self, timeout: Duration) -> Self {
@@ -30,11 +31,11 @@ impl AlignerConfig {
         self
     }
 
-    /// The most bytes of in-flight messages that a checkpoint may have. Above that it is abandoned as
-    /// [`TooLarge`](super::Cause::TooLarge). The default is 64 MiB.
+    /// The most bytes of messages that a [`Checkpoint`](super::Checkpoint) may have to store. A larger one is abandoned
+    /// as [`TooLarge`](super::Cause::TooLarge). Default: 64 MiB.
     ///
-    /// A message counts as its length plus 4 bytes, and each batch or view as 128 more. They keep their buffers alive,
-    /// which can be [larger](crate::Batch).
+    /// A message counts as its length plus 4 bytes, and each batch or [`Overtaken`](crate::Overtaken) as 128 more. The
+    /// buffers that they keep allocated can be [larger](crate::Batch#memory).
     pub fn max_in_flight(mut self, bytes: usize) -> Self {
         self.max_in_flight = bytes;
         self

@@ -12,7 +12,7 @@ use crate::{Batch, Delivery, End, Lost, TaskId};
 pub enum Event {
     /// Messages of an input. Process all of them, whether or not a checkpoint also stores them.
     Batch(Batch),
-    /// The least progress of the inputs has risen to this time. Inputs that have ended or are idle do not count.
+    /// Every input has reached at least this event time. Inputs that have ended or are idle do not count.
     Progress(u64),
     /// A checkpoint's first barrier has arrived, and its [`deadline`](super::Aligner::deadline) is set.
     Started(Barrier),
@@ -22,7 +22,7 @@ pub enum Event {
         /// The checkpoint's barrier.
         barrier: Barrier,
         /// Whether every input has brought the barrier as an ordinary marker, or has ended. If not, the checkpoint is
-        /// in a hurry, and the barrier should go on as an urgent marker.
+        /// unaligned, and the task should pass the barrier on as an urgent marker.
         aligned: bool,
     },
     /// Every input has brought its barrier or has ended. Store this beside the snapshot.
@@ -48,10 +48,10 @@ pub enum Event {
     Closed(TaskId),
     /// Every input has ended or been removed, and no checkpoint is under way.
     Finished,
-    /// An input's delivery that means nothing to the aligner, such as a marker that is no barrier. No checkpoint
+    /// A delivery from an input that the aligner does not handle, such as a marker that is not a barrier. No checkpoint
     /// stores it.
     Other(Delivery),
-    /// A delivery from a source that is no input. It has no part in checkpoints or progress.
+    /// A delivery from a source that was not declared as an input. It has no part in checkpoints or progress.
     Undeclared(Delivery),
 }
 
@@ -62,7 +62,8 @@ pub enum Cause {
     /// The engine called [`abandon`](super::Aligner::abandon).
     #[error("the engine abandoned it")]
     Requested,
-    /// This later barrier came as an urgent marker, or on an input that had not brought the checkpoint's own.
+    /// This later checkpoint took its place. The later barrier came as an urgent marker, or on an input that had
+    /// skipped the earlier one.
     #[error("checkpoint {} superseded it", .0.id())]
     Superseded(Barrier),
     /// Its in-flight messages came to more than [`max_in_flight`](super::AlignerConfig::max_in_flight).

@@ -8,10 +8,12 @@ use std::collections::BTreeMap;
 const MESSAGE_OVERHEAD: usize = 4;
 const PART_OVERHEAD: usize = 128;
 
-/// A task's complete checkpoint: the messages that were sent before the barrier, and are neither in the task's snapshot
-/// nor in a sender's [`Overtaken`]. An aligned checkpoint has none, unless an input is added after its snapshot.
+/// The messages that a task has to store beside its snapshot, and to replay when it restores that snapshot.
 ///
-/// It shares their buffers, and keeps those alive.
+/// They are *in flight*: they were sent before the barrier, but are neither in the task's snapshot nor in a sender's
+/// [`Overtaken`]. An aligned checkpoint has none, unless an input was added after its snapshot.
+///
+/// It shares the messages' buffers, and keeps them allocated.
 #[derive(Clone, Debug)]
 pub struct Checkpoint {
     barrier: Barrier,

@@ -6,7 +6,22 @@ use crate::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// Settings of a [`Client`](crate::Client) or an [`AsyncClient`](crate::AsyncClient).
+/// Settings of a [`Client`](crate::Client) or an [`AsyncClient`](crate::AsyncClient). They are checked when the client
+/// is made.
+///
+/// ```
+/// use std::time::Duration;
+/// use taskwire::{ClientConfig, Context, IConnection, Outbound, TaskId, TaskMessage};
+///
+/// let context = Context::new()?;
+/// let server = context.bind("127.0.0.1:0")?;
+///
+/// let config = ClientConfig::new().name("worker-3").connect_timeout(Duration::from_secs(120)).budget(32 << 20);
+/// let client = context.connect_with(server.local_addr(), config)?;
+/// client.send(TaskMessage::control(TaskId(1), TaskId(0), "ready"))?;
+/// assert_eq!(server.stats().peers[0].peer.name(), "worker-3");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ClientConfig {
@@ -63,35 +78,35 @@ impl ClientConfig {
         Self::default()
     }
 
-    /// Identity, timeouts and socket options.
+    /// The settings that clients and servers have in common: the job's identity, timeouts and socket options.
     pub fn link(mut self, link: LinkConfig) -> Self {
         self.link = link;
         self
     }
 
-    /// Amends the [`link`](Self::link) settings, for code that is handed these settings by its own caller.
+    /// Changes some of the [`link`](Self::link) settings, and keeps the rest as they are.
     pub fn map_link(mut self, amend: impl FnOnce(LinkConfig) -> LinkConfig) -> Self {
         self.link = amend(self.link);
         self
     }
 
-    /// The name of the worker that sends, up to 255 bytes. Default: empty. A server shows it as
-    /// [`Peer::name`](crate::Peer::name), unless it is of the first release.
+    /// The name of the worker that sends, up to 255 bytes. Default: empty. The server shows it as
+    /// [`Peer::name`](crate::Peer::name), unless it runs taskwire's first release.
     ///
-    /// Give a worker the same name whenever it starts. If it then meets one of the server's limits, the sessions that it
-    /// has left behind give way to it.
+    /// Give a worker the same name each time it starts. If the restarted worker then meets one of the server's limits,
+    /// the server ends its old, disconnected sessions to make room.
     pub fn name(mut self, name: &str) -> Self {
         self.name = name.into();
         self
     }
 
-    /// What the client speaks. Default: [`Protocol::Native`].
+    /// The wire format that the client uses. Default: [`Protocol::Native`].
     pub fn protocol(mut self, protocol: Protocol) -> Self {
         self.protocol = protocol;
         self
     }
 
-    /// The port on which this worker listens, for the end of each batch in JStorm's format. Default: 0.
+    /// The port on which this worker listens, which JStorm's format carries at the end of each batch. Default: 0.
     /// JStorm names its transit-time metric after it, and nothing else depends on it.
     #[cfg(feature = "jstorm")]
     pub fn worker_port(mut self, port: u16) -> Self {
@@ -99,37 +114,43 @@ impl ClientConfig {
         self
     }
 
-    /// The bytes that each channel may buffer whatever the others do, from 4 KiB. Default: 64 KiB.
-    /// They are allocated on use, and are not part of the budget.
+    /// How many bytes each channel can always buffer, whatever the other channels do. It is at least 4 KiB. Default: 64
+    /// KiB. The memory is allocated only when it is used, and does not count against the [`budget`](Self::budget).
     pub fn guaranteed_buffer(mut self, bytes: usize) -> Self {
         self.guaranteed_buffer = bytes;
         self
     }
 
-    /// The bytes, unsent or unacknowledged, at which a channel takes no more. Default: 5 MiB, and more when the server
-    /// opens the channel's window for a long link. The message or the batch that crosses it is still taken. If you set
-    /// it, keep it above the server's window, since a channel moves no more than this per round trip.
+    /// How many bytes of unsent and unacknowledged messages make a channel full. Default: 5 MiB, which rises by itself
+    /// on a link with a long round trip. The message or batch that crosses the limit is still accepted.
     ///
-    /// A channel is full sooner if it shares a running task with many others: beyond its credit and its guaranteed
-    /// buffer, it then keeps only its share of that task's [`capacity`](crate::QueueConfig::capacity).
+    /// A channel moves at most this much in each round trip. If you set it, keep it above the server's
+    /// [`max_window`](crate::ServerConfig::max_window).
+    ///
+    /// A channel is full sooner when many channels send to the same task. Once that task's consumer has started, each
+    /// of them buffers only its [credit](crate::Context#terms), its guaranteed buffer, and its share of the queue's
+    /// [`capacity`](crate::QueueConfig::capacity).
     pub fn max_buffer(mut self, bytes: usize) -> Self {
         self.max_buffer = Cap::Chosen(bytes);
         self
     }
 
-    /// The bytes that all channels together may borrow above their guaranteed buffers. Default: 128 MiB.
-    /// A quarter of it, or 1 MiB if that is more, may await acknowledgement. So a client moves that much per round trip.
+    /// How many bytes all channels together may buffer beyond their [guaranteed buffers](Self::guaranteed_buffer).
+    /// Default: 128 MiB.
+    ///
+    /// A quarter of it, or 1 MiB if that is more, may be sent and not yet acknowledged. That is the most that the
+    /// client moves in one round trip.
     pub fn budget(mut self, bytes: usize) -> Self {
         self.budget = bytes;
         self
     }
 
-    /// How long messages may gather in a sustained stream before they are written, up to 1 s. Default: 1 ms.
+    /// How long the messages of a steady stream may be collected into one write, up to 1 s. Default: 1 ms.
     ///
-    /// A lone message, a short burst, a marker and whatever is flushed never wait for it. Zero turns gathering off,
-    /// which costs a steady sender many more system calls and wake-ups. A manual context writes at every turn.
+    /// A single message, a short burst, a marker and anything that is flushed are never delayed by it. Zero turns it
+    /// off, which costs a steady sender many more system calls and wake-ups. A manual context writes at every turn.
     ///
-    /// With 128 or more busy channels, a stream gathers a microsecond longer for each of them.
+    /// When 128 or more channels are busy, the time grows by a microsecond for each of them.
     pub fn gather(mut self, time: Duration) -> Self {
         self.gather = time;
         self
@@ -148,20 +169,22 @@ impl ClientConfig {
         self
     }
 
-    /// The pause between dials, which doubles from `first` to `longest`. Default: 10 ms and 1 s.
-    /// Each pause is cut by up to half at random. It also grows while connections break within a second, having
-    /// delivered nothing.
+    /// The pause between attempts to connect, which doubles from `first` to `longest`. Default: 10 ms and 1 s.
+    ///
+    /// Each pause is shortened by up to half at random. The pause also keeps growing while new connections break within
+    /// a second without having delivered anything.
     pub fn redial(mut self, first: Duration, longest: Duration) -> Self {
         (self.first_redial, self.longest_redial) = (first.min(FOREVER), longest.min(FOREVER));
         self
     }
 
-    /// Whether a refused dial proves that the server has died. Default: off.
+    /// Whether "connection refused" counts as proof that the server has died. Default: off.
     ///
-    /// Once there is a session, a dial that its address refuses then ends it at once, with
-    /// [`ServerGone`](crate::LostReason::ServerGone). So a killed process is noticed within milliseconds, as long as its
-    /// host is up. A cut or a stopped process refuses nothing. Leave it off if a proxy or a firewall may refuse for a
-    /// server that lives.
+    /// When it is on and the client already has a session, a refused connection ends that session at once, with
+    /// [`ServerGone`](crate::LostReason::ServerGone). A killed process is then noticed within milliseconds, as long as
+    /// its host is up. A network failure or a suspended process causes no refusal, so those still take the timeouts.
+    ///
+    /// Leave it off if a proxy or a firewall may refuse connections while the server is alive.
     pub fn trust_refusals(mut self, on: bool) -> Self {
         self.trusts_refusals = on;
         self
@@ -176,14 +199,14 @@ impl ClientConfig {
         self
     }
 
-    /// Compresses data with LZ4 while the link is what limits its rate, and while that raises the rate. Default: off.
+    /// Compresses data with LZ4 whenever the link is the bottleneck and compression raises the rate. Default: off.
     ///
-    /// The client measures both, so a fast link, or data that does not shrink, costs next to nothing. Credit and the
-    /// memory bound count plain bytes. The server needs the feature `lz4` and no setting; without it nothing is
-    /// compressed.
+    /// The client measures both, so the setting costs almost nothing on a fast link or with data that does not shrink.
+    /// Credit and the memory bound count uncompressed bytes. The server needs no setting, but nothing is compressed
+    /// unless it was built with the feature `lz4`.
     ///
-    /// TLS does not hide a frame's length. So leave this off if secrets share a client with data that someone chooses
-    /// who can also watch the link.
+    /// TLS does not hide how well data compresses. Leave this off if a client sends secrets together with data chosen
+    /// by someone who can also watch the link.
     ///
     /// ```
     /// use taskwire::{ClientConfig, Context};

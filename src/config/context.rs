@@ -7,7 +7,17 @@ use std::time::Duration;
 
 pub(crate) type Resolve = Hook<dyn Fn(&str) -> io::Result<Vec<SocketAddr>> + Send + Sync>;
 
-/// Settings of a [`Context`](crate::Context).
+/// Settings of a [`Context`](crate::Context). They are checked when the context is made.
+///
+/// ```
+/// use taskwire::{Context, ContextConfig, Error};
+///
+/// let context = Context::new_with(ContextConfig::new().io_threads(2))?;
+///
+/// let refused = Context::new_with(ContextConfig::new().io_threads(0));
+/// assert!(matches!(refused, Err(Error::InvalidSetting { setting: "io_threads", .. })));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ContextConfig {
@@ -32,27 +42,28 @@ impl ContextConfig {
         Self::default()
     }
 
-    /// How many threads do the I/O, from 1 to 1,024. Default: 1. Connections are dealt to them in turn.
+    /// How many threads do the I/O, from 1 to 1,024. Default: 1. New connections are assigned to them in turn.
     ///
-    /// With one, a blocking call runs the event loop itself while it waits, which saves it a wake-up.
+    /// With one thread, a blocking call runs the event loop itself while it waits, so no other thread has to wake it.
     pub fn io_threads(mut self, count: usize) -> Self {
         self.io_threads = count;
         self
     }
 
-    /// How long a blocking call polls before it sleeps, up to 1 s. Default: zero.
+    /// How long a blocking call spins before it sleeps, up to 1 s. Default: zero.
     ///
-    /// An answer that comes within this time then costs no wake-up, and the thread burns a core meanwhile. Use it only
-    /// where each thread that waits has a core of its own.
+    /// An answer that comes within this time is seen sooner, but the thread uses a whole core meanwhile. Set it only
+    /// where each waiting thread has a core of its own.
     pub fn busy_poll(mut self, time: Duration) -> Self {
         self.busy_poll = time;
         self
     }
 
-    /// Turns a `host:port` name into addresses, in place of the system's resolver.
+    /// Sets the function that turns a `host:port` name into addresses, in place of the system's resolver.
     ///
-    /// It may block: a client calls it on a short-lived thread before each dial, and `bind` on the caller's. A
-    /// client waits for it no longer than its `handshake_timeout`, and then calls it again, on up to four threads.
+    /// The function may block. `bind` calls it on the caller's thread, and a client calls it on a short-lived thread
+    /// before each dial. If it has not returned within the [`handshake_timeout`](crate::LinkConfig::handshake_timeout),
+    /// the client calls it again, on up to four threads at once.
     pub fn resolver(mut self, resolve: impl Fn(&str) -> io::Result<Vec<SocketAddr>> + Send + Sync + 'static) -> Self {
         self.resolver = Hook(Arc::new(resolve));
         self

@@ -16,7 +16,22 @@ impl EventHook {
     }
 }
 
-/// Settings that both ends of a link have: identity, timeouts and socket options. One value can serve both.
+/// The settings that clients and servers have in common: the job's identity, timeouts and socket options. One value can
+/// be given to both.
+///
+/// ```
+/// use taskwire::{ClientConfig, Context, Error, LinkConfig, LostReason, Outbound, ServerConfig, TaskId, TaskMessage};
+///
+/// let link = LinkConfig::new().job("word-count").epoch(2);
+/// let context = Context::new()?;
+/// let server = context.bind_with("127.0.0.1:0", ServerConfig::new().link(link.clone()))?;
+///
+/// // A worker that is left over from the job's previous attempt is refused.
+/// let stale = context.connect_with(server.local_addr(), ClientConfig::new().link(link.epoch(1)))?;
+/// let failure = stale.send(TaskMessage::control(TaskId(1), TaskId(0), "ready")).unwrap_err();
+/// assert!(matches!(failure.error(), Error::Lost(LostReason::WrongPeer(_))));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct LinkConfig {
@@ -72,7 +87,8 @@ impl LinkConfig {
         self
     }
 
-    /// The job's attempt or assignment number. Default: 0. A server refuses a client with another one.
+    /// The number of the job's current attempt. Default: 0. A server refuses a client with another epoch, so raise it
+    /// whenever the job restarts, to keep out the workers of earlier attempts.
     pub fn epoch(mut self, epoch: u64) -> Self {
         self.epoch = epoch;
         self
@@ -86,10 +102,11 @@ impl LinkConfig {
         self
     }
 
-    /// The largest payload in bytes, from 64 KiB to 1 GiB. Default: 64 MiB. The lower of the two sides' applies.
+    /// The largest payload in bytes, from 64 KiB to 1 GiB. Default: 64 MiB. If client and server differ, the lower
+    /// limit applies.
     ///
-    /// A client learns the server's limit in the handshake. While it cannot reach the server it goes by its own, and
-    /// a message that then proves too large ends its channel with
+    /// A client learns the server's limit when it connects. While it cannot reach the server it applies its own limit,
+    /// and a queued message that later proves too large ends its channel with
     /// [`MessageTooLarge`](crate::LostReason::MessageTooLarge).
     pub fn max_message_size(mut self, bytes: usize) -> Self {
         self.max_message_size = bytes;
@@ -116,8 +133,11 @@ impl LinkConfig {
         self
     }
 
-    /// How long a session outlives its connection. Default: 60 s. Its buffers stay allocated meanwhile, and
-    /// consumers learn of a crashed sender only afterwards.
+    /// How long a [session](crate::Context#terms) waits for a new connection after its connection has broken. Default:
+    /// 60 s.
+    ///
+    /// Its buffers stay allocated meanwhile. Consumers learn of a crashed sender only after this time, unless the
+    /// engine [evicts](crate::Server::evict) it sooner.
     pub fn session_timeout(mut self, timeout: Duration) -> Self {
         self.session_timeout = timeout.min(FOREVER);
         self
@@ -152,11 +172,11 @@ impl LinkConfig {
         self
     }
 
-    /// Calls `hook` when a link comes up, goes down, resumes or ends.
+    /// Calls `hook` when a link comes up, goes down, resumes or ends. [`LinkEvent`] has an example.
     ///
-    /// It runs on an I/O thread, with no lock held, and holds up all reads and writes of that thread's connections
-    /// until it returns. A call in it that would wait fails with [`Error::WouldDeadlock`]. A panic in it is caught and
-    /// logged. It is dropped when its client or server has closed.
+    /// Keep the hook short: it runs on an I/O thread, and none of that thread's connections is read or written until it
+    /// returns. No lock is held, but a call that would have to wait fails with [`Error::WouldDeadlock`]. A panic in the
+    /// hook is caught and logged. The hook is dropped when its client or server has closed.
     pub fn on_event(mut self, hook: impl Fn(&LinkEvent) + Send + Sync + 'static) -> Self {
         self.on_event = Some(Hook(Arc::new(hook)));
         self

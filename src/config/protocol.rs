@@ -1,11 +1,11 @@
 use crate::error::{Error, Unsupported};
 use crate::id::TaskId;
 
-/// What a server or a client speaks on its sockets. Both ends have to agree.
+/// The wire format that a server or a client uses on its sockets. Both ends have to use the same one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Protocol {
-    /// taskwire's own, which keeps all of its promises.
+    /// taskwire's own format, with which all of its guarantees hold.
     #[default]
     Native,
     /// The format of JStorm's Netty transport, for a link with JStorm at the other end. It needs the feature `jstorm`.

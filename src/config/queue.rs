@@ -3,7 +3,18 @@ use crate::alignment::Alignment;
 use crate::error::Error;
 use std::time::Duration;
 
-/// Settings of a [`TaskQueue`](crate::TaskQueue).
+/// Settings of a [`TaskQueue`](crate::TaskQueue). They are checked when the queue is registered.
+///
+/// ```
+/// use std::time::Duration;
+/// use taskwire::{Context, IConnection, QueueConfig, TaskId};
+///
+/// let server = Context::new()?.bind("127.0.0.1:0")?;
+/// let config = QueueConfig::new().capacity(1 << 20).target_delay(Duration::from_millis(100));
+/// let queue = server.register_queue_with(TaskId(7), config)?;
+/// assert_eq!(server.stats().tasks[0].capacity, 1 << 20);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct QueueConfig {
@@ -37,44 +48,39 @@ impl QueueConfig {
         Self::default()
     }
 
-    /// The backlog in bytes that counts as full, from 4 KiB to 1 GiB. Default: 4 MiB.
+    /// How many queued bytes count as a full queue, from 4 KiB to 1 GiB. Default: 4 MiB.
     ///
-    /// The task's busy channels share it as credit above their guaranteed windows. It is no hard limit: what is
-    /// already in flight is always accepted. Unless you set it, channels on a long link get more credit if the consumer
-    /// keeps up.
+    /// The task's busy channels share this amount as [credit](crate::Context#terms), on top of their
+    /// [guaranteed windows](crate::ServerConfig::guaranteed_window). It is not a hard limit, since data that is already
+    /// on its way is always accepted. If you leave it unset, a channel with a long round trip gets more credit while
+    /// the consumer keeps up.
     pub fn capacity(mut self, bytes: usize) -> Self {
         self.capacity = Cap::Chosen(bytes);
         self
     }
 
-    /// Keeps no more in front of the task than its consumer drains in this time, from 1 ms to an hour. Default: off.
+    /// Limits the data that waits for this task to what its consumer works through in `delay`, from 1 ms to an hour.
+    /// Default: off.
     ///
-    /// A marker then waits about this long, however slow the consumer is. Windows, the senders' buffers and batches all
-    /// shrink to fit, but one message always fits on each side of a channel. A long link adds about two round trips.
+    /// A checkpoint barrier then waits about this long, however slow the consumer is. The queue, the senders' buffers
+    /// and the batches all shrink to fit, but there is always room for one message on each side of a channel. A link
+    /// with a long round trip adds about two round trips to the delay.
     ///
-    /// It binds a sender from its channel's first credit. Until then the sender may queue its whole
-    /// [`max_buffer`](crate::ClientConfig::max_buffer), unless it flushes after its first message. A client of the first
-    /// release also keeps up to twice its [`guaranteed_buffer`](crate::ClientConfig::guaranteed_buffer).
-    ///
-    /// ```
-    /// use std::time::Duration;
-    /// use taskwire::{Context, QueueConfig, TaskId};
-    ///
-    /// let server = Context::new()?.bind("127.0.0.1:0")?;
-    /// let queue = server.register_queue_with(TaskId(7), QueueConfig::new().target_delay(Duration::from_millis(100)))?;
-    /// # Ok::<(), Box<dyn std::error::Error>>(())
-    /// ```
+    /// A sender learns of the limit when the server first answers on its channel. Until then it may fill its whole
+    /// [`max_buffer`](crate::ClientConfig::max_buffer). To prevent that, flush the channel after its first message. A
+    /// client of taskwire's first release also keeps up to twice its
+    /// [`guaranteed_buffer`](crate::ClientConfig::guaranteed_buffer).
     pub fn target_delay(mut self, delay: Duration) -> Self {
         self.target_delay = Some(delay);
         self
     }
 
-    /// Has every payload of 256 bytes or more start at an address that is a multiple of `bytes`, so that it can be read
-    /// in place as an array of numbers. It is a power of two up to 4,096. Default: 1.
+    /// Makes every payload of 256 bytes or more start at an address that is a multiple of `bytes`, so that it can be
+    /// read in place as an array of numbers. `bytes` is a power of two up to 4,096. Default: 1.
     ///
     /// A message of 16 KiB or more is read from the socket straight into an aligned buffer. Other messages are copied
-    /// when the consumer takes them, unless they happen to be aligned. That includes large ones from a local client,
-    /// or from one that is older than this setting.
+    /// when the consumer takes them, unless they happen to be aligned. So are large messages from a local client, or
+    /// from a release of taskwire that lacks this setting.
     ///
     /// ```
     /// use taskwire::{Context, Delivery, QueueConfig, TaskId};
@@ -86,8 +92,10 @@ impl QueueConfig {
     /// let mut channel = client.channel(TaskId(1), TaskId(7))?;
     /// channel.send(&[0; 1000])?;
     ///
-    /// let Delivery::Batch(batch) = queue.recv()? else { return Err("expected a batch".into()) };
-    /// assert!(batch.iter().all(|payload| payload.as_ptr().addr() % 64 == 0));
+    /// match queue.recv()? {
+    ///     Delivery::Batch(batch) => assert!(batch.iter().all(|payload| payload.as_ptr().addr() % 64 == 0)),
+    ///     other => return Err(format!("expected a batch, got {other:?}").into()),
+    /// }
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn align(mut self, bytes: usize) -> Self {
@@ -95,8 +103,12 @@ impl QueueConfig {
         self
     }
 
-    /// The fractions of the capacity below which the task is released, and above which it is under flow control.
-    /// Default: 0.2 and 0.8. They decide [`available`](crate::IConnection::available), and limit nothing.
+    /// Sets when senders are told that the task has a backlog, as fractions of the [`capacity`](Self::capacity).
+    /// Default: 0.2 and 0.8.
+    ///
+    /// When the backlog passes `high`, the task is *under flow control*, and
+    /// [`available`](crate::IConnection::available) returns false. That lasts until the backlog falls to `low`. The
+    /// watermarks only inform senders, and block no send.
     pub fn watermarks(mut self, low: f64, high: f64) -> Self {
         self.marks = Some(Marks { low, high });
         self

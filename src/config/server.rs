@@ -6,7 +6,28 @@ use std::sync::Arc;
 
 pub(crate) type Admit = Hook<dyn Fn(&Peer, TaskId, TaskId) -> bool + Send + Sync>;
 
-/// Settings of a [`Server`](crate::Server). Its windows govern every client that sends to it.
+/// Settings of a [`Server`](crate::Server). They are checked when the server is bound.
+///
+/// The server decides how much [credit](crate::Context#terms) each channel gets, so these settings also pace every
+/// client that sends to it.
+///
+/// ```
+/// use std::time::Duration;
+/// use taskwire::{Context, Error, LostReason, ServerConfig, TaskId};
+///
+/// let config = ServerConfig::new().budget(32 << 20).max_channels(1);
+/// let server = Context::new()?.bind_with("127.0.0.1:0", config)?;
+/// let queue = server.register_queue(TaskId(7))?;
+///
+/// let client = server.local_client();
+/// let mut first = client.channel(TaskId(1), TaskId(7))?;
+/// first.send(b"record")?;
+/// first.flush(Duration::from_secs(30))?;
+///
+/// let second = client.channel(TaskId(2), TaskId(7))?;
+/// assert!(matches!(second.wait_closed(Duration::from_secs(30)), Err(Error::Lost(LostReason::ChannelLimit))));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ServerConfig {
@@ -61,62 +82,69 @@ impl ServerConfig {
         Self::default()
     }
 
-    /// Identity, timeouts and socket options.
+    /// The settings that clients and servers have in common: the job's identity, timeouts and socket options.
     pub fn link(mut self, link: LinkConfig) -> Self {
         self.link = link;
         self
     }
 
-    /// Amends the [`link`](Self::link) settings, for code that is handed these settings by its own caller.
+    /// Changes some of the [`link`](Self::link) settings, and keeps the rest as they are.
     pub fn map_link(mut self, amend: impl FnOnce(LinkConfig) -> LinkConfig) -> Self {
         self.link = amend(self.link);
         self
     }
 
-    /// What the server speaks on its port. Default: [`Protocol::Native`], which its local clients always speak.
+    /// The wire format that the server uses on its port. Default: [`Protocol::Native`], which local clients always use.
     pub fn protocol(mut self, protocol: Protocol) -> Self {
         self.protocol = protocol;
         self
     }
 
-    /// The credit in bytes that each channel has whatever the others do, from 4 KiB. Default: 32 KiB.
-    /// It is not part of the budget. Only a queue's [`target_delay`](crate::QueueConfig::target_delay) gives less.
+    /// How many bytes each channel can always have on the way or in the queue, whatever the other channels do. It is at
+    /// least 4 KiB. Default: 32 KiB.
+    ///
+    /// It does not count against the [`budget`](Self::budget). A channel gets less only from a queue with a
+    /// [`target_delay`](crate::QueueConfig::target_delay).
     pub fn guaranteed_window(mut self, bytes: usize) -> Self {
         self.guaranteed_window = bytes;
         self
     }
 
-    /// The most credit in bytes that a channel can have. Default: 4 MiB, and more on a long link if the consumer keeps
-    /// up. A channel moves at most this much per round trip; a larger message travels alone.
+    /// The most bytes that one channel can have on the way or in the queue. Default: 4 MiB, which rises by itself on a
+    /// link with a long round trip while the consumer keeps up.
+    ///
+    /// A channel moves at most this much in each round trip. A message that is larger is still delivered, by itself.
     pub fn max_window(mut self, bytes: usize) -> Self {
         self.max_window = Cap::Chosen(bytes);
         self
     }
 
-    /// The bytes that all channels together may borrow above their guaranteed windows. Default: 128 MiB.
-    /// With 0, every channel stays at its guaranteed window.
+    /// How many bytes all channels together may have on the way or queued beyond their
+    /// [guaranteed windows](Self::guaranteed_window). Default: 128 MiB. With 0, every channel stays at its guaranteed
+    /// window.
     pub fn budget(mut self, bytes: usize) -> Self {
         self.budget = bytes;
         self
     }
 
-    /// The most channels, over all sessions. Default: 16,384. A channel counts until its consumer takes its end.
+    /// The most channels that the server has at once, from all clients together. Default: 16,384. A channel counts
+    /// until its consumer has taken its `End` or `Lost`.
     ///
-    /// A further one waits for a place. It fails with [`ChannelLimit`](crate::LostReason::ChannelLimit) if channels
-    /// that are still open keep every place.
+    /// At the limit, a new channel waits for a finished one to be drained. If all the others are still open, it fails
+    /// with [`ChannelLimit`](crate::LostReason::ChannelLimit).
     pub fn max_channels(mut self, count: usize) -> Self {
         self.max_channels = count;
         self
     }
 
-    /// Decides whether a peer may send from a source task to a target task. Default: all may. It is asked for each new
-    /// channel and each control message.
+    /// Sets the function that decides whether a peer may send from a source task to a target task. It is called for
+    /// each new channel and each control message. Default: everything is allowed.
     ///
-    /// What it refuses delivers nothing, not even [`Lost`](crate::Lost), and the session goes on. The sender gets
-    /// [`NotAdmitted`](crate::LostReason::NotAdmitted). A client of the first release cannot be told of a refused control
-    /// message. A panic counts as a refusal.
+    /// When it returns false or panics, the consumer gets nothing, not even [`Lost`](crate::Lost). The sender gets
+    /// [`NotAdmitted`](crate::LostReason::NotAdmitted), and its session goes on. A client of taskwire's first release
+    /// is not told when a control message is refused.
     ///
-    /// It runs in the middle of reading a connection, so it has to be quick, and must not call into this crate.
+    /// The function runs while a connection is being read, so it has to be quick, and must not call into this crate.
     ///
     /// ```
     /// use taskwire::{Peer, ServerConfig, TaskId};
@@ -130,18 +158,19 @@ impl ServerConfig {
         self
     }
 
-    /// The most channels of one peer. Default: no limit of its own. A further one fails with
-    /// [`ChannelLimit`](crate::LostReason::ChannelLimit), and a channel counts until its consumer takes its end.
+    /// The most channels that one peer has at once. Default: no separate limit. A further channel fails with
+    /// [`ChannelLimit`](crate::LostReason::ChannelLimit). A channel counts until its consumer has taken its `End` or
+    /// `Lost`.
     ///
-    /// The live sessions of one [name](crate::ClientConfig::name) and TLS key are one peer. Each session without a name
-    /// is a peer by itself.
+    /// Live sessions with the same [name](crate::ClientConfig::name) and the same TLS key count as one peer. Each
+    /// session without a name is a peer by itself.
     pub fn max_channels_per_peer(mut self, count: usize) -> Self {
         self.max_channels_per_peer = Some(count);
         self
     }
 
-    /// The part of the [`budget`](Self::budget) that the windows of one [peer](Self::max_channels_per_peer) may borrow,
-    /// in bytes. Default: no limit of its own. A message that fits no window still travels alone.
+    /// How many bytes of the [`budget`](Self::budget) the channels of one [peer](Self::max_channels_per_peer) may use.
+    /// Default: no separate limit. A message that is too large for its channel's window is still delivered, by itself.
     pub fn budget_per_peer(mut self, bytes: usize) -> Self {
         self.budget_per_peer = Some(bytes);
         self

@@ -5,6 +5,31 @@ use std::sync::Arc;
 
 /// A client's TLS settings, for [`ClientConfig::tls`](crate::ClientConfig::tls). Make it from an
 /// `Arc<`[`rustls::ClientConfig`]`>`.
+///
+/// This example encrypts the link and verifies the server. The [module's guide](crate::tls) shows mutual TLS, which
+/// verifies the client too.
+///
+/// ```
+/// use std::sync::Arc;
+/// use taskwire::tls::{ClientTls, rustls};
+/// use taskwire::{ClientConfig, Context, Outbound, ServerConfig, TaskId, TaskMessage};
+///
+/// # let made = rcgen::generate_simple_self_signed(["worker.example".to_owned()])?;
+/// # let (authority, key) = (made.cert.der().clone(), made.signing_key.serialize_der().try_into()?);
+/// # let server_tls = rustls::ServerConfig::builder().with_no_client_auth().with_single_cert(vec![authority.clone()], key)?;
+/// # let context = Context::new()?;
+/// # let server = context.bind_with("127.0.0.1:0", ServerConfig::new().tls(Arc::new(server_tls)))?;
+/// let mut roots = rustls::RootCertStore::empty();
+/// roots.add(authority)?;
+/// let tls = rustls::ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+///
+/// // The client dials an IP address, but the server's certificate is for a name.
+/// let tls = ClientTls::from(Arc::new(tls)).server_name("worker.example");
+/// let client = context.connect_with(server.local_addr(), ClientConfig::new().tls(tls))?;
+/// client.send(TaskMessage::control(TaskId(1), TaskId(0), "ready"))?;
+/// assert_eq!(server.control_queue().recv()?.payload(), b"ready");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ClientTls {
@@ -40,6 +65,26 @@ impl ClientTls {
 
 /// A server's TLS settings, for [`ServerConfig::tls`](crate::ServerConfig::tls). Make it from an
 /// `Arc<`[`rustls::ServerConfig`]`>`.
+///
+/// This example lets any client connect, as long as it uses TLS. The [module's guide](crate::tls) shows mutual TLS,
+/// which keeps strangers out.
+///
+/// ```
+/// use std::sync::Arc;
+/// use taskwire::tls::{ServerTls, rustls};
+/// use taskwire::{Context, Error, LostReason, Outbound, ServerConfig, TaskId, TaskMessage};
+///
+/// # let made = rcgen::generate_simple_self_signed(["worker.example".to_owned()])?;
+/// # let (chain, key) = (vec![made.cert.der().clone()], made.signing_key.serialize_der().try_into()?);
+/// let tls = rustls::ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key)?;
+/// let context = Context::new()?;
+/// let server = context.bind_with("127.0.0.1:0", ServerConfig::new().tls(ServerTls::from(Arc::new(tls))))?;
+///
+/// let plain = context.connect(server.local_addr())?;
+/// let failure = plain.send(TaskMessage::control(TaskId(1), TaskId(0), "ready")).unwrap_err();
+/// assert!(matches!(failure.error(), Error::Lost(LostReason::Incompatible(_))));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ServerTls {

@@ -11,6 +11,22 @@ use std::io;
 use std::sync::Arc;
 
 /// Why a call failed. [`SendError`] and [`FlushError`] wrap it, and add what became of the messages.
+///
+/// Every error type at the top level of this crate converts into an [`io::Error`].
+///
+/// ```
+/// use std::io::ErrorKind;
+/// use taskwire::{Context, Error, TaskId};
+///
+/// let context = Context::new()?;
+/// let server = context.bind("127.0.0.1:0")?;
+/// let queue = server.register_queue(TaskId(7))?;
+/// assert!(matches!(server.register_queue(TaskId(7)), Err(Error::AlreadyRegistered(TaskId(7)))));
+///
+/// let error = context.bind(server.local_addr()).unwrap_err();
+/// assert_eq!(error.io_kind(), ErrorKind::AddrInUse);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -42,7 +58,7 @@ pub enum Error {
         #[source]
         cause: Arc<io::Error>,
     },
-    /// The system refused a poller or a thread.
+    /// The operating system could not provide a poller or a thread.
     #[error("the reactor failed: {cause}")]
     #[non_exhaustive]
     Reactor {
@@ -53,7 +69,7 @@ pub enum Error {
     /// The task already has a queue on this server.
     #[error("task {0} already has a queue")]
     AlreadyRegistered(TaskId),
-    /// A [`Channel`](crate::Channel) has leased this pair of tasks.
+    /// A [`Channel`](crate::Channel) is open between these two tasks, and has the sole use of the pair.
     #[error("a channel has already leased the pair from task {from} to task {to}")]
     #[non_exhaustive]
     Leased {
@@ -86,7 +102,8 @@ pub enum Error {
     /// The connection or its context was closed on this side.
     #[error("closed")]
     Closed,
-    /// The call would have to wait for the reactor, on the thread that drives the reactor.
+    /// The call would have to wait for I/O on the very thread that does the I/O, as in an event hook or on the thread
+    /// of a manual [`Reactor`](crate::Reactor).
     #[error("waiting on the reactor's own thread would deadlock")]
     WouldDeadlock,
     /// The channel or its session is gone for good.
@@ -94,7 +111,8 @@ pub enum Error {
     Lost(LostReason),
 }
 
-/// What JStorm's wire format lacks, or a server of an earlier release. See [`Error::Unsupported`].
+/// What a call needed that JStorm's wire format, or a server of an earlier release, cannot carry. See
+/// [`Error::Unsupported`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Unsupported {
@@ -147,7 +165,21 @@ impl Error {
     }
 }
 
-/// Why a receive returned nothing.
+/// Why a receive returned nothing. A channel that fails is not one of these errors: it arrives as
+/// [`Delivery::Lost`](crate::Delivery::Lost).
+///
+/// ```
+/// use std::time::Duration;
+/// use taskwire::{IConnection, RecvError};
+/// # let server = taskwire::Context::new()?.bind("127.0.0.1:0")?;
+/// # let queue = server.register_queue(taskwire::TaskId(7))?;
+///
+/// assert!(matches!(queue.try_recv(), Err(RecvError::Empty)));
+/// assert!(matches!(queue.recv_timeout(Duration::from_millis(1)), Err(RecvError::TimedOut)));
+/// server.close(Duration::from_secs(30))?;
+/// assert!(matches!(queue.recv(), Err(RecvError::Closed)));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum RecvError {
@@ -161,7 +193,7 @@ pub enum RecvError {
     /// has no queue left.
     #[error("closed and drained")]
     Closed,
-    /// The call would have to wait for the reactor, on the thread that drives the reactor.
+    /// The call would have to wait on the very thread that does the I/O. See [`Error::WouldDeadlock`].
     #[error("waiting on the reactor's own thread would deadlock")]
     WouldDeadlock,
 }

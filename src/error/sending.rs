@@ -29,10 +29,29 @@ fn source(destination: Option<&Destination>) -> Option<&(dyn std::error::Error +
     Some(&**destination?.last_failure.as_ref()?)
 }
 
-/// A failed send. The message was either *not sent*, and is handed back, or is *unconfirmed*, and is not.
+/// A failed send, which says what became of the message.
 ///
-/// `T` is what the call took: `()` where it only borrowed the payload. While the link is down, or after it has
-/// expired, [`source`](std::error::Error::source) is the [`io::Error`] that it last met.
+/// - A message that was *not sent* will never arrive. [`into_inner`](Self::into_inner) hands it back, and it is safe to
+///   send it again.
+/// - An *unconfirmed* message was queued and may still arrive, so it is not handed back.
+///
+/// `T` is what the call took, or `()` if it only borrowed the payload. While the connection is down, or after the
+/// session has expired, [`source`](std::error::Error::source) is the connection's last [`io::Error`].
+///
+/// ```
+/// use taskwire::{Context, Outbound, TaskId, TaskMessage};
+///
+/// let server = Context::new()?.bind("127.0.0.1:0")?;
+/// let queue = server.register_queue(TaskId(7))?;
+/// let client = server.local_client();
+///
+/// // Nobody reads the queue, so the buffers fill up.
+/// let message = TaskMessage::new(TaskId(1), TaskId(7), vec![0; 10_000]);
+/// let failure = (0..10_000).find_map(|_| client.try_send(message.clone()).err()).ok_or("never full")?;
+/// assert!(failure.is_full() && !failure.is_unconfirmed());
+/// assert_eq!(failure.into_inner(), Some(message));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct SendError<T = TaskMessage> {
     error: Error,
     not_sent: Option<T>,
@@ -136,13 +155,29 @@ impl std::ops::AddAssign for Shortfall {
     }
 }
 
-/// A failed `flush`, `close` or `shutdown`: the server is not known to hold everything.
+/// A failed `flush`, `close` or `shutdown`: some messages may not have reached the server.
 ///
-/// The counts cover messages and markers, but not urgent markers or progress. On each channel they are the last ones
-/// accepted: first the unconfirmed, then the ones not sent. After a `flush` that merely timed out, both kinds are still
-/// on their way. One that meets a loss counts all that may still arrive as unconfirmed.
+/// It counts them as *not sent* or *unconfirmed*. On each channel these are the last ones that were accepted, with the
+/// unconfirmed ones first. The counts include markers, but not urgent markers or progress.
 ///
-/// Its [`source`](std::error::Error::source) is that of a [`SendError`].
+/// After a `flush` that only timed out, both kinds are still on their way. A `flush` that fails because of a loss
+/// counts every message that may still arrive as unconfirmed. The error's [`source`](std::error::Error::source) is the
+/// same as that of a [`SendError`].
+///
+/// ```
+/// use std::time::Duration;
+/// use taskwire::{Context, IConnection, Outbound, TaskId, TaskMessage};
+///
+/// let server = Context::new()?.bind("127.0.0.1:0")?;
+/// let client = server.local_client();
+///
+/// // Task 7 has no queue, so the message cannot leave.
+/// client.send(TaskMessage::new(TaskId(1), TaskId(7), "hello"))?;
+/// let failure = client.close(Duration::from_millis(10)).unwrap_err();
+/// assert!(failure.is_timeout());
+/// assert_eq!((failure.not_sent(), failure.unconfirmed()), (1, 0));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct FlushError {
     error: Error,
@@ -192,17 +227,17 @@ impl FlushError {
         Some(&self.destination.as_ref()?.peer)
     }
 
-    /// The target of the channel that was flushed, or of the first that lost anything.
+    /// The target task of the channel that was flushed, or of the first channel that lost anything.
     pub fn task(&self) -> Option<TaskId> {
         self.destination.as_ref()?.task
     }
 
-    /// How many never left this side.
+    /// How many messages have not left this side.
     pub fn not_sent(&self) -> u64 {
         self.shortfall.not_sent
     }
 
-    /// How many may have arrived, or may yet arrive.
+    /// How many messages may have arrived, or may yet arrive.
     pub fn unconfirmed(&self) -> u64 {
         self.shortfall.unconfirmed
     }

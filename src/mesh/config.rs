@@ -3,6 +3,17 @@
 use crate::{ClientConfig, ServerConfig};
 
 /// Settings of a [`Mesh`](super::Mesh).
+///
+/// ```
+/// use taskwire::mesh::{Mesh, MeshConfig};
+/// use taskwire::{ClientConfig, Context, LinkConfig, ServerConfig};
+///
+/// let link = LinkConfig::new().job("word-count").epoch(2);
+/// let config = MeshConfig::new().server(ServerConfig::new().link(link.clone())).client(ClientConfig::new().link(link));
+/// let mesh = Mesh::bind(&Context::new()?, "a", [("a", "127.0.0.1:0")], config)?;
+/// assert_eq!(mesh.server().epoch(), 2);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct MeshConfig {
@@ -33,15 +44,16 @@ impl MeshConfig {
         Self::default()
     }
 
-    /// The settings of the server that [`Mesh::bind`](super::Mesh::bind) makes. The mesh sets its worker name, and
-    /// starts in its epoch.
+    /// The settings of the server that [`Mesh::bind`](super::Mesh::bind) makes. The mesh sets the server's
+    /// [`worker`](crate::LinkConfig::worker) name, and takes its own first epoch from these settings.
     pub fn server(mut self, config: ServerConfig) -> Self {
         self.server = config;
         self
     }
 
-    /// The settings of every client, the local one too. The mesh sets their name and epoch, and what the next three
-    /// settings say.
+    /// The settings of every client, including the local one. The mesh sets each client's name and epoch, and applies
+    /// [`trust_refusals`](Self::trust_refusals), [`wait_for_epoch`](Self::wait_for_epoch) and
+    /// [`check_names`](Self::check_names).
     pub fn client(mut self, config: ClientConfig) -> Self {
         self.client = config;
         self
@@ -60,14 +72,14 @@ impl MeshConfig {
         self
     }
 
-    /// Has each client expect a server whose [`worker`](crate::LinkConfig::worker) name is the one in the table.
+    /// Whether each client checks that its server's [`worker`](crate::LinkConfig::worker) name is the one in the table.
     /// Default: on. Turn it off for servers that were bound without those names.
     pub fn check_names(mut self, on: bool) -> Self {
         self.check_names = on;
         self
     }
 
-    /// Has [`Mesh::close`](super::Mesh::close) keep the server open until every client of it has closed.
+    /// Whether [`Mesh::close`](super::Mesh::close) keeps the server open until every peer has closed its client.
     /// Default: off, so that a worker can leave while the others go on.
     pub fn close_together(mut self, on: bool) -> Self {
         self.close_together = on;

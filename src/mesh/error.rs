@@ -13,7 +13,7 @@ pub enum Error {
     /// The table has this name more than once.
     #[error("the table has {0:?} more than once")]
     DuplicateName(String),
-    /// The table lacks this name. It has to have the worker's own too.
+    /// The table lacks this name. A table also has to list the worker that uses it.
     #[error("the table has no worker {0:?}")]
     UnknownName(String),
     /// A worker's address is malformed or cannot be dialled, or its name is too long.
@@ -26,13 +26,13 @@ pub enum Error {
         #[source]
         cause: crate::Error,
     },
-    /// The call names this worker, and only makes sense for another.
+    /// The call needs the name of a peer, but was given this worker's own.
     #[error("{0:?} is this worker, and no peer")]
     OwnName(String),
     /// A setting is wrong, the port cannot be bound, the mesh is closed, or the call would deadlock.
     #[error(transparent)]
     Transport(#[from] crate::Error),
-    /// The call's time is over, and it was still waiting for these peers.
+    /// The timeout passed while the call was still waiting for these peers.
     #[error("still waiting for {}", list(.0))]
     Waiting(Vec<Missing>),
     /// A client gave up without ever having a session.
@@ -47,13 +47,13 @@ pub enum Error {
         #[source]
         reason: LostReason,
     },
-    /// The mesh has closed, and this worker is not known to hold all that was sent to it.
+    /// The mesh has closed, but the named peer may not have received everything that was sent to it.
     #[error("{name:?} may lack messages: {cause}")]
     #[non_exhaustive]
     Undelivered {
-        /// The first such worker by name. The other clients' `close` still gives their counts.
+        /// The first such peer, in the order of names. For the counts of another, call `close` on its client.
         name: String,
-        /// Its client's answer, with the counts.
+        /// The error from closing its client, which counts the messages.
         #[source]
         cause: FlushError,
     },

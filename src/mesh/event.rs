@@ -3,7 +3,7 @@
 use crate::LostReason;
 use std::fmt;
 
-/// A peer has come or gone. A connection that breaks and heals is no event.
+/// A report that a peer has joined, has left or is lost. A connection that breaks and is repaired causes no event.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Event {
     pub(super) name: String,
@@ -42,11 +42,14 @@ impl fmt::Display for Event {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Change {
-    /// There is a session in each direction. After a loss, take the peer's [`client`](super::Mesh::client) anew.
+    /// This worker and the peer are connected in both directions. If the peer had been lost, call
+    /// [`client`](super::Mesh::client) again to get the new client.
     Joined,
-    /// The peer has closed its client, and this worker's server holds all that it sent. Its exit is no further event.
+    /// The peer has closed its client, and this worker's server holds all that it sent. There is no further event when
+    /// its process exits.
     Left,
-    /// Messages to or from the peer may be missing. One death is one event, although it ends two sessions.
+    /// Messages to or from the peer may be missing. A peer's death ends a session in each direction, but is reported
+    /// once.
     Lost(Cause),
 }
 
@@ -60,7 +63,8 @@ pub enum Cause {
     /// The peer's session with this worker's server was lost.
     #[error("the session from it ended: {0}")]
     Inbound(LostReason),
-    /// The peer's session had no connection, and another of the same name has arrived.
+    /// A new process has taken the peer's place. Either a session of the same name arrived while the old one was
+    /// disconnected, or [`update`](super::Mesh::update) gave the peer a new address.
     #[error("a successor has arrived")]
     Replaced,
     /// The engine called [`declare_dead`](super::Mesh::declare_dead).

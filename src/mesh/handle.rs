@@ -12,13 +12,40 @@ use std::sync::Arc;
 use std::task::{self, Poll};
 use std::time::Duration;
 
-/// One worker's server, and a client for each worker in a table of names and addresses. See the
-/// [module's guide](super#the-mesh).
+/// Connects one worker to all the others, its *peers*, and reports when one of them joins, leaves or dies.
 ///
-/// Clones share it. It has no thread, and works on a [manual](Context::manual) context too.
+/// It takes a *table* of every worker's name and address. It keeps this worker's server, and a client for each worker
+/// in the table. The [module's guide](super#the-mesh) explains how it notices a death.
 ///
-/// Dropping the last clone without [`close`](Self::close) aborts the clients and closes the server, so that the peers
-/// see a loss.
+/// ```
+/// use std::time::Duration;
+/// use taskwire::mesh::{Change, Mesh, MeshConfig};
+/// use taskwire::{Context, Delivery, Outbound, TaskId, TaskMessage};
+///
+/// let (context, timeout) = (Context::new()?, Duration::from_secs(30));
+/// // Each worker is usually a process of its own. With port 0, the whole table is known only after all have bound.
+/// let a = Mesh::bind(&context, "a", [("a", "127.0.0.1:0")], MeshConfig::new())?;
+/// let b = Mesh::bind(&context, "b", [("b", "127.0.0.1:0")], MeshConfig::new())?;
+/// let queue = b.server().register_queue(TaskId(7))?;
+/// let table = [("a", a.server().local_addr()), ("b", b.server().local_addr())];
+/// a.update(0, table)?;
+/// b.update(0, table)?;
+/// a.wait(timeout)?;
+/// assert_eq!(b.recv()?.change(), &Change::Joined);
+///
+/// let client = a.client("b").ok_or("not in the table")?;
+/// client.send(TaskMessage::new(TaskId(1), TaskId(7), "hello"))?;
+/// assert!(matches!(queue.recv()?, Delivery::Batch(_)));
+///
+/// // A worker that goes without `close` is lost, for its peers and for their consumers.
+/// drop(a);
+/// assert!(matches!(b.recv()?.change(), Change::Lost(_)));
+/// assert!(matches!(queue.recv()?, Delivery::Lost(_)));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// Clones share the mesh. It has no thread of its own, and works on a [manual](Context::manual) context too. Dropping
+/// the last clone without [`close`](Self::close) aborts the clients and closes the server.
 #[derive(Clone)]
 pub struct Mesh(Arc<Driver>);
 
@@ -61,21 +88,23 @@ impl Mesh {
         &self.0.server
     }
 
-    /// The client for the worker `name`, which for this worker is a local one. It buffers until it has connected.
+    /// The client for the worker `name`, or `None` if the table has no such worker. For this worker's own name it is a
+    /// local client. It buffers messages until it has connected.
     ///
-    /// A lost client stays in place, and fails every send, until the mesh dials again. It does that when it sees the
-    /// peer's successor, and on [`redial`](Self::redial) and [`update`](Self::update).
+    /// After a loss this returns the lost client, which fails every send, until the mesh has made a new one. The mesh
+    /// does that when the restarted peer connects, and on [`redial`](Self::redial) and [`update`](Self::update).
     ///
-    /// Where the mesh ends a client, it [aborts](AsyncClient::abort) it, so that client's `close` reports no loss.
+    /// When the mesh itself ends a client, it [aborts](AsyncClient::abort) it, so that client's `close` reports no
+    /// loss.
     pub fn client(&self, name: &str) -> Option<AsyncClient> {
         self.0.client(name)
     }
 
-    /// Waits up to `timeout` until every peer has [joined](super::Change::Joined), or has [left](super::Change::Left).
-    /// Then it fails with [`Error::Waiting`], which says for whom and why.
+    /// Waits up to `timeout` until every peer has [joined](super::Change::Joined) or [left](super::Change::Left). If
+    /// the time runs out, it fails with [`Error::Waiting`], which lists the missing peers and why each is missing.
     ///
-    /// It fails at once with [`Error::Unreachable`] if a client has given up without ever having a session. For a peer
-    /// that is lost in another way, it waits until that has come back.
+    /// It fails at once with [`Error::Unreachable`] if a client has given up without ever connecting. If a peer is lost
+    /// in any other way, it waits for that peer to come back.
     pub fn wait(&self, timeout: Duration) -> Result<(), Error> {
         match self.block_on(self.wait_async(), timeout) {
             Ok(outcome) => outcome,
@@ -84,7 +113,7 @@ impl Mesh {
         }
     }
 
-    /// Like [`wait`](Self::wait), but says at once how things stand.
+    /// Like [`wait`](Self::wait), but returns at once. It fails with [`Error::Waiting`] if a peer is still missing.
     pub fn try_wait(&self) -> Result<(), Error> {
         let outcome = self.0.look(|state| state.outcome_of_wait().ok_or_else(|| state.missing(Member::why_absent)));
         outcome.map_err(|missing| Error::Waiting(self.0.explain(missing)))?
@@ -98,7 +127,8 @@ impl Mesh {
     /// Takes the next event, and waits while there is none. Once the server has closed and every event is taken, it
     /// fails with [`RecvError::Closed`].
     ///
-    /// Reading events is optional. When 16 about one peer are unread, a new one replaces the oldest of its kind.
+    /// You need not read events. At most 16 are kept for each peer, and a further one replaces the oldest of the same
+    /// kind.
     pub fn recv(&self) -> Result<Event, RecvError> {
         self.recv_timeout(Duration::MAX)
     }
@@ -121,19 +151,19 @@ impl Mesh {
         self.0.until(next_event).await
     }
 
-    /// Takes the next event, or has the task woken when there may be one. Of all clones, only the task that called
-    /// this last is woken.
+    /// Takes the next event, or returns `Pending` and wakes the waker when there may be one. Only the latest waker is
+    /// kept, for all clones together.
     pub fn poll_recv(&self, context: &mut task::Context<'_>) -> Poll<Result<Event, RecvError>> {
         self.0.poll(Key::POLLED, context.waker(), next_event)
     }
 
-    /// Goes on with another table, another epoch or both. The port and the queues stay. It does not wait, and a bad
-    /// table changes nothing.
+    /// Switches to a new table, a new [epoch](crate::LinkConfig::epoch) or both. The port and the queues stay. It does
+    /// not wait, and an invalid table changes nothing.
     ///
-    /// With another epoch, every session ends now and every client is a new one. Unread events are dropped.
+    /// With a new epoch, every session ends at once and every client is replaced. Unread events are dropped.
     ///
-    /// With the same epoch, only the sessions of peers that are removed or have another address end. Clients that
-    /// have ended are replaced, and the others go on undisturbed.
+    /// With the same epoch, only the sessions of peers that were removed or have a new address end. Clients that have
+    /// ended are replaced, and the others go on undisturbed.
     pub fn update(
         &self,
         epoch: u64,
@@ -148,22 +178,25 @@ impl Mesh {
         self.0.change_peer(name, Member::redial)
     }
 
-    /// Takes the engine's word that the peer `name` is dead: aborts its client, ends its sessions on this server, and
-    /// reports it as lost unless that has been done.
+    /// Tells the mesh that the peer `name` is dead, for example because the engine's scheduler says so. The mesh aborts
+    /// its client for the peer, ends the peer's sessions on this server, and reports the peer as lost if it has not yet
+    /// done so.
     ///
-    /// It goes by the name, so call it before a successor in the same epoch starts. The name may then come back.
+    /// It ends every session of that name. So if the peer restarts in the same epoch, call this before the new process
+    /// starts, which can then join as usual.
     pub fn declare_dead(&self, name: &str) -> Result<(), Error> {
         self.0.change_peer(name, Member::declare_dead)
     }
 
     /// Delivers what the clients have queued and closes them, and then closes the server, all within `timeout`. Peers
-    /// see that this worker has [left](super::Change::Left). What the server holds stays readable.
+    /// see that this worker has [left](super::Change::Left). The queues can still be drained.
     ///
     /// Call it once this worker has received all that it needs: a peer that is still sending gets
     /// [`ServerClosed`](crate::LostReason::ServerClosed), unless [`close_together`](MeshConfig::close_together) is on.
     ///
-    /// A broken connection first gets the time to heal, since a goodbye has to cross it. When the timeout passes, the
-    /// rest is given up and the mesh is closed all the same. So `Duration::ZERO` closes without waiting.
+    /// If a connection is broken, the mesh waits for it to be repaired, so that the peer can be told. When the timeout
+    /// passes, the remaining messages are discarded and the mesh closes anyway. With `Duration::ZERO` it closes without
+    /// waiting.
     pub fn close(&self, timeout: Duration) -> Result<(), Error> {
         match self.block_on(self.close_async(), timeout) {
             Ok(outcome) => outcome,
@@ -176,8 +209,8 @@ impl Mesh {
     ///
     /// # Cancellation
     ///
-    /// From the first poll the mesh dials nobody anew, and takes no table. If the future is then dropped, a later
-    /// close does the rest.
+    /// From the first poll on, the mesh makes no new clients and refuses a new table. If the future is then dropped, a
+    /// later close does the rest.
     pub async fn close_async(&self) -> Result<(), Error> {
         let driver = &self.0;
         driver.change(|state| state.advance(Phase::Closing));

@@ -14,20 +14,51 @@ use std::fmt;
 use std::iter::FusedIterator;
 use std::sync::Arc;
 
-/// The next thing from one of a task's channels. Each channel yields batches, markers and progress in the order sent,
-/// and then exactly one `End` or `Lost`. Only an urgent marker comes out of that order.
+/// One item from a task's queue.
+///
+/// Each channel yields its batches, markers and progress in the order in which they were sent, and then exactly one
+/// `End` or `Lost`. Only an urgent marker arrives out of that order.
+///
+/// The enum is non-exhaustive, so a `match` needs a `_` arm. Always give `Lost` an arm of its own, or missing messages
+/// will go unnoticed.
+///
+/// ```
+/// use taskwire::Delivery;
+/// # let server = taskwire::Context::new()?.bind("127.0.0.1:0")?;
+/// # let queue = server.register_queue(taskwire::TaskId(7))?;
+/// # let mut channel = server.local_client().channel(taskwire::TaskId(1), taskwire::TaskId(7))?;
+///
+/// channel.send(b"record")?;
+/// channel.send_progress(1000)?;
+/// channel.send_marker(b"barrier 7")?;
+/// channel.finish()?;
+///
+/// let mut seen = Vec::new();
+/// loop {
+///     match queue.recv()? {
+///         Delivery::Batch(batch) => seen.push(format!("{} message", batch.len())),
+///         Delivery::Progress(progress) => seen.push(format!("time {}", progress.time())),
+///         Delivery::Marker(marker) => seen.push(String::from_utf8(marker.payload().to_vec())?),
+///         Delivery::End(_) => break,
+///         Delivery::Lost(lost) => return Err(lost.reason().clone().into()),
+///         _ => {}
+///     }
+/// }
+/// assert_eq!(seen, ["1 message", "time 1000", "barrier 7"]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Delivery {
     /// One or more messages.
     Batch(Batch),
-    /// A marker, which holds its channel until it is dropped.
+    /// A marker. Its channel delivers nothing more until the marker is dropped.
     Marker(Marker),
     /// The channel finished, and all that it carried has been delivered.
     End(End),
     /// The channel did not finish and never will. What came before is intact, and the rest is missing.
     Lost(Lost),
-    /// A marker that has passed the data in front of it.
+    /// A marker that has overtaken the data that was sent before it.
     Urgent(Urgent),
     /// How far the channel has come in event time.
     Progress(Progress),
@@ -106,12 +137,40 @@ macro_rules! origin_accessors {
 
 origin_accessors!(Batch, Marker, Urgent, Progress, End, Lost);
 
-/// Consecutive messages of one channel, in one buffer. It is never empty.
+/// One or more consecutive messages of one channel, in one buffer.
 ///
-/// Its credit went back when it was taken, so from then on its memory is the consumer's to bound. A batch, or any
-/// message from it, keeps at most twice the batch's size alive, apart from 16 MiB for a whole context. A local
-/// client's large `Bytes` are handed over as they are, with all that they keep alive. The padding of an
-/// [aligned](crate::QueueConfig::align) queue comes on top.
+/// Batches form by themselves, so a consumer cannot rely on where one ends and the next begins.
+///
+/// ```
+/// use taskwire::{Delivery, TaskMessage};
+/// # let server = taskwire::Context::new()?.bind("127.0.0.1:0")?;
+/// # let queue = server.register_queue(taskwire::TaskId(7))?;
+/// # let mut channel = server.local_client().channel(taskwire::TaskId(1), taskwire::TaskId(7))?;
+///
+/// channel.send(b"record")?;
+///
+/// let batch = match queue.recv()? {
+///     Delivery::Batch(batch) => batch,
+///     other => return Err(format!("expected a batch, got {other:?}").into()),
+/// };
+/// // Borrow the payloads to process them now.
+/// for payload in &batch {
+///     assert_eq!(payload, b"record");
+/// }
+/// // Or take owned messages to keep them. Neither way copies a payload.
+/// let kept: Vec<TaskMessage> = batch.into_iter().collect();
+/// assert_eq!(kept[0].payload(), b"record");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// # Memory
+///
+/// Taking a batch from the queue lets its sender send more, so the consumer itself has to limit how many batches it
+/// keeps.
+///
+/// A batch, or any message from it, keeps at most twice the batch's size allocated. There are three exceptions. All
+/// batches of a context together may keep another 16 MiB. A large `Bytes` from a local client arrives as it is, with
+/// the whole allocation that it is a slice of. An [aligned](crate::QueueConfig::align) queue adds its padding.
 #[derive(Clone)]
 pub struct Batch {
     origin: Origin,
@@ -125,13 +184,13 @@ impl Batch {
         self.data.count()
     }
 
-    /// The payloads, borrowed. This is the fast way.
+    /// Iterates over the payloads, borrowed from the batch. This is the fastest way to read them.
     #[inline]
     pub fn iter(&self) -> Payloads<'_> {
         Payloads::of(&self.data)
     }
 
-    /// The messages, owned. They share the batch's buffer.
+    /// Iterates over owned messages, which share the batch's buffer.
     pub fn messages(&self) -> Messages {
         self.clone().into_iter()
     }
@@ -253,10 +312,31 @@ pub(super) trait Hold: Send + Sync {
     fn release(&self, key: Key);
 }
 
-/// A small message in a channel's order, such as a checkpoint barrier.
+/// A small message that keeps its place among a channel's data, such as a checkpoint barrier.
+/// [`send_marker`](crate::Channel::send_marker) sends one.
 ///
-/// While it lives, its channel delivers nothing more and its sender soon runs out of credit. The task's other
-/// channels go on. Keep it to align, or drop it at once to let the channel flow.
+/// A marker *holds* its channel: until the marker is dropped, that channel delivers nothing more, and its sender soon
+/// has to wait. The task's other channels go on. To align a checkpoint, keep each channel's marker until all have
+/// arrived, or let an [`Aligner`](crate::checkpoint::Aligner) do that. Otherwise drop it at once.
+///
+/// ```
+/// use taskwire::{Delivery, RecvError};
+/// # let server = taskwire::Context::new()?.bind("127.0.0.1:0")?;
+/// # let queue = server.register_queue(taskwire::TaskId(7))?;
+/// # let mut channel = server.local_client().channel(taskwire::TaskId(1), taskwire::TaskId(7))?;
+///
+/// channel.send_marker(b"barrier 7")?;
+/// channel.send(b"after the barrier")?;
+///
+/// let marker = match queue.recv()? {
+///     Delivery::Marker(marker) => marker,
+///     other => return Err(format!("expected a marker, got {other:?}").into()),
+/// };
+/// assert!(matches!(queue.try_recv(), Err(RecvError::Empty)));
+/// drop(marker);
+/// assert!(matches!(queue.recv()?, Delivery::Batch(_)));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Marker {
     origin: Origin,
     payload: Bytes,
@@ -286,11 +366,36 @@ impl fmt::Debug for Marker {
     }
 }
 
-/// A marker that has passed all that its channel had queued, a held [`Marker`] too. It holds nothing.
+/// A marker that has overtaken everything that its channel had queued. [`send_urgent`](crate::Channel::send_urgent)
+/// sends one.
 ///
-/// Each message that the channel accepted before it is in exactly one of three places: the consumer has already taken
-/// it, or it is in [`overtaken`](Self::overtaken), or it is in the view that
-/// [`send_urgent`](crate::Channel::send_urgent) gave the sender. Nothing that was sent later has been delivered yet.
+/// It arrives even while a [`Marker`] holds the channel, and it does not hold the channel itself. Nothing that was sent
+/// after it has been delivered yet. Each message that was sent before it is in exactly one of three places:
+///
+/// - The consumer has already taken it.
+/// - It waits in the queue, and [`overtaken`](Self::overtaken) shows it.
+/// - It had not left the client, and `send_urgent` has returned it to the sender.
+///
+/// ```
+/// use std::time::Duration;
+/// use taskwire::Delivery;
+/// # let server = taskwire::Context::new()?.bind("127.0.0.1:0")?;
+/// # let queue = server.register_queue(taskwire::TaskId(7))?;
+/// # let mut channel = server.local_client().channel(taskwire::TaskId(1), taskwire::TaskId(7))?;
+///
+/// channel.send(b"record")?;
+/// channel.flush(Duration::from_secs(30))?; // The record is now in the queue.
+/// channel.send_urgent(b"barrier 7")?;
+/// channel.flush(Duration::from_secs(30))?;
+///
+/// let urgent = match queue.recv()? {
+///     Delivery::Urgent(urgent) => urgent,
+///     other => return Err(format!("expected an urgent marker, got {other:?}").into()),
+/// };
+/// assert_eq!(urgent.payload(), b"barrier 7");
+/// assert!(urgent.overtaken().iter().eq([b"record"]));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Urgent {
     origin: Origin,
@@ -304,14 +409,39 @@ impl Urgent {
         &self.payload
     }
 
-    /// What it has passed in this queue.
+    /// The messages and markers that it has overtaken in this queue. They are still delivered afterwards.
     pub fn overtaken(&self) -> &Overtaken {
         &self.overtaken
     }
 }
 
-/// The event time that a sender gave to [`send_progress`](crate::Channel::send_progress), behind all that it had sent
-/// by then. It holds nothing.
+/// How far a channel has come in event time, which many engines call a watermark.
+///
+/// It arrives after everything that was sent before its [`send_progress`](crate::Channel::send_progress), and does not
+/// hold its channel. A later progress can replace one that is still queued, so a consumer may not see every value.
+///
+/// ```
+/// use taskwire::Delivery;
+/// # let server = taskwire::Context::new()?.bind("127.0.0.1:0")?;
+/// # let queue = server.register_queue(taskwire::TaskId(7))?;
+/// # let mut channel = server.local_client().channel(taskwire::TaskId(1), taskwire::TaskId(7))?;
+///
+/// channel.send_progress(1000)?;
+/// channel.send_progress(2000)?;
+/// channel.finish()?;
+///
+/// let mut event_time = 0;
+/// loop {
+///     match queue.recv()? {
+///         Delivery::Progress(progress) => event_time = progress.time(),
+///         Delivery::End(_) => break,
+///         Delivery::Lost(lost) => return Err(lost.reason().clone().into()),
+///         _ => {}
+///     }
+/// }
+/// assert_eq!(event_time, 2000);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Progress {
     origin: Origin,
@@ -325,13 +455,33 @@ impl Progress {
     }
 }
 
-/// The clean end of a channel.
+/// The clean end of a channel. Every message that was sent on it has been delivered.
 #[derive(Clone, Debug)]
 pub struct End {
     origin: Origin,
 }
 
-/// The end of a channel that was cut short.
+/// The end of a channel that did not finish, for example because its sender died.
+///
+/// The messages before it are intact and in order, but later ones may be missing. An engine usually fails the task or
+/// goes back to its last checkpoint.
+///
+/// ```
+/// use taskwire::{Delivery, LostReason, TaskId};
+/// # let server = taskwire::Context::new()?.bind("127.0.0.1:0")?;
+/// # let queue = server.register_queue(taskwire::TaskId(7))?;
+/// # let mut channel = server.local_client().channel(taskwire::TaskId(1), taskwire::TaskId(7))?;
+///
+/// channel.send(b"record")?;
+/// drop(channel); // As when the sending task panics before `finish`.
+///
+/// assert!(matches!(queue.recv()?, Delivery::Batch(_)));
+/// match queue.recv()? {
+///     Delivery::Lost(lost) => assert_eq!((lost.source(), lost.reason()), (TaskId(1), &LostReason::Abandoned)),
+///     other => return Err(format!("expected a loss, got {other:?}").into()),
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Lost {
     origin: Origin,
@@ -339,7 +489,7 @@ pub struct Lost {
 }
 
 impl Lost {
-    /// Why.
+    /// Why the channel did not finish.
     pub fn reason(&self) -> &LostReason {
         &self.reason
     }

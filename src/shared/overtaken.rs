@@ -4,11 +4,14 @@ use super::delivery::Payloads;
 use crate::proto::data::Passed;
 use std::{fmt, slice};
 
-/// A view of the messages and markers that an urgent marker has passed on one side of a channel, in their order.
+/// The messages and markers that an [`Urgent`](crate::Urgent) marker has overtaken on one side of a channel, in their
+/// order.
 ///
-/// They are still delivered afterwards. An engine stores them with its snapshot, and replays them when it restores that.
+/// They are still delivered afterwards. An engine stores them with its snapshot, and replays them when it restores that
+/// snapshot. [`send_urgent`](crate::Channel::send_urgent) has an example.
 ///
-/// The view shares their buffers, and keeps those alive. It holds no credit, so its memory is the engine's to bound.
+/// This is a view that shares the messages' buffers and keeps them allocated. Keeping it does not slow the sender, so
+/// the engine itself has to limit how many it keeps.
 #[derive(Clone, Default)]
 pub struct Overtaken {
     parts: Vec<Passed>,
@@ -38,7 +41,8 @@ impl Overtaken {
         Iter { current: None, rest: self.parts.iter(), left: self.len() }
     }
 
-    /// The markers: for each, how many of the view's messages lie in front of it, and its payload.
+    /// Iterates over the overtaken markers. Each item has the number of messages in front of the marker, and the
+    /// marker's payload.
     pub fn markers(&self) -> impl Iterator<Item = (usize, &[u8])> {
         let mut in_front = 0;
         self.parts.iter().filter_map(move |part| {

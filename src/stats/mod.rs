@@ -16,20 +16,41 @@ use crate::peer::Peer;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-/// A snapshot of a client or a server. Byte counts include each message's length prefix, as credit does.
+/// The statistics of a client or a server at one moment, from [`IConnection::stats`](crate::IConnection::stats).
+///
+/// Byte counts include each message's length prefix, which is 1 byte for a payload of up to 254 bytes, and 5 for a
+/// larger one.
+///
+/// ```
+/// use std::time::Duration;
+/// use taskwire::IConnection;
+/// # let server = taskwire::Context::new()?.bind("127.0.0.1:0")?;
+/// # let queue = server.register_queue(taskwire::TaskId(7))?;
+/// # let mut channel = server.local_client().channel(taskwire::TaskId(1), taskwire::TaskId(7))?;
+///
+/// channel.send(b"record")?;
+/// channel.flush(Duration::from_secs(30))?;
+///
+/// let stats = server.stats();
+/// assert_eq!((stats.messages, stats.bytes), (1, 7));
+/// // To find a slow consumer, look for the task whose oldest message has waited longest.
+/// let slowest = stats.tasks.iter().max_by_key(|task| task.oldest).ok_or("no task")?;
+/// assert_eq!((slowest.task, slowest.queued_bytes), (queue.task(), 7));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 #[cfg_attr(feature = "serde-stats", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct Stats {
     /// Data messages accepted so far: from callers on a client, from the wire on a server.
     pub messages: u64,
-    /// Their size.
+    /// The size of those messages.
     pub bytes: u64,
     /// The bytes that compression has spared a client's link.
     pub saved_bytes: u64,
     /// Data not yet sent (client), or not yet taken by a consumer (server).
     pub queued_bytes: u64,
-    /// Memory that channels have borrowed from the budget.
+    /// How much of the client's or server's `budget` its channels are using.
     pub borrowed_bytes: u64,
     /// Open connections, including those still in their handshake on a server.
     pub connections: u64,
@@ -39,11 +60,12 @@ pub struct Stats {
     pub resumes: u64,
     /// Why a client's last connection broke or its last dial failed, until it has a connection again.
     pub last_failure: Option<String>,
-    /// Times that a task came under flow control.
+    /// Times that a task came under [flow control](crate::QueueConfig::watermarks).
     pub pauses: u64,
     /// Frames whose header or body checksum was wrong.
     pub checksum_failures: u64,
-    /// Connections dropped or refused for anything else that the peer did, or for a limit.
+    /// Connections that were dropped or refused because of a limit, or because of a peer's fault other than a bad
+    /// checksum.
     pub rejected_connections: u64,
     /// Times that `accept` failed for want of descriptors or memory.
     pub accept_failures: u64,
@@ -53,16 +75,18 @@ pub struct Stats {
     pub discarded_messages: u64,
     /// The latest heartbeat's round trip, on a client. The first heartbeat follows the handshake at once.
     pub round_trip: Option<Duration>,
-    /// What the system has made of [`socket_send_buffer`](crate::LinkConfig::socket_send_buffer), on a server's port or
-    /// a client's latest connection. Linux caps it and then doubles it. `None` if it is unset, and so being tuned.
+    /// The size that the system really uses for [`socket_send_buffer`](crate::LinkConfig::socket_send_buffer), on a
+    /// server's port or a client's latest connection. Linux caps the setting and then doubles it. `None` means that it
+    /// is unset, so the system tunes it.
     pub socket_send_buffer: Option<u64>,
     /// The same for [`socket_recv_buffer`](crate::LinkConfig::socket_recv_buffer).
     pub socket_recv_buffer: Option<u64>,
-    /// A server's [`backlog`](crate::ServerConfig::backlog) after the system's cap. Only Linux tells.
+    /// A server's [`backlog`](crate::ServerConfig::backlog) after the system's cap. It is known only on Linux.
     pub backlog: Option<u64>,
     /// The registered tasks of a server, by id.
     pub tasks: Vec<TaskStats>,
-    /// The live channels, oldest first. A server leaves out those that wait for a place within its channel limit.
+    /// The live channels, oldest first. A server leaves out those that are waiting at its
+    /// [channel limit](crate::ServerConfig::max_channels).
     pub channels: Vec<ChannelStats>,
     /// A server's live sessions, oldest first.
     pub peers: Vec<PeerStats>,
@@ -77,9 +101,9 @@ pub struct PeerStats {
     pub peer: Peer,
     /// Whether it has a connection.
     pub connected: bool,
-    /// Its channels, each until its consumer has taken its end.
+    /// How many channels it has. A channel counts until its consumer has taken its `End` or `Lost`.
     pub channels: u64,
-    /// The credit that they have borrowed from the budget.
+    /// How much of the server's [`budget`](crate::ServerConfig::budget) those channels are using.
     pub borrowed_bytes: u64,
 }
 
@@ -92,23 +116,27 @@ pub struct TaskStats {
     pub task: TaskId,
     /// Messages that have arrived.
     pub messages: u64,
-    /// Their size.
+    /// The size of those messages.
     pub bytes: u64,
-    /// Data that waits for the consumer, on held channels too.
+    /// Data that waits for the consumer, including data behind a [`Marker`](crate::Marker) that the consumer is
+    /// keeping.
     pub queued_bytes: u64,
-    /// The part of it that is deliverable now, which is what the watermarks look at.
+    /// The part of `queued_bytes` that the consumer could take now. The [watermarks](crate::QueueConfig::watermarks)
+    /// are compared with this.
     pub level: u64,
     /// The queue's capacity.
     pub capacity: u64,
-    /// How much data the queue lets its senders have queued or on the way now: the sum of its channels' windows.
+    /// How many bytes the task's senders may currently have queued or on the way, which is the sum of their channels'
+    /// windows.
     pub size: u64,
-    /// How long the oldest queued message has waited here, on held channels too. Zero if there is none.
+    /// How long the oldest queued message has waited here, even if it is behind a kept marker. It is zero if there is
+    /// none.
     pub oldest: Duration,
     /// The bytes a second that the consumer has taken, over about the last half second or its last delivery.
     pub rate: u64,
-    /// Whether the task is under flow control.
+    /// Whether the task is under [flow control](crate::QueueConfig::watermarks).
     pub paused: bool,
-    /// How many remotes have been told so.
+    /// How many clients have been told that it is under flow control.
     pub paused_remotes: u64,
     /// Times that it came under flow control.
     pub pauses: u64,
@@ -119,9 +147,10 @@ pub struct TaskStats {
 #[cfg_attr(feature = "serde-stats", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct ChannelStats {
-    /// The channel, as this end knows it.
+    /// The channel's id at this end.
     pub channel: ChannelId,
-    /// The channel, as both ends know it. `None` on a client that has not had a session yet, and in JStorm's format.
+    /// A name for the channel that is the same at both ends. It is `None` on a client that has not had a session yet,
+    /// and in JStorm's format.
     pub tag: Option<ChannelTag>,
     /// The other end of the session's latest connection. `None` for a local client, and for one that never connected.
     pub peer: Option<SocketAddr>,
@@ -133,21 +162,23 @@ pub struct ChannelStats {
     pub target: TaskId,
     /// Messages accepted so far.
     pub messages: u64,
-    /// Their size.
+    /// The size of those messages.
     pub bytes: u64,
     /// Data not yet sent (client), or not yet taken by the consumer (server).
     pub queued_bytes: u64,
-    /// Credit granted and not yet used.
+    /// How many more bytes the server has allowed the channel to send.
     pub credit: u64,
-    /// The time spent under backpressure, in all. On a client it runs from each refused or waiting send until there
-    /// is room or the send is cancelled, and on a server while the sender waits for credit.
+    /// The total time spent under backpressure. It grows on any channel whose consumer is slower than its sender.
     ///
-    /// It grows on any channel whose consumer is slower than its sender.
+    /// A client counts from each send that is refused or has to wait, until there is room or the send is cancelled. A
+    /// server counts the time in which the sender waits for credit.
     pub blocked: Duration,
-    /// How long the channel's next message or marker has waited for credit with no progress, or zero if none waits.
+    /// How long the channel's next message or marker has waited for credit while nothing moved, or zero if none is
+    /// waiting.
     ///
-    /// It starts again whenever data moves or the consumer takes a delivery, which a client hears of about every
-    /// 100 ms. So it is long only on a channel that is stuck, as behind a held marker, and then on both ends.
+    /// It returns to zero whenever data moves or the consumer takes a delivery, which a client hears of about every 100
+    /// ms. A long time therefore means that the channel is stuck, for example behind a marker that its consumer keeps.
+    /// Both ends show it.
     pub stalled: Duration,
     /// On a server, whether a marker holds the channel.
     pub held: bool,

@@ -3,10 +3,10 @@
 use std::fmt;
 use std::net::SocketAddr;
 
-/// Names a channel alike on its client and on its server, for matching their statistics and logs.
+/// A name for a channel that is the same on its client and its server, for matching their statistics and logs.
 ///
-/// It prints as `5f3a01c2/17`: a label for the session, and the channel's number in it. Labels are random, so two
-/// sessions have the same one with a chance of one in four billion.
+/// It prints as `5f3a01c2/17`: a label for the session, and the channel's number within the session. Labels are random,
+/// so two sessions have the same one with a chance of one in four billion.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ChannelTag {
     session: u32,

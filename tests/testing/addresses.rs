@@ -57,6 +57,7 @@ fn a_port_is_one_servers_until_it_closes_and_a_peer_has_its_hosts_address() {
 #[test]
 fn tls_is_refused_and_not_quietly_left_out() {
     use taskwire::tls::rustls;
+    #[allow(deprecated, reason = "no handshake takes place")]
     let provider = std::sync::Arc::new(rustls::crypto::ring::default_provider());
     let builder = rustls::ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap();
     let tls = builder.with_root_certificates(rustls::RootCertStore::empty()).with_no_client_auth();

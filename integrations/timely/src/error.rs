@@ -4,8 +4,8 @@ use std::fmt;
 
 /// Why a job did not start.
 ///
-/// It stands in for timely's own error type, a `String`. So it converts into one, and `Debug` prints the message too,
-/// for `unwrap` and for a `main` that returns it.
+/// Timely's own error type is a `String`, so this converts into one. Its `Debug` form is the plain message, which reads
+/// well from `unwrap` and from a `main` that returns it.
 #[derive(Clone, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {

@@ -10,8 +10,24 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 /// taskwire's settings and timely's hooks, for [`execute_with`](crate::execute_with).
 ///
-/// The defaults are taskwire's, but for a `session_timeout` and a `queue_timeout` of 10 s, and for
-/// [`trust_refusals`](ClientConfig::trust_refusals), which is on. Settings that are passed in are used as they are.
+/// The defaults differ from taskwire's in three ways: `session_timeout` and `queue_timeout` are 10 s, and
+/// [`trust_refusals`](ClientConfig::trust_refusals) is on. A configuration that you pass in replaces these defaults
+/// too.
+///
+/// ```
+/// use taskwire_timely::Settings;
+/// use taskwire_timely::taskwire::{ClientConfig, LinkConfig, ServerConfig};
+///
+/// // With a job name, a process of another job cannot join this one by mistake.
+/// let link = LinkConfig::new().job("collatz");
+/// let settings = Settings::new()
+///     .server(ServerConfig::new().link(link.clone()))
+///     .client(ClientConfig::new().link(link).trust_refusals(true));
+///
+/// let guards = taskwire_timely::execute_with(timely::Config::process(2), settings, |worker| worker.index())?;
+/// assert_eq!(guards.join(), [Ok(0), Ok(1)]);
+/// # Ok::<(), taskwire_timely::Error>(())
+/// ```
 #[must_use]
 pub struct Settings {
     pub(crate) listener: Listener,
@@ -48,11 +64,11 @@ impl Settings {
         self
     }
 
-    /// Listens with `server` and dials from `context`, so that this process's own address in timely's configuration
-    /// is not used. It replaces [`server`](Self::server).
+    /// Uses a `server` that is already bound, and makes the clients on `context`. This process's own address in
+    /// timely's configuration is then not used. It replaces [`server`](Self::server).
     ///
-    /// The job takes the server over, and closes it at its end. Peers wait for their `queue_timeout` between finding
-    /// the server and the job's start on it.
+    /// The job takes the server over, and closes it when it ends. Start the job soon after binding: a peer that has
+    /// reached the server waits only for its `queue_timeout`.
     pub fn bound(mut self, context: Context, server: Server) -> Self {
         self.listener = Listener::Bound(context, server);
         self
