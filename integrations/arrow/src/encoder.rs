@@ -9,7 +9,7 @@ use crate::ipc::schema::{self, count_dictionaries};
 use crate::ipc::write::Body;
 use crate::trim::{self, Trim};
 use arrow_array::{AnyDictionaryArray, Array, ArrayRef, RecordBatch};
-use arrow_schema::{ArrowError, Schema, SchemaRef};
+use arrow_schema::{ArrowError, SchemaRef};
 use flatbuffers::FlatBufferBuilder;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -81,20 +81,6 @@ impl Encoder {
         }
         step.dictionaries.into_iter().for_each(|(id, sent)| set(&mut self.dictionaries, id, sent));
     }
-}
-
-/// The messages that give a new receiver this schema and these dictionaries, which are listed by id.
-pub fn preamble(schema: &Schema, dictionaries: &[Option<ArrayRef>]) -> Result<Vec<Message>, ArrowError> {
-    let mut builder = FlatBufferBuilder::new();
-    let mut planner = Planner::new(&mut builder, usize::MAX);
-    // An outer dictionary brings the inner ones that it was built on, and those may have been replaced since.
-    for (id, values) in dictionaries.iter().enumerate().rev() {
-        values.iter().try_for_each(|values| planner.add_dictionary(id, values, Sent::Whole(values.clone())))?;
-    }
-    Ok([schema::encode_unchecked(schema)]
-        .into_iter()
-        .chain(planner.plan.into_iter().map(|step| step.message))
-        .collect())
 }
 
 struct Planner<'a> {

@@ -8,6 +8,10 @@ use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 use taskwire::{Delivery, End, Lost, Marker, Progress, TaskQueue, Urgent};
 
+/// Schemas, dictionaries and a failed channel's messages make no event, and a peer can send them without end. After this
+/// many deliveries of them a call checks its timeout, or lets its executor run other tasks.
+const TURN: usize = 64;
+
 /// The next thing from one of a task's channels, in the order of a [`Delivery`].
 ///
 /// Each channel ends with exactly one `End`, `Lost` or [`DecodeError`].
@@ -98,7 +102,11 @@ impl BatchReceiver {
     /// Like [`recv`](Self::recv), for at most `timeout`.
     pub fn recv_timeout(&mut self, timeout: Duration) -> Result<Event, RecvError> {
         let started = Instant::now();
-        self.take(|queue| queue.recv_timeout(timeout.saturating_sub(started.elapsed())))
+        let mut taken = 0..TURN;
+        self.take(|queue| match (taken.next(), timeout.saturating_sub(started.elapsed())) {
+            (None, Duration::ZERO) => Err(taskwire::RecvError::TimedOut),
+            (_, left) => queue.recv_timeout(left),
+        })
     }
 
     /// Like [`recv`](Self::recv), on any executor. Cancelling it loses no event.
@@ -108,7 +116,14 @@ impl BatchReceiver {
 
     /// Takes the next event, or has the task woken when there may be one.
     pub fn poll_recv(&mut self, context: &mut Context<'_>) -> Poll<Result<Event, RecvError>> {
-        self.take_or_pend(|queue| queue.poll_recv(context))
+        let mut taken = 0..TURN;
+        self.take_or_pend(|queue| {
+            if taken.next().is_none() {
+                context.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+            queue.poll_recv(context)
+        })
     }
 
     fn take(

@@ -15,4 +15,5 @@
 pub mod message;
 pub mod read;
 pub mod schema;
+pub mod stream;
 pub mod write;

@@ -21,11 +21,17 @@ use flatbuffers::VectorIter;
 use std::sync::Arc;
 
 /// A dictionary that a channel has sent.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Dictionary {
-    pub values: ArrayRef,
-    /// The bytes that it keeps alive, those of the dictionaries nested in it too.
+    values: ArrayRef,
+    /// The message that it came in.
+    pub message: Buffer,
+    /// The dictionaries that its values refer to.
+    pub inner: Vec<Arc<Self>>,
+    /// The bytes that it keeps alive, those of the inner ones too.
     pub size: usize,
+    /// The values that it describes beyond one for each bit.
+    expansion: usize,
 }
 
 /// Takes a message's arrays in the format's order.
@@ -36,16 +42,16 @@ pub struct Reader<'a> {
     view_buffers: Option<VectorIter<'a, i64>>,
     /// Where the last buffer ended. Overlapping buffers would have the same bytes checked many times.
     position: usize,
-    dictionaries: &'a [Option<Dictionary>],
+    dictionaries: &'a [Option<Arc<Dictionary>>],
     next_id: usize,
     /// How many more values, and bytes behind views, the message may describe.
     allowance: usize,
     max_expansion: usize,
     pub rows: usize,
-    /// The size of the dictionaries that the arrays so far refer to.
-    pub dictionary_size: usize,
-    /// Whether a buffer had to be copied to align it.
-    pub has_copied: bool,
+    /// The dictionaries that the arrays so far refer to.
+    used: Vec<&'a Arc<Dictionary>>,
+    /// The bytes that had to be copied to align them.
+    pub copied: usize,
 }
 
 /// An array's length and validity.
@@ -59,7 +65,7 @@ impl<'a> Reader<'a> {
     pub fn new(
         batch: Option<arrow_ipc::RecordBatch<'a>>,
         body: &'a Buffer,
-        dictionaries: &'a [Option<Dictionary>],
+        dictionaries: &'a [Option<Arc<Dictionary>>],
         first_id: usize,
         max_expansion: usize,
     ) -> Result<Self, Problem> {
@@ -78,8 +84,8 @@ impl<'a> Reader<'a> {
             allowance: body.len().saturating_mul(8).saturating_add(max_expansion),
             max_expansion,
             rows: count(batch.length())?,
-            dictionary_size: 0,
-            has_copied: false,
+            used: Vec::new(),
+            copied: 0,
         };
         reader.spend(reader.rows)?;
         Ok(reader)
@@ -91,6 +97,22 @@ impl<'a> Reader<'a> {
             0 => Ok(()),
             _ => Err(Problem::invalid("the message has more arrays or buffers than its schema")),
         }
+    }
+
+    /// Takes the message's only array as a dictionary's values.
+    pub fn into_dictionary(mut self, data_type: &DataType, message: Buffer) -> Result<Dictionary, Problem> {
+        let values = self.array(data_type)?;
+        self.finish()?;
+        if values.len() != self.rows {
+            return Err(Problem::invalid(format!("a dictionary has {} values, not {}", values.len(), self.rows)));
+        }
+        Ok(Dictionary {
+            values,
+            size: message.len() + self.copied + self.used.iter().map(|inner| inner.size).sum::<usize>(),
+            expansion: self.max_expansion.saturating_sub(self.allowance),
+            inner: self.used.into_iter().cloned().collect(),
+            message,
+        })
     }
 
     pub fn array(&mut self, data_type: &DataType) -> Result<ArrayRef, Problem> {
@@ -197,7 +219,9 @@ impl<'a> Reader<'a> {
         self.next_id = id + 1;
         let dictionary = self.dictionaries.get(id).and_then(Option::as_ref);
         let dictionary = dictionary.ok_or_else(|| missing(&format!("dictionary {id}")))?;
-        self.dictionary_size += dictionary.size;
+        // Arrow's checks of a parent build a bitmap over the values again.
+        self.spend(dictionary.expansion)?;
+        self.used.push(dictionary);
         Ok(Arc::new(DictionaryArray::try_new(self.primitive::<K>(node)?, dictionary.values.clone())?))
     }
 
@@ -239,7 +263,7 @@ impl<'a> Reader<'a> {
         if buffer.as_ptr().cast::<T>().is_aligned() {
             return Ok(buffer.into());
         }
-        self.has_copied |= len > 0;
+        self.copied += buffer.len();
         Ok(Buffer::from_slice_ref(buffer.as_slice()).into())
     }
 

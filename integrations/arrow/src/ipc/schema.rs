@@ -4,6 +4,9 @@
 
 use super::message::{self, Message};
 use crate::error::Problem;
+use arrow_array::types::{
+    Decimal32Type, Decimal64Type, Decimal128Type, Decimal256Type, validate_decimal_precision_and_scale as check_decimal,
+};
 use arrow_ipc::convert::{IpcSchemaEncoder, try_fb_to_schema};
 use arrow_ipc::writer::DictionaryTracker;
 use arrow_ipc::{Endianness, MessageHeader};
@@ -12,7 +15,9 @@ use flatbuffers::FlatBufferBuilder;
 
 /// Fails for a schema that a receiver would refuse or read differently, such as a dictionary of dictionaries.
 pub fn encode(schema: &Schema) -> Result<Message, ArrowError> {
-    let message = encode_unchecked(schema);
+    let (mut builder, mut ids) = (FlatBufferBuilder::new(), DictionaryTracker::new(false));
+    let header = IpcSchemaEncoder::new().with_dictionary_tracker(&mut ids).schema_to_fb_offset(&mut builder, schema);
+    let message = Message::new(&mut builder, MessageHeader::Schema, header.as_union_value(), Vec::new());
     let payload = message.to_bytes().into();
     let problem = match message::parse(&payload).and_then(|(metadata, _)| decode(metadata)) {
         Ok(decoded) if decoded == *schema => return Ok(message),
@@ -20,12 +25,6 @@ pub fn encode(schema: &Schema) -> Result<Message, ArrowError> {
         Err(problem) => problem.to_string(),
     };
     Err(ArrowError::SchemaError(format!("Arrow's stream format cannot carry this schema: {problem}")))
-}
-
-pub fn encode_unchecked(schema: &Schema) -> Message {
-    let (mut builder, mut ids) = (FlatBufferBuilder::new(), DictionaryTracker::new(false));
-    let header = IpcSchemaEncoder::new().with_dictionary_tracker(&mut ids).schema_to_fb_offset(&mut builder, schema);
-    Message::new(&mut builder, MessageHeader::Schema, header.as_union_value(), Vec::new())
 }
 
 pub fn decode(metadata: arrow_ipc::Message<'_>) -> Result<Schema, Problem> {
@@ -51,9 +50,13 @@ fn check_ids(field: arrow_ipc::Field<'_>, next_id: &mut i64) -> Result<(), Probl
     }
 }
 
-/// Refuses the types that Arrow can name but has no array for. Its constructors panic on them.
+/// Refuses the types that Arrow can name but has no array for. Its constructors or its kernels panic on them.
 fn check_type(data_type: &DataType) -> Result<(), Problem> {
     let has_array = match data_type {
+        &DataType::Decimal32(precision, scale) => check_decimal::<Decimal32Type>(precision, scale).is_ok(),
+        &DataType::Decimal64(precision, scale) => check_decimal::<Decimal64Type>(precision, scale).is_ok(),
+        &DataType::Decimal128(precision, scale) => check_decimal::<Decimal128Type>(precision, scale).is_ok(),
+        &DataType::Decimal256(precision, scale) => check_decimal::<Decimal256Type>(precision, scale).is_ok(),
         DataType::FixedSizeList(_, size) => *size >= 0,
         DataType::RunEndEncoded(ends, _) => ends.data_type().is_run_ends_type() && !ends.is_nullable(),
         DataType::Map(entries, _) => {

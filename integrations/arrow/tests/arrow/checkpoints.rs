@@ -14,7 +14,7 @@ use taskwire_arrow::{BatchReceiver, BatchSender, Decoder, Event};
 fn checkpoint_and_restore(mut sender: BatchSender, mut receiver: BatchReceiver) -> Vec<RecordBatch> {
     let unsent = sender.send_urgent(b"barrier").unwrap();
     let (mut seen, Event::Urgent(urgent)) = batches(&mut receiver) else { panic!("expected the urgent marker") };
-    let saved = receiver.decoder().save().unwrap();
+    let saved = receiver.decoder().save();
     assert!(unsent.iter().count() + urgent.overtaken().len() > 0);
 
     let mut decoder = Decoder::new();
@@ -51,7 +51,7 @@ fn a_saved_decoder_goes_on_from_any_message() {
         let (mut decoder, mut read) = (Decoder::new(), Vec::new());
         for payload in encode(&server, &sent) {
             read.extend(decoder.replay(input, payload).unwrap());
-            for (input, payload) in std::mem::take(&mut decoder).save().unwrap() {
+            for (input, payload) in std::mem::take(&mut decoder).save() {
                 assert!(decoder.replay(input, payload).unwrap().is_none());
             }
         }

@@ -13,20 +13,22 @@ const START: [u8; 4] = [0xff; 4];
 pub fn receive(stream: &[u8]) -> bool {
     let input = Input::new(TaskId(1), TaskId(2));
     let mut decoder = Decoder::new().max_expansion(1 << 16);
-    let mut rest = stream;
-    while !rest.is_empty() {
-        let payload;
-        (payload, rest) = rest.split_at(first_len(rest));
+    for payload in messages(stream) {
         let Ok(batch) = decoder.replay(input, Bytes::copy_from_slice(payload)) else { return false };
         for column in batch.iter().flat_map(|batch| batch.columns()) {
             column.to_data().validate_full().expect("the decoder gave an invalid array");
+            assert!(column.logical_nulls().is_none_or(|nulls| nulls.len() == column.len()));
         }
     }
     let mut restored = Decoder::new();
-    for (input, payload) in decoder.save().expect("cannot save") {
+    for (input, payload) in decoder.save() {
         restored.replay(input, payload).expect("cannot restore");
     }
     true
+}
+
+pub fn messages(mut stream: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || stream.split_off(..first_len(stream)).filter(|message| !message.is_empty()))
 }
 
 /// The next message starts on a boundary of 64 bytes, with metadata that fills a whole number of them.

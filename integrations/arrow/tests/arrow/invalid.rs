@@ -7,7 +7,12 @@ use crate::support::{DEADLINE, serve};
 use arrow_array::types::Int32Type;
 use arrow_array::*;
 use arrow_buffer::Buffer;
+use arrow_ipc::writer::StreamWriter;
+use arrow_schema::{DataType, Field, Schema};
+use futures::FutureExt;
+use futures::executor::block_on;
 use std::sync::Arc;
+use std::time::Duration;
 use taskwire::checkpoint::Input;
 use taskwire::{Bytes, ClientConfig, ServerConfig, TaskId};
 use taskwire_arrow::{BatchReceiver, BatchSender, DecodeError, Decoder, Event, Problem, RecvError};
@@ -107,6 +112,58 @@ fn a_small_message_cannot_describe_a_huge_batch() {
     let repeated = messages(&[batch_of(repeated)]);
     assert_above("max_expansion", decode(Decoder::new(), repeated.clone()));
     assert!(decode(Decoder::new().max_expansion(1 << 30), repeated).is_ok());
+}
+
+#[test]
+fn a_batch_pays_for_what_its_dictionaries_describe() {
+    let coded = || Arc::new(DictionaryArray::<Int32Type>::new(vec![0].into(), Arc::new(NullArray::new(1 << 18)))) as _;
+    // A sender would leave out the values that are not used.
+    let stream = |columns| {
+        let batch = RecordBatch::try_from_iter_with_nullable((0..columns).map(|_| ("", coded(), true))).unwrap();
+        let mut writer = StreamWriter::try_new(Vec::new(), &batch.schema()).unwrap();
+        writer.write(&batch).unwrap();
+        fuzzed::messages(writer.get_ref()).map(Bytes::copy_from_slice).collect()
+    };
+    let decoder = || Decoder::new().max_expansion(1 << 20);
+    assert_eq!(decode(decoder(), stream(1)).unwrap().len(), 1);
+    assert_above("max_expansion", decode(decoder(), stream(8)));
+}
+
+#[test]
+fn a_schema_is_bounded() {
+    let wide = |columns| {
+        let fields = (0..columns).map(|column| Field::new(format!("column {column}"), DataType::Int64, true));
+        messages(&[RecordBatch::new_empty(Schema::new(Vec::from_iter(fields)).into())])
+    };
+    assert!(decode(Decoder::new(), wide(50_000)).is_ok());
+    assert_above("max_schema_bytes", decode(Decoder::new().max_schema_bytes(4096), wide(100)));
+}
+
+#[test]
+fn a_decimal_needs_a_precision_that_its_type_has() {
+    let prices = Decimal128Array::from(vec![1]).with_precision_and_scale(37, 5).unwrap();
+    let mut schema = messages(&[batch_of(prices)])[0].to_vec();
+    let precision = schema.iter().rposition(|&byte| byte == 37).unwrap();
+    schema[precision] = 200;
+    assert!(decode(Decoder::new(), vec![schema.into()]).unwrap_err().to_string().contains("Decimal128(200, 5)"));
+}
+
+#[test]
+fn messages_that_make_no_event_do_not_hold_a_call() {
+    let ((_, server), valid) = (serve(ServerConfig::new()), messages(&[numbers(0..3)]));
+    let (mut receiver, client) = (BatchReceiver::new(server.register_queue(TARGET).unwrap()), server.local_client());
+    let mut channels: Vec<_> = (0..200).map(|source| client.channel(TaskId(source), TARGET).unwrap()).collect();
+    for channel in &mut channels {
+        channel.send(&valid[0]).unwrap();
+        channel.flush(DEADLINE).unwrap();
+    }
+    assert!(matches!(receiver.recv_timeout(Duration::ZERO), Err(RecvError::Queue(taskwire::RecvError::TimedOut))));
+    assert!(receiver.recv_async().now_or_never().is_none());
+    assert!(receiver.decoder().channels() < channels.len());
+
+    // Giving way does not put the task to sleep.
+    channels[199].send(&valid[1]).unwrap();
+    assert!(matches!(block_on(receiver.recv_async()), Ok(Event::Rows(_))));
 }
 
 #[test]
