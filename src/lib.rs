@@ -52,6 +52,7 @@ mod id;
 mod io;
 #[cfg(feature = "jstorm")]
 mod jstorm;
+mod log_limit;
 mod message;
 mod peer;
 mod pool;

@@ -5,6 +5,7 @@
 //! waiter that gives up never has a wake-up to pass on.
 
 use crate::id::IdMap;
+use crate::log_limit::LogLimit;
 use crate::sync::{AtomicU8, Condvar, Mutex, Ordering};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock, Weak};
@@ -243,7 +244,10 @@ impl Drop for Wakes {
 
 /// Runs the user's code, whose panic must not take the thread's other work with it.
 pub(crate) fn contain_panic(call: impl FnOnce()) {
-    if catch_unwind(AssertUnwindSafe(call)).is_err() {
-        tracing::error!("a waker or an event hook panicked");
+    static LIMIT: LogLimit = LogLimit::new();
+    if catch_unwind(AssertUnwindSafe(call)).is_err()
+        && let Some(suppressed) = LIMIT.admit()
+    {
+        tracing::error!(suppressed, "a waker or an event hook panicked");
     }
 }

@@ -2,6 +2,7 @@
 
 use crate::error::Shortfall;
 use crate::id::TaskId;
+use crate::log_limit::LogLimit;
 use crate::reason::LostReason;
 use crate::stats::{ChannelTag, SessionLabel};
 use crate::wake::Wakes;
@@ -43,12 +44,16 @@ pub(super) fn task_released(task: TaskId, level: u64, wakes: &mut Wakes) {
 }
 
 pub(super) fn sender_lost(channel: ChannelName, reason: &LostReason, shortfall: Shortfall, wakes: &mut Wakes) {
+    // For the whole process, since each redial may bring a new client.
+    static LIMIT: LogLimit = LogLimit::new();
     let (reason, Shortfall { not_sent, unconfirmed }) = (reason.clone(), shortfall);
     wakes.call(move || {
         if shortfall.is_empty() {
             channel_event!(debug, channel, %reason, "outgoing channel lost");
+        } else if let Some(suppressed) = LIMIT.admit() {
+            channel_event!(warn, channel, %reason, not_sent, unconfirmed, suppressed, "outgoing channel lost messages");
         } else {
-            channel_event!(warn, channel, %reason, not_sent, unconfirmed, "outgoing channel lost messages");
+            channel_event!(debug, channel, %reason, not_sent, unconfirmed, "outgoing channel lost messages");
         }
     });
 }

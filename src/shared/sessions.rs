@@ -22,7 +22,6 @@ use std::time::{Duration, Instant};
 
 /// A loan or a consumer counts as idle after one to two of these.
 const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
-const WARNING_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Something that is counted and logged, and costs at most one connection.
 #[derive(Clone, Copy, Debug)]
@@ -195,12 +194,8 @@ impl Inbox {
             Incident::Rejection => sessions.counters.rejected_connections += 1,
             Incident::AcceptFailure => sessions.counters.accept_failures += 1,
         }
-        if sessions.last_warning.is_some_and(|last| now < last + WARNING_INTERVAL) {
-            sessions.suppressed_warnings += 1;
-            return;
-        }
-        sessions.last_warning = Some(now);
-        let (suppressed, cause) = (std::mem::take(&mut sessions.suppressed_warnings), cause.to_string());
+        let Some(suppressed) = sessions.warnings.admit_at(now) else { return };
+        let cause = cause.to_string();
         wakes.call(move || tracing::warn!(?incident, ?peer, suppressed, "connection dropped: {cause}"));
     }
 

@@ -2,6 +2,7 @@
 
 use crate::config::{Admit, EventHook};
 use crate::id::IdMap;
+use crate::log_limit::LogLimit;
 use crate::peer::Peer;
 use crate::proto::recv::{Routes, SessionId, Task};
 use crate::proto::session::ServerSession;
@@ -12,7 +13,6 @@ use crate::wake::WaitList;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::task::Waker;
-use std::time::Instant;
 
 /// A resumed connection may run on another thread than the one before it, so a session has a lock. Only the
 /// connection that it belongs to takes it regularly.
@@ -54,8 +54,7 @@ pub(super) struct Sessions {
     pub closers: WaitList,
     /// Those of the statistics that count connections and what went wrong with them.
     pub counters: Stats,
-    pub last_warning: Option<Instant>,
-    pub suppressed_warnings: u64,
+    pub warnings: LogLimit<1>,
 }
 
 impl Sessions {
