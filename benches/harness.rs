@@ -1,27 +1,33 @@
 //! What the harness costs: 100-byte tuples from a spout to a bolt on another worker, with and without acking, beside
-//! the bare transport between two contexts. Compare the rates within one run.
+//! the bare transport between two contexts.
 //!
-//! Each tuple is a `Vec<u8>` of its own, which the spout allocates and the bolt's worker decodes. Every sample starts
-//! its workers and drains them inside the timed part, and checks that all has arrived.
+//! An `array` tuple allocates nothing. A `vec` tuple is a `Vec<u8>` of its own, which the spout allocates and the bolt's
+//! worker decodes. Every sample starts its workers and drains them inside the timed part, and checks that all has
+//! arrived.
 
-use criterion::{Criterion, SamplingMode, Throughput, criterion_group, criterion_main};
+mod support;
+
 use std::hint::black_box;
+use std::marker::PhantomData;
 use std::thread;
 use std::time::{Duration, Instant};
-use taskwire::harness::{Bolt, Collector, Grouping, Next, Spout, SpoutCollector, TaskResult, Topology, TopologyConfig};
+use support::{SMALL, interleave, is_selected};
+use taskwire::harness::{
+    Bolt, Codec, Collector, Grouping, Next, Spout, SpoutCollector, TaskResult, Topology, TopologyConfig,
+};
 use taskwire::{Context, Delivery, TaskId};
 
-const PAYLOAD: [u8; 100] = [7; 100];
-/// Tuples per iteration: enough for starting and draining not to matter.
-const TUPLES: u64 = 1_000_000;
+const PAYLOAD: [u8; SMALL] = [7; SMALL];
+/// Tuples per sample: enough for starting and draining not to matter.
+const TUPLES: u64 = 5_000_000;
 
-fn bare_transport(count: u64) {
+fn bare_transport() {
     let (sending, receiving) = (Context::new().unwrap(), Context::new().unwrap());
     let server = receiving.bind("127.0.0.1:0").unwrap();
     let queue = server.register_queue(TaskId(1)).unwrap();
     let mut channel = sending.connect_async(server.local_addr()).unwrap().channel(TaskId(0), TaskId(1)).unwrap();
     let sender = thread::spawn(move || {
-        (0..count).for_each(|_| channel.send(black_box(&PAYLOAD)).unwrap());
+        (0..TUPLES).for_each(|_| channel.send(black_box(&PAYLOAD)).unwrap());
         channel.finish().unwrap();
     });
     let mut received = 0;
@@ -29,67 +35,77 @@ fn bare_transport(count: u64) {
         received += batch.iter().map(black_box).count() as u64;
     }
     sender.join().unwrap();
-    assert_eq!(received, count);
+    assert_eq!(received, TUPLES);
     [sending, receiving].iter().for_each(|context| context.shutdown(Duration::from_secs(5)).unwrap());
 }
 
-struct Source {
+trait Tuple: Codec + From<[u8; SMALL]> {}
+
+impl<T: Codec + From<[u8; SMALL]>> Tuple for T {}
+
+struct Source<T> {
     left: u64,
     is_tracked: bool,
+    tuples: PhantomData<T>,
 }
 
-impl Spout for Source {
-    type Output = Vec<u8>;
+impl<T: Tuple> Spout for Source<T> {
+    type Output = T;
 
-    fn next_tuple(&mut self, out: &mut SpoutCollector<Vec<u8>>) -> TaskResult<Next> {
+    fn next_tuple(&mut self, out: &mut SpoutCollector<T>) -> TaskResult<Next> {
         let Some(left) = self.left.checked_sub(1) else { return Ok(Next::Done) };
         self.left = left;
-        let tuple = black_box(&PAYLOAD).to_vec();
+        let tuple = T::from(*black_box(&PAYLOAD));
         if self.is_tracked { out.emit_tracked(tuple, left) } else { out.emit(tuple) }?;
         Ok(Next::More)
     }
 }
 
-struct Sink;
+struct Sink<T>(PhantomData<T>);
 
-impl Bolt for Sink {
-    type Input = Vec<u8>;
+impl<T: Tuple> Bolt for Sink<T> {
+    type Input = T;
     type Output = ();
 
-    fn execute(&mut self, tuple: Vec<u8>, _: &mut Collector<()>) -> TaskResult {
+    fn execute(&mut self, tuple: T, _: &mut Collector<()>) -> TaskResult {
         black_box(tuple);
         Ok(())
     }
 }
 
-fn spout_to_bolt(count: u64, ackers: usize) {
+fn spout_to_bolt<T: Tuple>(ackers: usize) {
     let mut topology = Topology::builder_with("bench", TopologyConfig::new().ackers(ackers));
-    topology.spout("source", 1, move || Source { left: count, is_tracked: ackers > 0 });
-    topology.bolt("sink", 1, || Sink).input("source", Grouping::shuffle());
+    topology.spout("source", 1, move || Source::<T> { left: TUPLES, is_tracked: ackers > 0, tuples: PhantomData });
+    topology.bolt("sink", 1, || Sink::<T>(PhantomData)).input("source", Grouping::shuffle());
     let tasks = topology.build().unwrap().start(2).unwrap().wait().unwrap();
     assert_ne!(tasks[0].worker, tasks[1].worker);
-    assert_eq!(tasks[1].metrics.executed, count);
-    assert_eq!(tasks[0].metrics.acked, if ackers > 0 { count } else { 0 });
+    assert_eq!(tasks[1].metrics.executed, TUPLES);
+    assert_eq!(tasks[0].metrics.acked, if ackers > 0 { TUPLES } else { 0 });
 }
 
-fn rates(criterion: &mut Criterion) {
-    let mut group = criterion.benchmark_group("harness_100B");
-    group.throughput(Throughput::Elements(TUPLES)).sampling_mode(SamplingMode::Flat).sample_size(10);
-    group.warm_up_time(Duration::from_secs(1)).measurement_time(Duration::from_secs(5));
-    let mut case = |name: &str, run: fn(u64)| {
-        group.bench_function(name, |bencher| {
-            bencher.iter_custom(|iterations| {
-                let start = Instant::now();
-                run(iterations * TUPLES);
-                start.elapsed()
-            });
-        });
-    };
-    case("bare_transport", bare_transport);
-    case("spout_to_bolt", |count| spout_to_bolt(count, 0));
-    case("spout_to_bolt_acked", |count| spout_to_bolt(count, 1));
-    group.finish();
+/// In millions of tuples a second.
+fn rate(run: impl FnOnce()) -> f64 {
+    let start = Instant::now();
+    run();
+    TUPLES as f64 / start.elapsed().as_secs_f64() / 1e6
 }
 
-criterion_group!(benches, rates);
-criterion_main!(benches);
+fn compare<T: Tuple>(name: &str) {
+    if !is_selected(name) {
+        return;
+    }
+    let [bare, plain, acked, plain_share, acked_share] = interleave(|| {
+        let (bare, plain, acked) =
+            (rate(bare_transport), rate(|| spout_to_bolt::<T>(0)), rate(|| spout_to_bolt::<T>(1)));
+        [bare, plain, acked, plain / bare, acked / plain]
+    });
+    println!("{name}, in millions of tuples a second: median (least to most)");
+    println!("  bare transport  {bare}");
+    println!("  spout to bolt   {plain}, which is {plain_share} of the transport's");
+    println!("  with one acker  {acked}, which is {acked_share} of the rate without");
+}
+
+fn main() {
+    compare::<[u8; SMALL]>("array");
+    compare::<Vec<u8>>("vec");
+}

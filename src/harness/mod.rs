@@ -61,9 +61,13 @@ pub use model::config::{TopologyConfig, WorkerConfig};
 pub use model::error::{BoxError, RunError, Stopped, TaskResult, TopologyError};
 pub use model::event::{Event, ThrottleState};
 pub use model::grouping::Grouping;
+pub use model::meters::{Counter, Gauge};
+pub use model::policy::ErrorPolicy;
 pub use model::report::{TaskMetrics, TaskName, TaskReport, TaskStatus};
 pub use model::stream::Stream;
 pub use store::{Damage, DirectoryStore, Store, StoreError};
-pub use task::{Anchor, Bolt, Collector, Next, Spout, SpoutCollector, TaskContext, TaskHook};
+pub use task::{
+    Anchor, Bolt, Collector, Next, Spout, SpoutCollector, State, TaskContext, TaskHook, Window, WindowBolt, Windows,
+};
 pub use topology::{BoltBuilder, SpoutBuilder, Topology, TopologyBuilder};
 pub use worker::{Running, Worker};

@@ -1,13 +1,16 @@
 //! Describing a topology, and starting it.
 
 use super::model::codec::Codec;
-use super::model::config::{TopologyConfig, WorkerConfig};
+use super::model::config::{FOREVER, TopologyConfig, WorkerConfig};
 use super::model::error::{RunError, TopologyError};
 use super::model::grouping::Grouping;
 use super::model::plan::{Component, Input, Plan, Role, StreamType};
+use super::model::policy::ErrorPolicy;
 use super::model::stream::Stream;
-use super::task::{Blueprint, Bolt, HookFactory, Spout, TaskContext, TaskHook};
-use super::worker::{Program, Running, Worker};
+use super::model::window::gcd;
+use super::store::Store;
+use super::task::{Blueprint, Bolt, HookFactory, Spout, TaskContext, TaskHook, WindowBolt, Windowed, Windows};
+use super::worker::{Program, Running, Siblings, Worker};
 use crate::Address;
 use std::fmt;
 use std::marker::PhantomData;
@@ -28,7 +31,7 @@ impl Topology {
 
     /// Like [`builder`](Self::builder), with the given settings.
     pub fn builder_with(name: &str, config: TopologyConfig) -> TopologyBuilder {
-        TopologyBuilder { name: name.into(), config, parts: Vec::new(), hooks: Vec::new() }
+        TopologyBuilder { name: name.into(), config, parts: Vec::new(), hooks: Vec::new(), checkpoints: None }
     }
 
     /// Runs it on this many workers in this process, which talk over loopback TCP. It returns at once.
@@ -41,7 +44,8 @@ impl Topology {
         let bind = |index| self.bind_with(index, (Ipv4Addr::LOCALHOST, 0), config.clone());
         let workers = (0..workers).map(bind).collect::<Result<Vec<_>, _>>()?;
         let addresses: Vec<_> = workers.iter().map(Worker::local_addr).collect();
-        let mut started = workers.into_iter().map(|worker| worker.start(&addresses));
+        let siblings = Siblings::default();
+        let mut started = workers.into_iter().map(|worker| worker.start_among(&addresses, Some(siblings.clone())));
         let mut running = started.next().ok_or_else(|| RunError::Placement("there has to be a worker".into()))??;
         started.try_for_each(|other| other.map(|other| running.absorb(other)))?;
         Ok(running)
@@ -69,6 +73,7 @@ pub struct TopologyBuilder {
     config: TopologyConfig,
     parts: Vec<Part>,
     hooks: Vec<HookFactory>,
+    checkpoints: Option<(Arc<dyn Store>, Duration)>,
 }
 
 struct Part {
@@ -104,6 +109,35 @@ impl TopologyBuilder {
         BoltBuilder(self.add::<B::Output>(name, Role::Bolt, parallelism, Blueprint::bolt(make)), PhantomData)
     }
 
+    /// Adds a bolt that takes its tuples in `windows`. Each task has windows of its own, over the tuples that it gets.
+    /// Windows by time declare [`Stream::LATE`].
+    pub fn window_bolt<W: WindowBolt>(
+        &mut self,
+        name: &str,
+        parallelism: usize,
+        windows: Windows<W::Input>,
+        make: impl Fn() -> W + Send + Sync + 'static,
+    ) -> BoltBuilder<'_, W::Input> {
+        let (shape, is_by_time) = (windows.shape, windows.time_of.is_some());
+        let bolt = self.bolt(name, parallelism, move || Windowed::new(make(), windows.clone()));
+        bolt.0.component.windows = Some(shape);
+        if is_by_time {
+            bolt.0.component.time_step = shape.pane();
+            bolt.0.declare(Stream::<W::Input>::LATE);
+        }
+        bolt
+    }
+
+    /// Turns checkpoints on, with this time, from 1 ms, between the end of one and the start of the next. A topology
+    /// has either these or ackers.
+    ///
+    /// The tasks start from the latest checkpoint in `store`, and all go back to it when a lost worker has returned.
+    /// So what their [`state`](Bolt::state) names counts each tuple exactly once.
+    pub fn checkpoints(&mut self, store: impl Store, interval: Duration) -> &mut Self {
+        self.checkpoints = Some((Arc::new(store), interval.min(FOREVER)));
+        self
+    }
+
     /// Gives every task of every spout and bolt a hook. Each calls `make` on its own thread, before anything else.
     pub fn hook<H: TaskHook>(&mut self, make: impl Fn(&TaskContext) -> H + Send + Sync + 'static) -> &mut Self {
         self.hooks.push(Arc::new(move |context| Box::new(make(context))));
@@ -114,15 +148,16 @@ impl TopologyBuilder {
     pub fn build(self) -> Result<Topology, TopologyError> {
         let (components, mut blueprints): (_, Vec<_>) =
             self.parts.into_iter().map(|part| (part.component, part.blueprint)).unzip();
-        let plan = Plan::new(self.name, self.config, components)?;
-        blueprints.iter_mut().for_each(|blueprint| blueprint.hooks.clone_from(&self.hooks));
+        let (store, interval) = self.checkpoints.unzip();
+        let plan = Plan::new(self.name, self.config, interval, components)?;
+        blueprints.iter_mut().for_each(|it| (it.hooks, it.store) = (self.hooks.clone(), store.clone()));
         blueprints.resize_with(plan.components.len(), Blueprint::acker);
-        Ok(Topology(Arc::new(Program { plan: Arc::new(plan), blueprints })))
+        Ok(Topology(Arc::new(Program { plan: Arc::new(plan), blueprints, store })))
     }
 
     fn add<O: Codec>(&mut self, name: &str, role: Role, parallelism: usize, blueprint: Blueprint) -> &mut Part {
         let streams = vec![StreamType::of(Stream::<O>::DEFAULT), StreamType::of(Stream::SYSTEM)];
-        let component = Component { name: name.into(), role, parallelism, streams, inputs: Vec::new(), tick: None };
+        let component = Component::new(name, role, parallelism, streams);
         let index = self.parts.len();
         self.parts.push(Part { component, blueprint });
         &mut self.parts[index]
@@ -169,6 +204,21 @@ impl<I: Codec> BoltBuilder<'_, I> {
     /// Has [`Bolt::tick`] called with this much time, from 1 ms, between one call and the next.
     pub fn tick(self, interval: Duration) -> Self {
         self.0.component.tick = Some(interval);
+        self
+    }
+
+    /// Says what an error in [`Bolt::execute`] leads to. Default: it stops the topology.
+    ///
+    /// A window bolt cannot be restarted, and neither can any bolt of a topology with checkpoints.
+    pub fn on_error(self, policy: ErrorPolicy) -> Self {
+        self.0.component.on_error = policy.0;
+        self
+    }
+
+    /// Has [`Bolt::progress`] called when event time passes a multiple of `step`, and perhaps in between. Each call
+    /// ends the batches upstream, so a larger step is cheaper. Zero counts as one.
+    pub fn event_time(self, step: u64) -> Self {
+        self.0.component.time_step = gcd(self.0.component.time_step, step.max(1));
         self
     }
 }

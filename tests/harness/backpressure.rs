@@ -6,8 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::thread;
 use std::time::Instant;
-use taskwire::harness::{Event, Grouping, Next, Running, ThrottleState, Topology, TopologyConfig, WorkerConfig};
-use taskwire::{ClientConfig, ServerConfig};
+use taskwire::harness::{Event, Grouping, Next, Running, ThrottleState, Topology, TopologyConfig};
 
 const CAPACITY: usize = 16;
 /// Several times what the queues and windows below can hold.
@@ -62,10 +61,6 @@ impl Pipeline {
         self.running.shutdown(DEADLINE).unwrap();
         assert_eq!(self.executed.load(SeqCst), self.emitted.load(SeqCst));
     }
-}
-
-fn narrow(worker: WorkerConfig) -> WorkerConfig {
-    worker.server(ServerConfig::new().max_window(32 * KIB)).client(ClientConfig::new().max_buffer(64 * KIB))
 }
 
 #[test]

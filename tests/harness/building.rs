@@ -75,6 +75,18 @@ fn a_wrong_stream_is_refused_by_name() {
 }
 
 #[test]
+fn a_stream_is_direct_for_all_of_its_subscribers_or_for_none() {
+    let refusal = refusal(|topology| {
+        add_relay(topology, "plain", 1, &["numbers"]);
+        topology.bolt("direct", 1, relay::<u64>).input("numbers", Grouping::direct());
+    });
+    assert_eq!(
+        refusal,
+        "bolt `direct` takes stream `default` of `numbers` directly, but that stream is not only direct"
+    );
+}
+
+#[test]
 fn a_senseless_setting_is_refused_by_name() {
     let new = TopologyConfig::new;
     for (setting, config) in [
@@ -88,6 +100,7 @@ fn a_senseless_setting_is_refused_by_name() {
         ("deserialize_threads", new().deserialize_threads(65)),
         ("heartbeat", new().heartbeat(Duration::ZERO)),
         ("stuck_timeout", new().stuck_timeout(MILLISECOND)),
+        ("target_delay", new().target_delay(MILLISECOND)),
         ("throttle", new().throttle(Duration::ZERO)),
     ] {
         let refusal = with_spout(config).build().unwrap_err().to_string();

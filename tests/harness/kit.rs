@@ -1,7 +1,7 @@
 //! Spouts and bolts made from closures, and ways to watch them.
 
 use crate::support::proxy::{Direction, Faults, Proxy};
-use crate::support::{DEADLINE, loopback, wait_until};
+use crate::support::{DEADLINE, KIB, loopback, wait_until};
 use std::collections::VecDeque;
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -11,6 +11,7 @@ use taskwire::harness::{
     Bolt, Codec, Collector, Event, Next, RunError, Running, Spout, SpoutCollector, TaskContext, TaskReport, TaskResult,
     Topology, TopologyBuilder, TopologyConfig, Worker, WorkerConfig,
 };
+use taskwire::{ClientConfig, ServerConfig};
 
 pub const MILLISECOND: Duration = Duration::from_millis(1);
 
@@ -213,6 +214,11 @@ pub fn watched() -> (WorkerConfig, Log<Event>) {
     let events = Log::new();
     let log = events.clone();
     (WorkerConfig::new().on_event(move |event| log.push(event.clone())), events)
+}
+
+/// Lets the transport hold little between two tasks.
+pub fn narrow(worker: WorkerConfig) -> WorkerConfig {
+    worker.server(ServerConfig::new().max_window(32 * KIB)).client(ClientConfig::new().max_buffer(64 * KIB))
 }
 
 #[track_caller]

@@ -5,13 +5,21 @@
 mod support;
 
 mod acking;
+mod backlog;
 mod backpressure;
+mod batching;
 mod building;
+mod checkpoints;
+mod cluster;
 mod codecs;
 mod ending;
 mod executors;
 mod kit;
+mod meters;
+mod policies;
 mod processes;
+mod restarts;
 mod routing;
 mod store;
+mod windows;
 mod word_count;

@@ -51,7 +51,7 @@ const FATAL_TUPLE: u64 = 1000;
 struct Pair {
     child: usize,
     config: TopologyConfig,
-    /// Keeps the topology from draining, in which any loss is fatal.
+    /// Keeps the topology from draining.
     is_endless: bool,
 }
 

@@ -3,8 +3,10 @@
 use crate::kit::*;
 use crate::support::proxy::{Direction, Proxy};
 use crate::support::{MIB, loopback, payload, wait_until};
-use taskwire::LinkConfig;
-use taskwire::harness::{Collector, Event, Grouping, Next, Stream, Topology, TopologyConfig};
+use taskwire::harness::{
+    Bolt, Collector, Event, Grouping, Next, Stream, TaskContext, TaskResult, Topology, TopologyConfig,
+};
+use taskwire::{LinkConfig, TaskId};
 
 /// The numbers that each of a bolt's four tasks gets from a spout on worker 0.
 fn shares(grouping: Grouping<u64>, count: u64, workers: usize) -> [Vec<u64>; 4] {
@@ -39,6 +41,81 @@ fn fields_keeps_each_key_on_one_task_and_spreads_the_keys() {
         let (first, second) = share.split_at(share.len() / 2);
         assert!(first.iter().map(|number| number + 1000).eq(second.iter().copied()));
         assert!((190..310).contains(&first.len()), "{} of 1000 keys on one of four tasks", first.len());
+    }
+}
+
+#[test]
+fn partial_key_splits_a_frequent_key_between_two_tasks_and_no_more() {
+    // Half of all tuples have the key 0.
+    let key = |number: &u64| if number.is_multiple_of(2) { 0 } else { number % 200 };
+    let shares = shares(Grouping::partial_key_by(key), 4000, 2);
+    let tasks_with = |wanted| shares.iter().filter(|share| share.iter().any(|number| key(number) == wanted)).count();
+    assert!(tasks_with(0) == 2 && (1..200).all(|key| tasks_with(key) <= 2));
+    assert!(shares.iter().all(|share| share.len() < 1400), "{:?}", shares.map(|share| share.len()));
+    assert_eq!(shares.concat().len(), 4000);
+}
+
+#[test]
+fn a_custom_grouping_picks_none_one_or_several_tasks() {
+    let bits = Grouping::custom(|&number: &u64, tasks| (0..tasks).filter(move |bit| number >> bit & 1 == 1));
+    assert_eq!(shares(bits, 7, 2), [vec![1, 3, 5], vec![2, 3, 6], vec![4, 5, 6], vec![]]);
+}
+
+/// Sends each number to the task of `sink` that has its remainder as index.
+struct Dealer(Vec<TaskId>);
+
+impl Bolt for Dealer {
+    type Input = u64;
+    type Output = u64;
+
+    fn prepare(&mut self, context: &TaskContext) -> TaskResult {
+        self.0 = context.tasks_of("sink");
+        Ok(())
+    }
+
+    fn execute(&mut self, number: u64, out: &mut Collector<u64>) -> TaskResult {
+        Ok(out.emit_direct(Stream::DEFAULT, self.0[number as usize % self.0.len()], number)?)
+    }
+}
+
+#[test]
+fn a_direct_emit_reaches_the_named_task_and_is_anchored() {
+    let (numbers, mut topology) = (Replaying::new(30), Topology::builder_with("test", acking()));
+    topology.spout("numbers", 1, clones(&numbers));
+    topology.bolt("dealer", 1, || Dealer(Vec::new())).input("numbers", Grouping::shuffle());
+    let mut is_first = true;
+    let check = bolt(move |number: u64, out: &mut Collector<()>, index| {
+        assert_eq!(number as usize % 3, index);
+        if std::mem::take(&mut is_first) {
+            out.reject();
+        }
+        Ok(())
+    });
+    topology.bolt("sink", 3, check).input("dealer", Grouping::direct());
+    run(topology, 2).unwrap();
+    assert_eq!((numbers.failed.sorted(), numbers.acked.sorted()), (below(3), below(30)));
+}
+
+#[test]
+fn an_emit_that_its_grouping_cannot_place_fails_the_sender() {
+    for (grouping, task, cause) in [
+        (Grouping::direct(), None, "`sink` takes the stream directly, so an emit has to name a task"),
+        (Grouping::direct(), Some(0), "task 0 does not take the stream with a direct grouping"),
+        (Grouping::direct(), Some(3), "task 3 does not take the stream with a direct grouping"),
+        (Grouping::shuffle(), Some(1), "task 1 does not take the stream with a direct grouping"),
+        (Grouping::custom(|_, tasks| [tasks]), None, "the grouping of `sink` has chosen index 2 of 2 tasks"),
+    ] {
+        let mut topology = Topology::builder("test");
+        let source = spout(move |out| {
+            _ = match task {
+                Some(task) => out.emit_direct_tracked(Stream::DEFAULT, TaskId(task), 0u64, 0),
+                None => out.emit(0u64),
+            };
+            Ok(Next::Done)
+        });
+        topology.spout("source", 1, source);
+        topology.bolt("sink", 2, sink(drop::<u64>)).input("source", grouping);
+        assert_eq!(run(topology, 1).unwrap_err().to_string(), format!("task source[0] failed: {cause}"));
     }
 }
 

@@ -1,5 +1,6 @@
 //! The topology master: it hears every task, and decides when the topology starts, slows down, drains and ends.
 
+use super::checkpoints::{Checkpoints, Step};
 use super::throttle::Throttle;
 use super::{Heartbeat, Message, Orders, Phase, Standing};
 use crate::TaskId;
@@ -15,6 +16,8 @@ pub enum Action {
         message: Message,
     },
     Report(Event),
+    /// Every task has stored its state for this checkpoint.
+    Commit(u64),
     /// Every task has finished.
     End,
 }
@@ -26,6 +29,7 @@ pub struct Master {
     standings: Vec<Option<Standing>>,
     tasks: Vec<Option<Heard>>,
     throttle: Throttle,
+    checkpoints: Option<Checkpoints>,
     throttle_state: ThrottleState,
     /// Whether anything was heard since the last decision.
     has_news: bool,
@@ -39,13 +43,15 @@ struct Heard {
 }
 
 impl Master {
-    pub fn new(plan: Arc<Plan>, placement: Placement, seed: u64) -> Self {
+    /// Its checkpoints have ids above `last_checkpoint`.
+    pub fn new(plan: Arc<Plan>, placement: Placement, seed: u64, last_checkpoint: u64) -> Self {
         Self {
             placement,
             orders: Orders::default(),
             standings: vec![None; placement.workers],
             tasks: plan.tasks().map(|_| None).collect(),
             throttle: Throttle::new(&plan, seed),
+            checkpoints: plan.checkpoints.map(|interval| Checkpoints::new(interval, last_checkpoint)),
             throttle_state: ThrottleState::Normal,
             has_news: false,
             actions: Vec::new(),
@@ -88,11 +94,16 @@ impl Master {
     /// What follows from all that was heard.
     pub fn decide(&mut self, now: Instant) -> Vec<Action> {
         // The master's own worker is heard at every heartbeat, so the silence of others is noticed too.
-        if std::mem::take(&mut self.has_news) {
+        if std::mem::take(&mut self.has_news) || self.deadline().is_some_and(|due| now >= due) {
             self.find_stuck(now);
-            self.advance();
+            self.advance(now);
         }
         std::mem::take(&mut self.actions)
+    }
+
+    /// When [`decide`](Self::decide) has something to do without any news.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.checkpoints.as_ref()?.deadline()
     }
 
     pub fn reports(&self) -> Vec<TaskReport> {
@@ -110,7 +121,7 @@ impl Master {
         }
     }
 
-    fn advance(&mut self) {
+    fn advance(&mut self, now: Instant) {
         let all = |holds: &dyn Fn(Role, TaskStatus) -> bool| {
             self.plan.tasks().zip(&self.tasks).all(|(task, heard)| {
                 heard.as_ref().is_some_and(|heard| holds(self.plan.component_of(task.id()).role, heard.beat.status))
@@ -122,19 +133,37 @@ impl Master {
         if all(&|_, status| status == TaskStatus::Finished) {
             return self.actions.push(Action::End);
         }
-        // A worker that is lost in the drain is fatal, so with acking the drain waits for one that may be restarting.
+        // With acking the drain waits for a worker that may be restarting, whose spouts could have more to emit.
         let is_whole = self.plan.config.ackers == 0 || self.standings.iter().flatten().all(|it| it.reaches_all);
         let is_exhausted = all(&|role, status| role != Role::Spout || status == TaskStatus::Exhausted);
+        let is_saved = self.take_checkpoints(is_exhausted, now);
         let mut orders = self.orders;
-        orders.advance(if is_exhausted && is_whole { Phase::Draining } else { Phase::Running });
+        orders.advance(if is_exhausted && is_whole && is_saved { Phase::Draining } else { Phase::Running });
         if orders != self.orders {
             self.announce(orders);
         }
     }
 
+    /// Says whether there is none left to take.
+    fn take_checkpoints(&mut self, is_exhausted: bool, now: Instant) -> bool {
+        while let Some(checkpoints) = &mut self.checkpoints {
+            let all_saved = |id| self.tasks.iter().flatten().all(|heard| heard.beat.saved == id);
+            match checkpoints.step(all_saved, is_exhausted, now) {
+                Some(Step::Begin(id)) => self.tell_all(&Message::Checkpoint(id)),
+                Some(Step::Commit(id)) => self.actions.push(Action::Commit(id)),
+                None => return checkpoints.are_over(),
+            }
+        }
+        true
+    }
+
     fn announce(&mut self, orders: Orders) {
         self.orders = orders;
-        let send = |worker| Action::Send { worker, message: Message::Orders(orders) };
+        self.tell_all(&Message::Orders(orders));
+    }
+
+    fn tell_all(&mut self, message: &Message) {
+        let send = |worker| Action::Send { worker, message: message.clone() };
         self.actions.extend((0..self.placement.workers).map(send));
     }
 }

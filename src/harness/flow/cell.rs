@@ -4,10 +4,12 @@ use super::bundle::Parcel;
 use super::queue::Queue;
 use super::stop::Waiter;
 use crate::harness::control::{Heartbeat, Pulse, Verdicts, Wait};
+use crate::harness::model::meters::Meters;
 use crate::harness::model::report::{TaskMetrics, TaskName, TaskStatus};
 use parking_lot::Mutex;
+use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
 use std::task::Wake;
 use std::time::{Duration, Instant};
 
@@ -18,6 +20,7 @@ pub struct TaskCell {
     pub mailbox: Arc<Mailbox>,
     /// The executor's.
     pub waiter: Waiter,
+    pub meters: Arc<Mutex<Meters>>,
     started: Instant,
     vitals: Mutex<Vitals>,
 }
@@ -27,14 +30,27 @@ pub struct Vitals {
     pub status: TaskStatus,
     pub pulse: Pulse,
     pub confirmed_wait: u64,
+    /// The last checkpoint for which it has stored its state.
+    pub saved: u64,
+    /// The serial numbers of a spout's tuples, up to the last that has timed out.
+    pub timed_out: Option<Range<u64>>,
     pub metrics: TaskMetrics,
     pub ended: Option<Instant>,
 }
 
 impl TaskCell {
     pub fn new(name: TaskName, queue: Queue<Parcel>, waiter: Waiter) -> Self {
-        let mailbox = Mailbox { has_mail: AtomicBool::new(false), mail: Mutex::default(), executor: waiter.clone() };
-        Self { name, queue, mailbox: Arc::new(mailbox), waiter, started: Instant::now(), vitals: Mutex::default() }
+        let mailbox = Arc::new(Mailbox { flags: AtomicU8::new(0), mail: Mutex::default(), executor: waiter.clone() });
+        let (meters, vitals) = Default::default();
+        Self { name, queue, mailbox, waiter, meters, started: Instant::now(), vitals }
+    }
+
+    /// Forgets the task's last attempt, whose threads have ended.
+    pub fn reset(&self, capacity: usize) {
+        self.queue.reset(capacity);
+        self.mailbox.take();
+        *self.meters.lock() = Meters::default();
+        *self.vitals.lock() = Vitals::default();
     }
 
     pub fn vitals<T>(&self, access: impl FnOnce(&mut Vitals) -> T) -> T {
@@ -54,20 +70,23 @@ impl TaskCell {
     /// The part of a heartbeat that the task knows by itself.
     pub fn heartbeat(&self) -> Heartbeat {
         let queue_fill = self.queue.fill();
-        self.vitals(|vitals| Heartbeat {
+        let mut beat = self.vitals(|vitals| Heartbeat {
             status: vitals.status,
             confirmed_wait: vitals.confirmed_wait,
+            saved: vitals.saved,
             uptime: vitals.ended.unwrap_or_else(Instant::now) - self.started,
             metrics: TaskMetrics { queue_fill, ..vitals.metrics.clone() },
             ..Heartbeat::default()
-        })
+        });
+        self.meters.lock().read_into(&mut beat.metrics);
+        beat
     }
 }
 
 /// A task's control tuples. Posting never waits, which is what keeps the cycle formed by acks from deadlocking.
 /// It is bounded all the same: there is at most one verdict per tuple, and the rest is overwritten.
 pub struct Mailbox {
-    has_mail: AtomicBool,
+    flags: AtomicU8,
     mail: Mutex<Mail>,
     executor: Waiter,
 }
@@ -78,31 +97,46 @@ pub struct Mail {
     pub wait: Option<Wait>,
     /// The component's own waker was used.
     pub is_woken: bool,
+    /// A spout is to begin this checkpoint.
+    pub checkpoint: Option<u64>,
+    /// A session was lost, and its worker is dialled anew.
+    pub has_new_session: bool,
+    /// A worker is connected again after a loss, so pending tuples may never be answered.
+    pub has_lost_tuples: bool,
+    /// More tuples have timed out at some spout.
+    pub has_timeouts: bool,
 }
+
+const POSTED: u8 = 1;
+const PROBED: u8 = 2;
 
 impl Mailbox {
     /// Executors look between any two tuples.
     #[inline]
+    pub fn has_mail_or_probe(&self) -> bool {
+        self.flags.load(SeqCst) != 0
+    }
+
     pub fn has_mail(&self) -> bool {
-        self.has_mail.load(Ordering::Relaxed)
+        self.flags.load(SeqCst) & POSTED != 0
     }
 
     pub fn post(&self, write: impl FnOnce(&mut Mail)) {
         let mut mail = self.mail.lock();
         write(&mut mail);
-        self.has_mail.store(true, Ordering::Relaxed);
+        self.flags.fetch_or(POSTED, SeqCst);
         drop(mail);
         self.executor.waker().wake_by_ref();
     }
 
-    /// Makes a busy executor end its batch after this call, and so show that it is alive. An idle one sleeps on.
+    /// Makes a busy executor end its run after this call, and so show that it is alive. An idle one sleeps on.
     pub fn probe(&self) {
-        self.has_mail.store(true, Ordering::Relaxed);
+        self.flags.fetch_or(PROBED, SeqCst);
     }
 
     pub fn take(&self) -> Mail {
         let mut mail = self.mail.lock();
-        self.has_mail.store(false, Ordering::Relaxed);
+        self.flags.store(0, SeqCst);
         std::mem::take(&mut mail)
     }
 }

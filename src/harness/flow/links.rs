@@ -1,53 +1,80 @@
 //! The mesh's clients as tasks use them: numbered, and replaced only when the supervisor says so.
 
-use super::stop::{Waiter, Wakers};
+use super::stop::Wakers;
 use super::succession::Generation;
-use crate::harness::control::Message;
-use crate::harness::model::error::Stopped;
+use crate::harness::control::Attempt;
+use crate::harness::model::error::MOST_TASKS;
 use crate::mesh::{self, Mesh};
-use crate::{AsyncClient, Error, IConnection, LostReason, TaskId, TaskMessage};
+use crate::{AsyncClient, Channel, Error, IConnection, LostReason, TaskId};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::task::Poll;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::{Poll, Waker};
 
-/// Stands for a worker, or the master, where a control message needs a task.
-const NO_TASK: TaskId = TaskId(u32::MAX);
-
-pub fn control_message(message: &Message) -> TaskMessage {
-    let task = message.task().unwrap_or(NO_TASK);
-    match message {
-        Message::Heartbeat(..) => TaskMessage::control(task, NO_TASK, message.encode()),
-        _ => TaskMessage::control(NO_TASK, task, message.encode()),
-    }
-}
+const NAME_PREFIX: &str = "worker ";
 
 /// A worker's name in the mesh, and its server's.
 pub fn name_of(worker: usize) -> String {
-    format!("worker {worker}")
+    format!("{NAME_PREFIX}{worker}")
+}
+
+pub fn worker_named(name: &str) -> Option<usize> {
+    name.strip_prefix(NAME_PREFIX)?.parse().ok()
 }
 
 /// By the index of the worker at the other end.
 pub type Links = BTreeMap<usize, Arc<Link>>;
 
-/// The way to one other worker. Only the supervisor decides what a loss means; a sender that meets one just waits,
-/// for the next session or for the end.
+/// How the tasks of one attempt reach their targets.
+pub struct Routes {
+    /// With checkpoints there is one to this worker too, since an aligner reads only the transport's queues.
+    pub links: Links,
+    pub attempt: Attempt,
+}
+
+impl Routes {
+    /// Each attempt has queues of its own, so that nothing from an earlier one can arrive. The sessions go on.
+    pub fn queue_of(&self, task: TaskId) -> TaskId {
+        let round = self.attempt.number % u64::from(u16::MAX);
+        TaskId(task.0 + round as u32 * MOST_TASKS as u32)
+    }
+}
+
+/// The way to one worker. Only the supervisor decides what a loss means; a sender that meets one just waits, for the
+/// next session or for the end.
 pub struct Link {
     mesh: Mesh,
     name: String,
-    state: Mutex<(Session, Wakers)>,
+    /// The number of the session's generation, to be read without the lock.
+    number: AtomicU64,
+    state: Mutex<State>,
+}
+
+struct State {
+    session: Session,
+    waiting: Wakers,
+    /// The source and target of each channel that has ended. Its task is gone, and a restarted target would wait for it.
+    ended: Vec<(TaskId, TaskId)>,
 }
 
 #[derive(Clone)]
 pub struct Session {
     pub client: AsyncClient,
-    pub generation: Generation,
+    generation: Generation,
 }
 
 impl Session {
-    /// Whether `error` means the end of the whole session, which is the supervisor's to deal with.
+    pub fn open(&self, source: TaskId, target: TaskId) -> Result<Channel, Error> {
+        let mut channel = self.client.channel(source, target)?;
+        // A new channel has room for it.
+        channel.try_send_marker(&self.generation.encode()).map_err(|error| error.error().clone())?;
+        Ok(channel)
+    }
+
+    /// Whether `error` means the end of the whole session or attempt, which is the supervisor's to deal with.
     pub fn is_ended_by(&self, error: &Error) -> bool {
-        // A worker drops a queue early only when it is ending, and then its session goes too.
+        // A worker drops a queue only when it ends or rolls back.
         self.client.is_closed() || matches!(error, Error::Lost(LostReason::QueueDropped))
     }
 }
@@ -57,11 +84,13 @@ impl Link {
     pub fn new(mesh: &Mesh, worker: usize) -> Option<Self> {
         let name = name_of(worker);
         let session = Session { client: mesh.client(&name)?, generation: Generation::first() };
-        Some(Self { mesh: mesh.clone(), name, state: Mutex::new((session, Wakers::default())) })
+        let number = AtomicU64::new(session.generation.number);
+        let state = Mutex::new(State { session, waiting: Wakers::default(), ended: Vec::new() });
+        Some(Self { mesh: mesh.clone(), name, number, state })
     }
 
     pub fn session(&self) -> Session {
-        self.state.lock().0.clone()
+        self.state.lock().session.clone()
     }
 
     /// Why the session has ended, if it has.
@@ -72,21 +101,33 @@ impl Link {
     pub fn redial(&self) -> Result<(), mesh::Error> {
         self.mesh.redial(&self.name)?;
         let client = self.mesh.client(&self.name).ok_or_else(|| mesh::Error::UnknownName(self.name.clone()))?;
-        let (session, waiting) = &mut *self.state.lock();
-        *session = Session { client, generation: session.generation.next() };
-        waiting.wake_all();
+        let state = &mut *self.state.lock();
+        state.session = Session { client, generation: state.session.generation.next() };
+        self.number.store(state.session.generation.number, Ordering::Release);
+        for &(source, target) in &state.ended {
+            // It fails only if this session is lost too, and the next is told again.
+            _ = state.session.open(source, target).and_then(Channel::finish);
+        }
+        state.waiting.wake_all();
         Ok(())
     }
 
-    /// Waits until `lost` has been replaced.
-    pub fn session_after(&self, lost: &Session, waiter: &Waiter) -> Result<Session, Stopped> {
-        waiter.until(|waker| {
-            let (session, waiting) = &mut *self.state.lock();
-            if session.generation.number > lost.generation.number {
-                Poll::Ready(session.clone())
-            } else {
-                waiting.enlist(waker)
-            }
-        })
+    #[inline]
+    pub fn has_replaced(&self, session: &Session) -> bool {
+        self.number.load(Ordering::Acquire) > session.generation.number
+    }
+
+    /// Ready once `lost` has been replaced.
+    pub fn poll_replaced(&self, lost: &Session, waker: &Waker) -> Poll<()> {
+        let mut state = self.state.lock();
+        if self.has_replaced(lost) { Poll::Ready(()) } else { state.waiting.enlist(waker) }
+    }
+
+    /// Has the end of a channel in `session` repeated in every later one. Says no if there is a later one already.
+    pub fn repeat_end(&self, session: &Session, source: TaskId, target: TaskId) -> bool {
+        let mut state = self.state.lock();
+        let is_current = !self.has_replaced(session);
+        state.ended.extend(is_current.then_some((source, target)));
+        is_current
     }
 }

@@ -2,11 +2,17 @@
 
 pub mod bundle;
 pub mod cell;
+pub mod events;
+mod intake;
 pub mod lineage;
 pub mod links;
+pub mod packet;
 pub mod queue;
 pub mod receiver;
+mod serializer;
 pub mod stop;
-pub mod succession;
+pub mod stopwatch;
+mod succession;
 pub mod transfer;
+mod wire;
 pub mod worker_state;

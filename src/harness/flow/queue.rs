@@ -17,12 +17,14 @@ use std::task::{Poll, Waker};
 /// thread when it also fills the queue.
 pub struct Queue<T> {
     state: Mutex<State<T>>,
-    capacity: usize,
-    low: usize,
-    high: usize,
+    /// As fractions of the capacity.
+    marks: [f64; 2],
 }
 
 struct State<T> {
+    capacity: usize,
+    low: usize,
+    high: usize,
     items: VecDeque<(T, Weight)>,
     /// Includes what the consumer has taken and not released.
     level: usize,
@@ -55,12 +57,30 @@ struct Claim {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Weight(pub usize);
 
+impl<T> State<T> {
+    fn new(capacity: usize, marks: [f64; 2]) -> Self {
+        let ([low, high], (items, claims, consumer)) = (levels(capacity, marks), Default::default());
+        Self { capacity, low, high, items, level: 0, is_high: false, claims, reserved: 0, consumer }
+    }
+}
+
+fn levels(capacity: usize, marks: [f64; 2]) -> [usize; 2] {
+    marks.map(|fraction| (capacity as f64 * fraction) as usize)
+}
+
 impl<T> Queue<T> {
     pub fn new(capacity: usize, config: &TopologyConfig) -> Self {
-        let mark = |fraction: f64| (capacity as f64 * fraction) as usize;
-        let (claims, consumer) = Default::default();
-        let state = State { items: VecDeque::new(), level: 0, is_high: false, claims, reserved: 0, consumer };
-        Self { state: Mutex::new(state), capacity, low: mark(config.low_mark), high: mark(config.high_mark) }
+        let marks = [config.low_mark, config.high_mark];
+        Self { state: Mutex::new(State::new(capacity, marks)), marks }
+    }
+
+    /// What is queued stays.
+    pub fn resize(&self, capacity: usize) {
+        let mut state = self.state.lock();
+        (state.capacity, [state.low, state.high]) = (capacity, levels(capacity, self.marks));
+        state.is_high |= state.level > state.high;
+        drop(state);
+        self.release(Weight(0));
     }
 
     /// Says whether the producer has to wait for room.
@@ -74,7 +94,7 @@ impl<T> Queue<T> {
             (used, claim.room)
         });
         state.reserved -= used;
-        state.is_high |= state.level > self.low && state.level + state.reserved > self.high;
+        state.is_high |= state.level > state.low && state.level + state.reserved > state.high;
         let (is_crowded, mut consumer) = (state.is_high && left == 0, std::mem::take(&mut state.consumer));
         drop(state);
         consumer.wake_all();
@@ -99,16 +119,21 @@ impl<T> Queue<T> {
     pub fn release(&self, weight: Weight) {
         let mut state = self.state.lock();
         state.level -= weight.0;
-        if state.is_high && state.level <= self.low {
+        if state.is_high && state.level <= state.low {
             state.is_high = false;
             state.claims.retain(|_, claim| claim.waker.is_some());
-            let share = ((self.high - self.low) / (state.claims.len() + 1)).max(1);
+            let share = ((state.high - state.low) / (state.claims.len() + 1)).max(1);
             state.claims.values_mut().for_each(|claim| claim.room = share);
             state.reserved = share * state.claims.len();
             let producers: Vec<_> = state.claims.values().filter_map(|claim| claim.waker.clone()).collect();
             drop(state);
             producers.into_iter().for_each(Waker::wake);
         }
+    }
+
+    /// Makes it as good as new.
+    pub fn reset(&self, capacity: usize) {
+        *self.state.lock() = State::new(capacity, self.marks);
     }
 
     /// Takes out what will never be consumed.
@@ -122,7 +147,8 @@ impl<T> Queue<T> {
     }
 
     pub fn fill(&self) -> f64 {
-        self.state.lock().level as f64 / self.capacity as f64
+        let state = self.state.lock();
+        state.level as f64 / state.capacity as f64
     }
 }
 

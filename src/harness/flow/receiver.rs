@@ -1,13 +1,14 @@
 //! A task's way in: from the transport's queue to the execute queue, for as long as that has room.
 
-use super::bundle::{AnyBundle, Content, Parcel, Reject, Unpack};
+use super::bundle::{Content, Parcel, Unpack};
 use super::cell::TaskCell;
+use super::intake::{Arrival, Intake};
+use super::packet::PacketReader;
 use super::queue::{Producer, Weight};
 use super::stop::{Waiter, Wakers};
-use super::succession::Succession;
 use super::worker_state::WorkerState;
 use crate::harness::model::error::Stopped;
-use crate::{Delivery, TaskId, TaskQueue};
+use crate::{TaskId, TaskQueue};
 use parking_lot::Mutex;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -18,9 +19,7 @@ use std::time::Instant;
 pub struct TaskReceiver {
     state: Arc<WorkerState>,
     cell: Arc<TaskCell>,
-    unpack: Unpack,
-    queue: TaskQueue,
-    succession: Arc<Mutex<Succession>>,
+    intake: Intake,
 }
 
 /// Deserialize threads decode side by side, and then queue the results in the order in which they took them.
@@ -32,15 +31,21 @@ struct Turnstile {
 }
 
 impl TaskReceiver {
-    pub fn new(state: Arc<WorkerState>, cell: Arc<TaskCell>, unpack: Unpack, queue: TaskQueue) -> Self {
-        Self { state, cell, unpack, queue, succession: Arc::default() }
+    pub fn new(state: Arc<WorkerState>, cell: Arc<TaskCell>, queue: TaskQueue) -> Self {
+        let task = cell.name.id();
+        let intake = match state.plan.checkpoints {
+            Some(_) => Intake::aligned(task, &queue, state.plan.sources_of(task)),
+            None => Intake::plain(queue),
+        };
+        Self { state, cell, intake }
     }
 
-    pub fn start_threads(&self, count: usize) {
+    pub fn start_threads(&self, count: usize, unpack: Unpack) {
         let turnstile = Arc::<Mutex<Turnstile>>::default();
         for thread in 0..count {
             let (receiver, turnstile, waiter) = (self.clone(), turnstile.clone(), self.state.stop.waiter());
-            self.state.spawn(&self.cell, &format!("-de{thread}"), move || receiver.deserialize(&turnstile, &waiter));
+            let deserialize = move || receiver.deserialize(unpack, &turnstile, &waiter);
+            self.state.spawn(&self.cell, &format!("-de{thread}"), deserialize);
         }
     }
 
@@ -53,37 +58,36 @@ impl TaskReceiver {
             if let Some((parcel, weight)) = rest.pop_front() {
                 is_crowded = self.cell.queue.push(Producer::Receiver, parcel, weight);
             } else {
-                let Poll::Ready(delivery) = self.poll(self.cell.waiter.waker()) else { break };
-                *rest = self.parcels(delivery)?.into();
+                let Poll::Ready(arrival) = self.poll(self.cell.waiter.waker()) else { break };
+                *rest = self.parcels(arrival)?.into();
             }
         }
         Ok(())
     }
 
-    pub fn decode(&self, source: TaskId, packet: &[u8]) -> Result<(Box<dyn AnyBundle>, Vec<Reject>), Stopped> {
-        let start = Instant::now();
-        let unpacked = (self.unpack)(packet);
-        let time = start.elapsed();
-        self.cell.vitals(|vitals| vitals.metrics.deserialize_time += time);
-        let source = self.state.plan.name_of(source);
-        unpacked.ok_or_else(|| self.state.fail(&self.cell, format!("a batch from {source} is malformed")))
+    #[cold]
+    pub fn fail_malformed(&self, source: TaskId) -> Stopped {
+        self.state.fail(&self.cell, format!("a batch from {} is malformed", self.state.plan.name_of(source)))
     }
 
-    fn deserialize(&self, turnstile: &Mutex<Turnstile>, waiter: &Waiter) -> Result<(), Stopped> {
+    fn deserialize(&self, unpack: Unpack, turnstile: &Mutex<Turnstile>, waiter: &Waiter) -> Result<(), Stopped> {
         loop {
-            let (ticket, delivery) = waiter.until(|waker| {
+            let (ticket, arrival) = waiter.until(|waker| {
                 let mut turnstile = turnstile.lock();
-                let delivery = task::ready!(self.poll(waker));
+                let arrival = task::ready!(self.poll(waker));
                 turnstile.issued += 1;
-                Poll::Ready((turnstile.issued - 1, delivery))
+                Poll::Ready((turnstile.issued - 1, arrival))
             })?;
             let mut decoded = Vec::new();
-            for (Parcel { source, content }, weight) in self.parcels(delivery)? {
+            for (Parcel { source, content }, weight) in self.parcels(arrival)? {
                 let Content::Packet(packet) = content else {
                     decoded.push((Parcel { source, content }, weight));
                     continue;
                 };
-                let (tuples, rejects) = self.decode(source, &packet)?;
+                let start = Instant::now();
+                let (tuples, rejects) = unpack(packet).map_err(|_| self.fail_malformed(source))?;
+                let time = start.elapsed();
+                self.cell.vitals(|vitals| vitals.metrics.deserialize_time += time);
                 if !rejects.is_empty() {
                     decoded.push((Parcel { source, content: Content::Undecodable(rejects) }, Weight(0)));
                 }
@@ -104,18 +108,15 @@ impl TaskReceiver {
         }
     }
 
-    fn poll(&self, waker: &Waker) -> Poll<Delivery> {
-        // An error means that the server has closed. It does so only when the worker ends, which wakes every waiter.
-        while let Poll::Ready(Ok(delivery)) = self.queue.poll_recv(&mut task::Context::from_waker(waker)) {
-            if self.succession.lock().admits(&delivery) {
-                return Poll::Ready(delivery);
-            }
-        }
-        Poll::Pending
+    fn poll(&self, waker: &Waker) -> Poll<Arrival> {
+        self.intake.poll(&mut task::Context::from_waker(waker))
     }
 
-    fn parcels(&self, delivery: Delivery) -> Result<Vec<(Parcel, Weight)>, Stopped> {
-        let source = delivery.source();
+    fn parcels(&self, arrival: Arrival) -> Result<Vec<(Parcel, Weight)>, Stopped> {
+        let source = match &arrival {
+            Arrival::Batch(batch) => batch.source(),
+            Arrival::Signal(source, _) => *source,
+        };
         if !self.state.plan.has(source) {
             return Err(self.state.fail(&self.cell, format!("its source {source} is no task of this topology")));
         }
@@ -123,12 +124,13 @@ impl TaskReceiver {
             let weight = content.weight();
             (Parcel { source, content }, weight)
         };
-        Ok(match delivery {
-            Delivery::Batch(batch) => batch.into_iter().map(|it| parcel(Content::Packet(it.into_payload()))).collect(),
-            Delivery::End(_) => vec![parcel(Content::End)],
-            // A lost channel never counts as an end. Its worker has either gone, which the supervisor learns from its
-            // own client, or has opened a new channel long ago, while the old session was still lingering here.
-            _ => Vec::new(),
-        })
+        match arrival {
+            Arrival::Batch(batch) => {
+                let packets = batch.into_iter().map(|message| PacketReader::new(message.into_payload()));
+                let parcels = packets.map(|packet| packet.map(Content::Packet).map(parcel));
+                parcels.collect::<Result<_, _>>().map_err(|_| self.fail_malformed(source))
+            }
+            Arrival::Signal(_, signal) => Ok(vec![parcel(Content::Signal(signal))]),
+        }
     }
 }

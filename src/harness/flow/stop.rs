@@ -2,8 +2,8 @@
 
 use crate::harness::model::error::{RunError, Stopped};
 use parking_lot::{Condvar, Mutex};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 use std::task::{Poll, Wake, Waker};
 use std::time::Instant;
 
@@ -14,7 +14,7 @@ pub enum Ending {
     Failed(RunError),
 }
 
-/// Set once, by whoever first ends the worker.
+/// Stops the tasks: for good when the worker ends, or for a rollback.
 #[derive(Default)]
 pub struct StopSignal {
     is_set: AtomicBool,
@@ -25,10 +25,17 @@ pub struct StopSignal {
 #[derive(Default)]
 struct State {
     ending: Option<Ending>,
-    parkers: Vec<Arc<Parker>>,
+    parkers: Vec<Weak<Parker>>,
+}
+
+impl State {
+    fn wake_all(&self) {
+        self.parkers.iter().filter_map(Weak::upgrade).for_each(|parker| parker.unpark());
+    }
 }
 
 impl StopSignal {
+    /// Whether the tasks have to stop.
     #[inline]
     pub fn is_set(&self) -> bool {
         self.is_set.load(Ordering::Acquire)
@@ -43,7 +50,25 @@ impl StopSignal {
         self.state.lock().ending.clone()
     }
 
-    /// Does nothing if it is set already: what goes wrong after that is most likely a consequence.
+    pub fn has_ended(&self) -> bool {
+        self.state.lock().ending.is_some()
+    }
+
+    /// Stops the tasks, but not the worker.
+    pub fn halt(&self) {
+        let state = self.state.lock();
+        self.is_set.store(true, Ordering::Release);
+        state.wake_all();
+    }
+
+    /// Undoes [`halt`](Self::halt), unless the worker has ended since.
+    pub fn resume(&self) {
+        let mut state = self.state.lock();
+        self.is_set.store(state.ending.is_some(), Ordering::Release);
+        state.parkers.retain(|parker| parker.strong_count() > 0);
+    }
+
+    /// Ends the worker. Does nothing if it has ended already: what goes wrong after that is most likely a consequence.
     pub fn set(&self, ending: Ending) {
         self.set_unless(ending, |_| true);
     }
@@ -58,19 +83,19 @@ impl StopSignal {
         if !state.ending.as_ref().is_some_and(stands) {
             state.ending = Some(ending);
             self.is_set.store(true, Ordering::Release);
-            state.parkers.iter().for_each(|parker| parker.unpark());
+            state.wake_all();
             self.condvar.notify_all();
         }
     }
 
-    pub fn wait_until_set(&self, deadline: Instant) {
+    pub fn wait_until_ended(&self, deadline: Instant) {
         self.condvar.wait_while_until(&mut self.state.lock(), |state| state.ending.is_none(), deadline);
     }
 
     /// A waiter for one thread.
     pub fn waiter(self: &Arc<Self>) -> Waiter {
         let parker = Arc::<Parker>::default();
-        self.state.lock().parkers.push(parker.clone());
+        self.state.lock().parkers.push(Arc::downgrade(&parker));
         Waiter { waker: parker.clone().into(), parker, stop: self.clone() }
     }
 }

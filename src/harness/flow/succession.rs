@@ -3,7 +3,8 @@
 //! The server merges a lost channel's backlog with the channel that replaces it. Holding the new one back would mean
 //! waiting for the old session to time out, so the backlog is dropped instead, like the rest of what that session lost.
 
-use crate::{ChannelId, Delivery, TaskId};
+use crate::harness::model::hash::random_seed;
+use crate::{ChannelId, Delivery, Marker, TaskId};
 use std::collections::BTreeMap;
 
 /// Says which session a channel is of. Each channel opens with it, as a marker.
@@ -16,7 +17,7 @@ pub struct Generation {
 
 impl Generation {
     pub fn first() -> Self {
-        Self { run: getrandom::u64().unwrap_or_else(|_| fastrand::u64(..)), number: 0 }
+        Self { run: random_seed(), number: 0 }
     }
 
     pub fn next(self) -> Self {
@@ -42,25 +43,23 @@ pub struct Succession {
 }
 
 impl Succession {
+    pub fn is_opening(marker: &Marker) -> bool {
+        Generation::decode(marker.payload()).is_some()
+    }
+
     /// Says whether to pass `delivery` on. It has to see every delivery, in order.
     pub fn admits(&mut self, delivery: &Delivery) -> bool {
         let (source, channel) = (delivery.source(), delivery.channel());
-        match delivery {
-            Delivery::Batch(_) => {
-                self.open.get(&channel).is_none_or(|own| self.latest.get(&(source, own.run)) == Some(&own.number))
-            }
-            Delivery::Marker(marker) => {
-                if let Some(generation) = Generation::decode(marker.payload()) {
-                    self.open.insert(channel, generation);
-                    let latest = self.latest.entry((source, generation.run)).or_default();
-                    *latest = generation.number.max(*latest);
-                }
-                false
-            }
-            _ => {
-                self.open.remove(&channel);
-                true
-            }
+        if let Delivery::Marker(marker) = delivery
+            && let Some(generation) = Generation::decode(marker.payload())
+        {
+            self.open.insert(channel, generation);
+            let latest = self.latest.entry((source, generation.run)).or_default();
+            *latest = generation.number.max(*latest);
         }
+        if let Delivery::End(_) | Delivery::Lost(_) = delivery {
+            self.open.remove(&channel);
+        }
+        self.open.get(&channel).is_none_or(|own| self.latest.get(&(source, own.run)) == Some(&own.number))
     }
 }

@@ -1,24 +1,27 @@
 //! What all threads of a worker share. It holds nothing of the transport, so it can outlive the sockets.
 
-use super::cell::TaskCell;
+use super::cell::{Mail, TaskCell};
+use super::events::EventSink;
 use super::queue::Queue;
 use super::stop::{Ending, StopSignal, Waiter};
 use crate::TaskId;
-use crate::harness::control::Orders;
-use crate::harness::model::config::EventSink;
+use crate::harness::control::{Orders, Phase};
+use crate::harness::model::config::EventHook;
 use crate::harness::model::error::{BoxError, RunError, Stopped};
 use crate::harness::model::plan::{Placement, Plan, Role};
 use crate::harness::model::report::{TaskName, TaskStatus};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
 /// An acker's tuples are whole batches of acks.
 const ACKER_QUEUE_CAPACITY: usize = 256;
+const LARGEST_BATCH: usize = 256;
 
 pub struct WorkerState {
     pub plan: Arc<Plan>,
@@ -29,22 +32,60 @@ pub struct WorkerState {
     pub cells: BTreeMap<TaskId, Arc<TaskCell>>,
     pub supervisor: Waiter,
     orders: Mutex<Orders>,
+    /// Whether this worker was asked for a graceful shutdown, which outlasts a rollback.
+    is_shutting_down: AtomicBool,
+    /// Whether every other worker has dialled this one.
+    is_dialled_by_all: AtomicBool,
     /// Whether a task has something to tell the master before its next heartbeat.
     has_news: AtomicBool,
+    /// Whether an executor has begun a run of several calls since the last probe.
+    wants_probe: AtomicBool,
+    /// For each task of the topology, how many tuples a batch for it may have.
+    batch_sizes: Vec<AtomicUsize>,
+    /// For each spout that has had timeouts, the serial numbers of tuples that are no longer pending.
+    timed_out: Mutex<BTreeMap<TaskId, Range<u64>>>,
     threads: Mutex<Vec<JoinHandle<()>>>,
 }
 
+/// The capacity of a task's execute queue when it starts.
+pub fn first_capacity(plan: &Plan, task: TaskId) -> usize {
+    match plan.component_of(task).role {
+        Role::Acker => ACKER_QUEUE_CAPACITY,
+        _ => plan.config.target_delay.map_or(plan.config.queue_capacity, |_| 1),
+    }
+}
+
+fn batch_size_for(capacity: usize) -> usize {
+    (capacity / 8).clamp(1, LARGEST_BATCH)
+}
+
 impl WorkerState {
-    pub fn new(plan: Arc<Plan>, placement: Placement, events: EventSink) -> Self {
+    pub fn new(plan: Arc<Plan>, placement: Placement, hook: EventHook) -> Self {
         let stop = Arc::<StopSignal>::default();
         let cell = |task: &TaskName| {
-            let is_acker = plan.component_of(task.id()).role == Role::Acker;
-            let capacity = if is_acker { ACKER_QUEUE_CAPACITY } else { plan.config.queue_capacity };
-            (task.id(), Arc::new(TaskCell::new(task.clone(), Queue::new(capacity, &plan.config), stop.waiter())))
+            let queue = Queue::new(first_capacity(&plan, task.id()), &plan.config);
+            (task.id(), Arc::new(TaskCell::new(task.clone(), queue, stop.waiter())))
         };
-        let cells = plan.tasks().filter(|task| placement.is_local(task.id())).map(cell).collect();
-        let (orders, has_news, threads) = Default::default();
-        Self { supervisor: stop.waiter(), plan, placement, stop, events, cells, orders, has_news, threads }
+        Self {
+            placement,
+            events: EventSink::new(hook),
+            cells: plan.tasks().filter(|task| placement.is_local(task.id())).map(cell).collect(),
+            supervisor: stop.waiter(),
+            orders: Mutex::default(),
+            is_shutting_down: AtomicBool::new(false),
+            is_dialled_by_all: AtomicBool::new(false),
+            has_news: AtomicBool::new(false),
+            wants_probe: AtomicBool::new(false),
+            batch_sizes: plan.tasks().map(|task| batch_size_for(first_capacity(&plan, task.id())).into()).collect(),
+            timed_out: Mutex::default(),
+            threads: Mutex::default(),
+            stop,
+            plan,
+        }
+    }
+
+    pub fn post_to_all(&self, write: impl Fn(&mut Mail)) {
+        self.cells.values().for_each(|cell| cell.mailbox.post(&write));
     }
 
     pub fn orders(&self) -> Orders {
@@ -57,8 +98,83 @@ impl WorkerState {
         amend(&mut orders);
         if *orders != before {
             drop(orders);
-            self.cells.values().for_each(|cell| cell.mailbox.post(|_| {}));
+            self.post_to_all(|_| {});
             self.announce_news();
+        }
+    }
+
+    pub fn shut_down(&self) {
+        self.is_shutting_down.store(true, Ordering::SeqCst);
+        self.amend_orders(|orders| orders.advance(Phase::Stopping));
+    }
+
+    pub fn roll_orders_back(&self) {
+        self.amend_orders(|orders| {
+            *orders = orders.rolled_back();
+            if self.is_shutting_down.load(Ordering::SeqCst) {
+                orders.advance(Phase::Stopping);
+            }
+        });
+    }
+
+    /// Until then, a peer may still be sending to this worker's predecessor, where answers to new tuples would be lost.
+    pub fn is_dialled_by_all(&self) -> bool {
+        self.is_dialled_by_all.load(Ordering::Acquire)
+    }
+
+    pub fn note_dialled_by_all(&self) {
+        if !self.is_dialled_by_all.swap(true, Ordering::AcqRel) {
+            self.post_to_all(|_| {});
+        }
+    }
+
+    /// Has the supervisor end the caller's run soon, in case its calls turn slow.
+    pub fn ask_for_probe(&self) {
+        if !self.wants_probe.load(Ordering::SeqCst) && !self.wants_probe.swap(true, Ordering::SeqCst) {
+            self.supervisor.waker().wake_by_ref();
+        }
+    }
+
+    pub fn wants_probe(&self) -> bool {
+        self.wants_probe.load(Ordering::SeqCst)
+    }
+
+    pub fn probe_all(&self) {
+        // First, so that an executor which has found the flag set is sure to be probed.
+        self.wants_probe.store(false, Ordering::SeqCst);
+        self.cells.values().for_each(|cell| cell.mailbox.probe());
+    }
+
+    #[inline]
+    pub fn batch_size(&self, task: TaskId) -> usize {
+        self.batch_sizes[task.0 as usize].load(Ordering::Relaxed)
+    }
+
+    pub fn set_batch_size(&self, task: TaskId, size: usize) {
+        if let Some(known) = self.batch_sizes.get(task.0 as usize) {
+            known.store(size.clamp(1, LARGEST_BATCH), Ordering::Relaxed);
+        }
+    }
+
+    /// The batches for the task follow, on every worker.
+    pub fn resize_queue(&self, cell: &TaskCell, capacity: usize) {
+        cell.queue.resize(capacity);
+        // A power of two, so that the other workers are seldom told.
+        let size = 1 << batch_size_for(capacity).ilog2();
+        if self.batch_size(cell.name.id()) != size {
+            self.set_batch_size(cell.name.id(), size);
+            self.announce_news();
+        }
+    }
+
+    pub fn timed_out(&self) -> Vec<Range<u64>> {
+        self.timed_out.lock().values().cloned().collect()
+    }
+
+    pub fn note_timed_out(&self, spout: TaskId, serials: Range<u64>) {
+        if self.plan.has(spout) {
+            self.timed_out.lock().insert(spout, serials);
+            self.post_to_all(|mail| mail.has_timeouts = true);
         }
     }
 
@@ -124,6 +240,10 @@ impl WorkerState {
             Ok(thread) => self.threads.lock().push(thread),
             Err(error) => self.stop.set(Ending::Failed(RunError::Thread { cause: error.into() })),
         }
+    }
+
+    pub fn have_tasks_ended(&self) -> bool {
+        self.threads.lock().iter().all(JoinHandle::is_finished)
     }
 
     /// Waits for every task's threads, and drops the tuples that are left.

@@ -5,7 +5,6 @@ use super::event::Event;
 use crate::{ClientConfig, LinkConfig, QueueConfig, ServerConfig};
 use std::fmt;
 use std::ops::RangeInclusive;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,7 +18,9 @@ pub struct TopologyConfig {
     pub(in crate::harness) ackers: usize,
     pub(in crate::harness) ack_timeout: Duration,
     pub(in crate::harness) max_pending: usize,
+    pub(in crate::harness) skips_timed_out: bool,
     pub(in crate::harness) queue_capacity: usize,
+    pub(in crate::harness) target_delay: Option<Duration>,
     pub(in crate::harness) low_mark: f64,
     pub(in crate::harness) high_mark: f64,
     pub(in crate::harness) serialize_threads: usize,
@@ -35,7 +36,9 @@ impl Default for TopologyConfig {
             ackers: 0,
             ack_timeout: Duration::from_secs(30),
             max_pending: 16_384,
+            skips_timed_out: true,
             queue_capacity: 4096,
+            target_delay: None,
             low_mark: 0.2,
             high_mark: 0.8,
             serialize_threads: 0,
@@ -67,8 +70,27 @@ impl TopologyConfig {
     }
 
     /// The number of pending tuples at which a spout task is not asked for more. Default: 16,384.
+    ///
+    /// After timeouts a task keeps fewer: as many as were answered in half an [`ack_timeout`](Self::ack_timeout).
     pub fn max_pending(mut self, tuples: usize) -> Self {
         self.max_pending = tuples;
+        self
+    }
+
+    /// Whether bolts are spared the tuples that have timed out at their spout. Default: on. Turn it off if a spout does
+    /// not replay, and a late tuple is better than none.
+    pub fn skip_timed_out(mut self, on: bool) -> Self {
+        self.skips_timed_out = on;
+        self
+    }
+
+    /// Keeps no more in front of each bolt than it works through in about this time, from 2 ms to an hour.
+    /// Default: off.
+    ///
+    /// Its execute queue, the batches that are sent to it and its queue in the transport all shrink to fit, but a few
+    /// tuples from each source always do. Every worker has to have it on, or none.
+    pub fn target_delay(mut self, delay: Duration) -> Self {
+        self.target_delay = Some(delay);
         self
     }
 
@@ -126,6 +148,8 @@ impl TopologyConfig {
         check_duration("heartbeat", self.heartbeat)?;
         check_range("stuck_timeout", self.stuck_timeout, (2 * self.heartbeat).min(FOREVER)..=FOREVER)?;
         self.throttle.map_or(Ok(()), |interval| check_duration("throttle", interval))?;
+        let delays = Duration::from_millis(2)..=Duration::from_secs(3600);
+        self.target_delay.map_or(Ok(()), |delay| check_range("target_delay", delay, delays))?;
         let (low, high) = (self.low_mark, self.high_mark);
         if !(0.0 <= low && low < high && high <= 1.0) {
             let problem = format!("low {low} and high {high} do not satisfy 0 <= low < high <= 1");
@@ -135,7 +159,7 @@ impl TopologyConfig {
     }
 }
 
-fn check_range<T: PartialOrd + fmt::Debug>(
+pub fn check_range<T: PartialOrd + fmt::Debug>(
     setting: &'static str,
     value: T,
     range: RangeInclusive<T>,
@@ -160,7 +184,7 @@ pub struct WorkerConfig {
     pub(in crate::harness) client: ClientConfig,
     pub(in crate::harness) queue: QueueConfig,
     pub(in crate::harness) close_timeout: Duration,
-    pub(in crate::harness) events: EventSink,
+    pub(in crate::harness) events: EventHook,
 }
 
 impl Default for WorkerConfig {
@@ -171,7 +195,7 @@ impl Default for WorkerConfig {
             client: ClientConfig::default(),
             queue: QueueConfig::default(),
             close_timeout: Duration::from_secs(5),
-            events: EventSink(None),
+            events: EventHook(None),
         }
     }
 }
@@ -216,31 +240,29 @@ impl WorkerConfig {
         self
     }
 
-    /// Calls `hook` for each [`Event`], which is also logged with `tracing`.
+    /// Calls `hook` for each [`Event`], however often it repeats. The log, through `tracing`, gets five of each kind
+    /// at once, and then one a second.
     ///
     /// It runs on one of the worker's threads and holds that up, so it must not wait for the topology. A panic in it
     /// is caught and logged.
     pub fn on_event(mut self, hook: impl Fn(&Event) + Send + Sync + 'static) -> Self {
-        self.events = EventSink(Some(Arc::new(hook)));
+        self.events = EventHook(Some(Arc::new(hook)));
         self
     }
 }
 
-type EventHook = dyn Fn(&Event) + Send + Sync;
+type Callback = dyn Fn(&Event) + Send + Sync;
 
 #[derive(Clone)]
-pub struct EventSink(Option<Arc<EventHook>>);
+pub struct EventHook(Option<Arc<Callback>>);
 
-impl EventSink {
-    pub fn report(&self, event: &Event) {
-        tracing::warn!("{event}");
-        if self.0.as_ref().is_some_and(|hook| catch_unwind(AssertUnwindSafe(|| hook(event))).is_err()) {
-            tracing::error!("a worker's event hook panicked");
-        }
+impl EventHook {
+    pub fn call(&self, event: &Event) {
+        self.0.iter().for_each(|hook| hook(event));
     }
 }
 
-impl fmt::Debug for EventSink {
+impl fmt::Debug for EventHook {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(if self.0.is_some() { "<function>" } else { "None" })
     }

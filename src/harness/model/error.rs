@@ -11,7 +11,7 @@ pub const MOST_TASKS: usize = 1 << 16;
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// What the methods of spouts and bolts return. An error stops the topology, and reaches its caller as
-/// [`RunError::Task`].
+/// [`RunError::Task`], unless the bolt has an [`ErrorPolicy`](crate::harness::ErrorPolicy) for it.
 pub type TaskResult<T = ()> = Result<T, BoxError>;
 
 /// The worker is stopping, so nothing more can be emitted. Pass it on with `?`; the cause is recorded already.
@@ -106,6 +106,18 @@ pub enum TopologyError {
         /// The name of the stream's type.
         carries: &'static str,
     },
+    /// A bolt subscribes directly to a stream that cannot be direct: another bolt has another grouping for it, or the
+    /// harness itself emits to it.
+    #[error("bolt `{bolt}` takes stream `{stream}` of `{component}` directly, but that stream is not only direct")]
+    #[non_exhaustive]
+    NotDirect {
+        /// The subscriber.
+        bolt: String,
+        /// The component that it subscribes to.
+        component: String,
+        /// The stream.
+        stream: String,
+    },
     /// These bolts feed each other, and would wait for ever once their queues were full. The first is also the last.
     #[error("the cycle {} could deadlock", .0.join(" -> "))]
     Cycle(Vec<String>),
@@ -127,6 +139,20 @@ pub enum RunError {
     Thread {
         /// The system's error.
         cause: Arc<io::Error>,
+    },
+    /// The process has run out of file descriptors before the workers were connected.
+    #[error("cannot connect the workers: {cause}")]
+    #[non_exhaustive]
+    Descriptors {
+        /// The system's error.
+        cause: Arc<io::Error>,
+    },
+    /// The master could not find or commit a checkpoint.
+    #[error("the checkpoint store failed: {cause}")]
+    #[non_exhaustive]
+    Store {
+        /// The store's error, which can be downcast to a [`StoreError`](crate::harness::StoreError).
+        cause: Arc<dyn std::error::Error + Send + Sync>,
     },
     /// A task's code returned an error, or the task met a tuple that it could not send or decode.
     #[error("task {task} failed: {cause}")]

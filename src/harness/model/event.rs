@@ -32,13 +32,42 @@ pub enum Event {
         /// The codec's error.
         cause: Arc<dyn std::error::Error + Send + Sync>,
     },
-    /// The session with a worker is lost, and it is dialled anew. Tracked tuples that were on their way will time out.
+    /// The session with a worker is lost, and it is dialled anew. Once it is reached, the spouts fail their pending
+    /// tuples, or the topology goes back to its latest checkpoint.
     #[non_exhaustive]
     Redialling {
         /// The worker's index.
         worker: usize,
         /// What the transport found.
         reason: LostReason,
+    },
+    /// A bolt's `execute` has returned an error, and its [policy](crate::harness::ErrorPolicy) is to fail the tuple.
+    #[non_exhaustive]
+    TupleFailed {
+        /// The task.
+        task: TaskName,
+        /// Its error, which can be downcast.
+        cause: Arc<dyn std::error::Error + Send + Sync>,
+    },
+    /// A bolt has returned an error, and its [policy](crate::harness::ErrorPolicy) is to make it afresh.
+    #[non_exhaustive]
+    Restarting {
+        /// The task.
+        task: TaskName,
+        /// Its error, which can be downcast.
+        cause: Arc<dyn std::error::Error + Send + Sync>,
+    },
+    /// A checkpoint is committed. The master reports it.
+    #[non_exhaustive]
+    Checkpointed {
+        /// Its id.
+        checkpoint: u64,
+    },
+    /// This worker starts its tasks from a checkpoint.
+    #[non_exhaustive]
+    Restored {
+        /// Its id.
+        checkpoint: u64,
     },
 }
 
@@ -53,6 +82,10 @@ impl fmt::Display for Event {
                 write!(f, "task {task} cannot decode a tuple from {source}: {cause}")
             }
             Self::Redialling { worker, reason } => write!(f, "dialling worker {worker} anew: {reason}"),
+            Self::TupleFailed { task, cause } => write!(f, "task {task} fails a tuple: {cause}"),
+            Self::Restarting { task, cause } => write!(f, "task {task} is made afresh: {cause}"),
+            Self::Checkpointed { checkpoint } => write!(f, "checkpoint {checkpoint} is committed"),
+            Self::Restored { checkpoint } => write!(f, "the tasks start from checkpoint {checkpoint}"),
         }
     }
 }

@@ -14,9 +14,18 @@ pub enum Rule<T> {
     Shuffle,
     LocalFirst,
     Fields(KeyHash<T>),
+    PartialKey(KeyHash<T>),
     All,
     Global,
+    Direct,
+    Custom(Chooser<T>),
 }
+
+/// Takes a tuple and the number of tasks, and appends the indexes of those that get it.
+pub type Chooser<T> = Arc<dyn Fn(&T, usize, &mut Vec<usize>) + Send + Sync>;
+
+/// The name of [`Rule::Direct`].
+pub const DIRECT: &str = "direct";
 
 impl<T> Grouping<T> {
     /// To each task in turn.
@@ -39,6 +48,35 @@ impl<T> Grouping<T> {
         Self(Rule::Fields(Arc::new(move |tuple| stable_hash(&key(tuple)))))
     }
 
+    /// Each key has two tasks, and a tuple goes to the one that its sender has sent fewer. That spreads a frequent key,
+    /// at the price of a later bolt that merges the two parts.
+    pub fn partial_key<K: Hash + ?Sized>(key: impl Fn(&T) -> &K + Send + Sync + 'static) -> Self {
+        Self(Rule::PartialKey(Arc::new(move |tuple| stable_hash(key(tuple)))))
+    }
+
+    /// Like [`partial_key`](Self::partial_key), for a key that is computed.
+    pub fn partial_key_by<K: Hash>(key: impl Fn(&T) -> K + Send + Sync + 'static) -> Self {
+        Self(Rule::PartialKey(Arc::new(move |tuple| stable_hash(&key(tuple)))))
+    }
+
+    /// To the task that the sender names in [`emit_direct`](crate::harness::Collector::emit_direct). Every subscriber
+    /// of the stream has to use this grouping, and any other emit to it fails the sending task.
+    pub fn direct() -> Self {
+        Self(Rule::Direct)
+    }
+
+    /// `choose` is given the tuple and the number of the bolt's tasks, and returns the indexes of those that get it:
+    /// none, one or several. An index out of range fails the sending task.
+    ///
+    /// ```
+    /// use taskwire::harness::Grouping;
+    ///
+    /// let by_range = Grouping::custom(|&byte: &u8, tasks| [usize::from(byte) * tasks / 256]);
+    /// ```
+    pub fn custom<I: IntoIterator<Item = usize>>(choose: impl Fn(&T, usize) -> I + Send + Sync + 'static) -> Self {
+        Self(Rule::Custom(Arc::new(move |tuple, tasks, chosen| chosen.extend(choose(tuple, tasks)))))
+    }
+
     /// A copy to every task.
     pub fn all() -> Self {
         Self(Rule::All)
@@ -58,6 +96,9 @@ impl<T> Rule<T> {
             Self::Fields(_) => "fields",
             Self::All => "all",
             Self::Global => "global",
+            Self::PartialKey(_) => "partial_key",
+            Self::Direct => DIRECT,
+            Self::Custom(_) => "custom",
         }
     }
 }

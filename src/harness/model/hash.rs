@@ -18,7 +18,12 @@ pub fn spread(hash: u64, count: usize) -> usize {
     ((u128::from(hash) * count as u128) >> 64) as usize
 }
 
-const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+/// Differs between runs of a program. The fallback is seeded from the clock.
+pub fn random_seed() -> u64 {
+    getrandom::u64().unwrap_or_else(|_| fastrand::u64(..))
+}
+
+pub const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
 
 macro_rules! by_value {
     ($($method:ident($kind:ty)),*) => {$(

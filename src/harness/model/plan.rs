@@ -1,9 +1,12 @@
 //! A topology's shape, checked: its components, their tasks and who feeds whom.
 
-use super::config::{TopologyConfig, check_duration};
+use super::checks::check_topology;
+use super::config::TopologyConfig;
 use super::error::{MOST_TASKS, TopologyError};
 use super::hash::StableHasher;
+use super::policy::Remedy;
 use super::report::TaskName;
+use super::window::{Shape, gcd};
 use crate::TaskId;
 use std::any::{Any, TypeId};
 use std::collections::BTreeSet;
@@ -30,8 +33,8 @@ pub enum Role {
 #[derive(Clone, Copy, Debug)]
 pub struct StreamType {
     pub name: &'static str,
-    id: TypeId,
-    type_name: &'static str,
+    pub(super) id: TypeId,
+    pub(super) type_name: &'static str,
 }
 
 impl StreamType {
@@ -57,12 +60,25 @@ pub struct Component {
     pub streams: Vec<StreamType>,
     pub inputs: Vec<Input>,
     pub tick: Option<Duration>,
+    pub on_error: Remedy,
+    pub windows: Option<Shape>,
+    /// It needs to know when event time passes a multiple of this. Zero if it has no use for event time.
+    pub time_step: u64,
+}
+
+impl Component {
+    pub fn new(name: &str, role: Role, parallelism: usize, streams: Vec<StreamType>) -> Self {
+        let (inputs, tick, on_error, windows, time_step) = Default::default();
+        Self { name: name.into(), role, parallelism, streams, inputs, tick, on_error, windows, time_step }
+    }
 }
 
 #[derive(Debug)]
 pub struct Plan {
     pub name: String,
     pub config: TopologyConfig,
+    /// The time between two checkpoints, if there are any.
+    pub checkpoints: Option<Duration>,
     /// The ackers, if there are any, come last.
     pub components: Vec<Component>,
     /// The ids of each component's tasks.
@@ -72,26 +88,16 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn new(name: String, config: TopologyConfig, mut components: Vec<Component>) -> Result<Self, TopologyError> {
-        config.check()?;
-        check_name(&name)?;
-        for (index, component) in components.iter().enumerate() {
-            check_component(component, &components[..index])?;
-        }
-        components.iter().try_for_each(|bolt| check_inputs(bolt, &components))?;
-        check_acyclic(&components)?;
-        if !components.iter().any(|component| component.role == Role::Spout) {
-            return Err(TopologyError::NoSpout);
-        }
+    pub fn new(
+        name: String,
+        config: TopologyConfig,
+        checkpoints: Option<Duration>,
+        mut components: Vec<Component>,
+    ) -> Result<Self, TopologyError> {
+        check_topology(&name, &config, checkpoints, &components)?;
         if config.ackers > 0 {
-            components.push(Component {
-                name: "__acker".into(),
-                role: Role::Acker,
-                parallelism: config.ackers,
-                streams: Vec::new(),
-                inputs: Vec::new(),
-                tick: Some(config.ack_timeout / 2),
-            });
+            let ackers = Component::new("__acker", Role::Acker, config.ackers, Vec::new());
+            components.push(Component { tick: Some(config.ack_timeout / 2), ..ackers });
         }
         let (mut ranges, mut tasks) = (Vec::new(), Vec::new());
         for (number, component) in components.iter().enumerate() {
@@ -103,7 +109,7 @@ impl Plan {
             tasks.extend(ids.clone().enumerate().map(|task| (name(task), number)));
             ranges.push(ids);
         }
-        Ok(Self { name, config, components, ranges, tasks })
+        Ok(Self { name, config, checkpoints, components, ranges, tasks })
     }
 
     pub fn tasks(&self) -> impl ExactSizeIterator<Item = &TaskName> {
@@ -133,6 +139,14 @@ impl Plan {
 
     pub fn tasks_in(&self, role: Role) -> Vec<TaskId> {
         self.tasks_where(|component| component.role == role)
+    }
+
+    pub fn is_bolt(&self, task: TaskId) -> bool {
+        self.component_of(task).role == Role::Bolt
+    }
+
+    pub fn tasks_of(&self, component: &str) -> Vec<TaskId> {
+        self.tasks_where(|it| *it.name == *component)
     }
 
     /// The tasks that `task` may send to.
@@ -175,6 +189,28 @@ impl Plan {
         reached
     }
 
+    /// The step in event time that serves every bolt downstream of `task`. Zero if none has a use for event time.
+    pub fn time_step_after(&self, task: TaskId) -> u64 {
+        self.downstream_of(task).into_iter().map(|number| self.components[number].time_step).fold(0, gcd)
+    }
+
+    /// Those of `task`'s targets that use event time, or lead to a bolt that does.
+    pub fn targets_of_progress(&self, task: TaskId) -> Vec<TaskId> {
+        let bolts = self.components.iter().zip(&self.ranges).filter(|(bolt, _)| feeds(self.component_of(task), bolt));
+        let users = bolts.filter(|(bolt, ids)| bolt.time_step > 0 || self.time_step_after(TaskId(ids.start)) > 0);
+        users.flat_map(|(_, ids)| ids.clone().map(TaskId)).collect()
+    }
+
+    /// Whether the topology goes on when a worker is lost and comes back.
+    pub fn can_recover(&self) -> bool {
+        self.config.ackers > 0 || self.checkpoints.is_some()
+    }
+
+    /// Whether a setting is on that no released worker has, so that every worker knows every message.
+    pub fn excludes_released_workers(&self) -> bool {
+        self.checkpoints.is_some() || self.config.target_delay.is_some()
+    }
+
     /// The name, and a digest of all that workers have to agree on. Type names are left out: they differ between
     /// programs that are compatible.
     pub fn job(&self) -> String {
@@ -192,85 +228,23 @@ impl Plan {
             for input in &component.inputs {
                 [&*input.component, input.stream.name, input.grouping_name].into_iter().for_each(|name| add(0, name));
             }
+            // What is off adds nothing, so that a released worker has the same digest.
+            if component.time_step > 0 {
+                add(0, &format!("event time {}", component.time_step));
+            }
         }
+        self.checkpoints.iter().for_each(|_| add(0, "checkpoints"));
+        self.config.target_delay.iter().for_each(|_| add(0, "target delay"));
         let digest = digest.finish();
         format!("{} (shape {digest:016x})", self.name)
     }
 }
 
-fn feeds(from: &Component, to: &Component) -> bool {
+pub fn feeds(from: &Component, to: &Component) -> bool {
     match to.role {
         Role::Acker => from.role != Role::Acker,
         _ => to.inputs.iter().any(|input| *input.component == *from.name),
     }
-}
-
-fn check_name(name: &str) -> Result<(), TopologyError> {
-    if name.is_empty() || name.starts_with("__") || name.contains(char::is_control) {
-        return Err(TopologyError::InvalidName(name.into()));
-    }
-    Ok(())
-}
-
-fn check_component(component: &Component, earlier: &[Component]) -> Result<(), TopologyError> {
-    let name = component.name.to_string();
-    check_name(&name)?;
-    if earlier.iter().any(|other| other.name == component.name) {
-        return Err(TopologyError::DuplicateComponent(name));
-    }
-    if component.parallelism == 0 {
-        return Err(TopologyError::ZeroParallelism(name));
-    }
-    if component.role == Role::Bolt && component.inputs.is_empty() {
-        return Err(TopologyError::NoInput(name));
-    }
-    for (index, stream) in component.streams.iter().enumerate().skip(SYSTEM_STREAM + 1) {
-        check_name(stream.name)?;
-        if component.streams[..index].iter().any(|other| other.name == stream.name) {
-            return Err(TopologyError::DuplicateStream { component: name, stream: stream.name.into() });
-        }
-    }
-    component.tick.map_or(Ok(()), |interval| check_duration("tick", interval))
-}
-
-fn check_inputs(subscriber: &Component, components: &[Component]) -> Result<(), TopologyError> {
-    for (index, input) in subscriber.inputs.iter().enumerate() {
-        let (bolt, component, stream) =
-            (subscriber.name.to_string(), input.component.clone(), input.stream.name.to_owned());
-        let Some(source) = components.iter().find(|source| *source.name == *component) else {
-            return Err(TopologyError::UnknownComponent { bolt, component });
-        };
-        let Some(declared) = source.streams.iter().find(|declared| declared.name == stream) else {
-            return Err(TopologyError::UnknownStream { bolt, component, stream });
-        };
-        if declared.id != input.stream.id {
-            let (takes, carries) = (input.stream.type_name, declared.type_name);
-            return Err(TopologyError::TypeMismatch { bolt, takes, component, stream, carries });
-        }
-        if subscriber.inputs[..index].iter().any(|other| other.component == component && other.stream.name == stream) {
-            return Err(TopologyError::DuplicateInput { bolt, component, stream });
-        }
-    }
-    Ok(())
-}
-
-fn check_acyclic(components: &[Component]) -> Result<(), TopologyError> {
-    // Peel off whatever nothing feeds any more. Each one that is left is fed by another, so going upstream finds a cycle.
-    let mut left: Vec<_> = components.iter().collect();
-    while let Some(free) = left.iter().position(|to| !left.iter().any(|from| feeds(from, to))) {
-        left.remove(free);
-    }
-    let mut path: Vec<String> = Vec::new();
-    let mut next = left.first();
-    while let Some(to) = next {
-        let seen = path.iter().position(|name| **name == *to.name);
-        path.push(to.name.to_string());
-        if let Some(start) = seen {
-            return Err(TopologyError::Cycle(path.drain(start..).rev().collect()));
-        }
-        next = left.iter().find(|from| feeds(from, to));
-    }
-    Ok(())
 }
 
 /// Which worker this is, and where each task runs: they are dealt to the workers in turn.

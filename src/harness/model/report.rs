@@ -1,6 +1,7 @@
 //! What can be known about a task from outside.
 
 use crate::TaskId;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -69,16 +70,24 @@ pub struct TaskMetrics {
     pub acked: u64,
     /// Tuples that a bolt has failed or could not decode, or calls of a spout's `fail`.
     pub failed: u64,
+    /// Tuples that a bolt was not given, because they had timed out at their spout.
+    pub skipped: u64,
+    /// How often the bolt was made afresh after an error.
+    pub restarts: u64,
     /// How full the execute queue is, as a fraction of its capacity. Batches in flight can take it above 1.
     pub queue_fill: f64,
-    /// Time spent on encoding tuples for other workers.
+    /// Time spent on encoding tuples for other workers. For a quick codec it is estimated from samples.
     pub serialize_time: Duration,
-    /// Time spent on decoding tuples from other workers.
+    /// Time spent on decoding tuples from other workers, estimated likewise.
     pub deserialize_time: Duration,
     /// Time spent in `execute` or `next_tuple`, less any of the other three.
     pub execute_time: Duration,
     /// Time that the executor has waited for room downstream.
     pub blocked_time: Duration,
+    /// The component's own [counters](crate::harness::Counter), by name.
+    pub counters: BTreeMap<String, u64>,
+    /// The component's own [gauges](crate::harness::Gauge), by name.
+    pub gauges: BTreeMap<String, f64>,
 }
 
 /// A snapshot of one task.

@@ -18,6 +18,10 @@ impl<T> Stream<T> {
     /// The stream that every component has, whose tuples are its `Output`.
     pub const DEFAULT: Self = Self::new("default");
 
+    /// The stream to which a [`WindowBolt`](crate::harness::WindowBolt) emits the tuples that come too late for their
+    /// windows. Its tuples are that bolt's `Input`.
+    pub const LATE: Self = Self::new("late");
+
     /// A stream of this name. A component that emits to it has to declare it.
     pub const fn new(name: &'static str) -> Self {
         Self { name, tuples: PhantomData }

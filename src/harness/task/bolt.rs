@@ -1,74 +1,137 @@
 //! The bolt's executor.
 
 use super::emitter::Emitter;
-use super::executor::{Executor, Pace};
-use super::{Anchor, Bolt, Collector, TaskContext};
+use super::executor::{Executor, Setup};
+use super::pending::TimedOut;
+use super::rhythm::{Pace, Sizing, Ticks};
+use super::sources::Sources;
+use super::{Anchor, Bolt, Collector, State};
 use crate::TaskId;
-use crate::harness::flow::bundle::{AnyBundle, Bundle, Content, Parcel, Reject};
+use crate::harness::flow::bundle::{Bundle, Content, Parcel, Reject, Signal};
 use crate::harness::flow::lineage::Lineage;
+use crate::harness::flow::packet::PacketReader;
 use crate::harness::flow::queue::Weight;
 use crate::harness::flow::receiver::TaskReceiver;
-use crate::harness::model::error::TaskResult;
+use crate::harness::model::codec::Codec;
+use crate::harness::model::error::{BoxError, TaskResult};
 use crate::harness::model::event::Event;
+use crate::harness::model::policy::Remedy;
 use crate::harness::model::report::TaskStatus;
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::task::Poll;
 use std::time::Instant;
 
 pub struct BoltExecutor<B: Bolt> {
     bolt: B,
+    make: Box<dyn Fn() -> B>,
+    is_prepared: bool,
     out: Collector<B::Output>,
+    setup: Setup,
     receiver: TaskReceiver,
     /// What the receiver has taken from the transport, and the execute queue has had no room for.
     unqueued: VecDeque<(Parcel, Weight)>,
-    pace: Pace,
-    /// The sources whose end has not come yet.
-    open_sources: BTreeSet<TaskId>,
-    /// What is left of the batch in hand, its source and stream, and its weight in the execute queue.
-    tuples: VecDeque<(B::Input, Lineage)>,
+    in_hand: InHand<B::Input>,
+    /// The source and stream of the parcel in hand, and its weight in the execute queue.
     origin: (TaskId, usize),
     weight: Weight,
+    pace: Pace,
+    sizing: Option<Sizing>,
+    sources: Sources,
+    timed_out: TimedOut,
+    progress: u64,
+    /// Whether the bolt has had `end_of_input`, and no tuple since.
+    is_told_of_end: bool,
+}
+
+/// What is left of a parcel.
+enum InHand<T> {
+    Nothing,
+    Tuples(VecDeque<(T, Lineage)>),
+    /// Each tuple is decoded just before its call, so that the allocator can hand the last one's memory to the next.
+    Packet(PacketReader),
+    Undecodable(Vec<Reject>),
+    Signal(Signal),
 }
 
 impl<B: Bolt> BoltExecutor<B> {
-    pub fn new(bolt: B, emitter: Emitter<B::Output>, receiver: TaskReceiver) -> Self {
-        let task = emitter.cell.name.id();
+    pub fn new(make: Box<dyn Fn() -> B>, emitter: Emitter<B::Output>, setup: Setup, receiver: TaskReceiver) -> Self {
+        let (plan, task) = (&emitter.state.plan, emitter.cell.name.id());
+        let target_delay = plan.config.target_delay.filter(|_| plan.is_bolt(task));
         Self {
-            bolt,
+            bolt: make(),
+            make,
+            is_prepared: false,
+            setup,
             receiver,
             unqueued: VecDeque::new(),
-            pace: Pace::new(),
-            open_sources: emitter.state.plan.sources_of(task).into_iter().collect(),
-            tuples: VecDeque::new(),
+            in_hand: InHand::Nothing,
             origin: (task, 0),
             weight: Weight(0),
+            pace: Pace::new(),
+            sizing: target_delay.map(|delay| Sizing::new(delay, plan.config.queue_capacity, Instant::now())),
+            sources: Sources::new(&plan.sources_of(task)),
+            timed_out: TimedOut::default(),
+            progress: 0,
+            is_told_of_end: false,
             out: Collector::new(emitter),
         }
     }
 
-    /// Executes one run of tuples. Says whether it stopped because there were no more.
+    /// Executes one run of tuples, of which mail never takes the first. Says whether there were no more.
     fn consume(&mut self) -> TaskResult<bool> {
-        let stride = self.pace.begin(&mut self.out.emitter);
-        let (mut calls, mut is_dry) = (0, false);
-        while calls < stride && !is_dry && !self.out.emitter.is_called_away() {
-            match self.tuples.pop_front() {
-                Some((tuple, lineage)) => {
-                    self.execute(tuple, lineage)?;
-                    calls += 1;
-                }
-                None => is_dry = !self.take_parcel()?,
+        // Signals count towards the run's length, but say nothing of how long the bolt's calls take.
+        let (stride, mut calls, mut signals) = (self.pace.begin(&mut self.out.emitter), 0, 0);
+        let is_dry = loop {
+            match self.next_tuple()? {
+                Some((tuple, lineage)) => self.execute(tuple, lineage)?,
+                None if self.take_other()? => signals += 1,
+                None if self.take_parcel()? => continue,
+                None => break true,
             }
-        }
+            calls += 1;
+            if calls >= stride || self.out.emitter.is_called_away() {
+                break false;
+            }
+        };
         self.out.origin = None;
-        self.pace.end(calls, &mut self.out.emitter)?;
+        self.pace.end(calls - signals, &mut self.out.emitter)?;
+        if let Some(capacity) = self.sizing.as_mut().and_then(|sizing| sizing.note_run(calls, Instant::now())) {
+            self.out.emitter.state.resize_queue(&self.out.emitter.cell, capacity);
+        }
         Ok(is_dry)
     }
 
     #[inline]
+    fn next_tuple(&mut self) -> TaskResult<Option<(B::Input, Lineage)>> {
+        loop {
+            let packet = match &mut self.in_hand {
+                InHand::Packet(packet) if packet.tuples_left() > 0 => packet,
+                InHand::Tuples(tuples) => return Ok(tuples.pop_front()),
+                _ => return Ok(None),
+            };
+            let stopwatch = &mut self.out.emitter.tally.decoding;
+            let sample = stopwatch.start();
+            let taken = packet.take(B::Input::decode);
+            stopwatch.stop(sample);
+            match taken.map_err(|_| self.receiver.fail_malformed(self.origin.0))? {
+                (Ok(tuple), lineage) => return Ok(Some((tuple, lineage))),
+                (Err(cause), lineage) => self.fail_undecodable(Reject { lineage, cause })?,
+            }
+        }
+    }
+
+    #[inline]
     fn execute(&mut self, tuple: B::Input, lineage: Lineage) -> TaskResult {
+        if self.timed_out.covers(&lineage) {
+            self.out.emitter.tally.skipped += 1;
+            return Ok(());
+        }
+        self.is_told_of_end = false;
+        (self.out.current, self.out.origin) = (Some(Anchor::new(lineage)), Some(self.origin));
+        if let Err(cause) = self.bolt.execute(tuple, &mut self.out) {
+            self.recover(cause)?;
+        }
         let out = &mut self.out;
-        (out.current, out.origin) = (Some(Anchor::new(lineage)), Some(self.origin));
-        self.bolt.execute(tuple, out)?;
         out.emitter.tally.executed += 1;
         for hook in &mut out.emitter.hooks {
             hook.executed(out.emitter.state.plan.name_of(self.origin.0));
@@ -79,9 +142,48 @@ impl<B: Bolt> BoltExecutor<B> {
         Ok(out.emitter.send_full()?)
     }
 
-    /// Gives back the room of the batch that is done, and takes the next. Says whether there was one.
+    /// Applies the bolt's policy to an error in `execute`.
+    #[cold]
+    fn recover(&mut self, mut cause: BoxError) -> TaskResult {
+        let (state, cell) = (self.out.emitter.state.clone(), self.out.emitter.cell.clone());
+        let Remedy::Restart { limit, pause } = state.plan.component_of(cell.name.id()).on_error else {
+            return self.out.excuse(cause);
+        };
+        loop {
+            state.stop.check()?;
+            if cell.vitals(|vitals| vitals.metrics.restarts) >= limit {
+                return Err(cause);
+            }
+            cell.vitals(|vitals| vitals.metrics.restarts += 1);
+            state.events.report(&Event::Restarting { task: cell.name.clone(), cause: cause.into() });
+            self.out.reject();
+            self.out.emitter.flush_fully()?;
+            self.close()?;
+            let until = Instant::now() + pause;
+            while Instant::now() < until {
+                state.stop.check()?;
+                let waited = self.out.emitter.pause(Some(until));
+                self.out.emitter.blocked += waited;
+            }
+            self.bolt = (self.make)();
+            let Err(next) = self.open() else { return Ok(()) };
+            cause = next;
+        }
+    }
+
+    /// Deals with what is in hand, if that is no batch. Says whether it was.
+    fn take_other(&mut self) -> TaskResult<bool> {
+        match std::mem::replace(&mut self.in_hand, InHand::Nothing) {
+            InHand::Signal(signal) => self.take_signal(signal)?,
+            InHand::Undecodable(rejects) => rejects.into_iter().try_for_each(|it| self.fail_undecodable(it))?,
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    /// Gives back the room of the parcel that is done, and takes the next. Says whether there was one.
     fn take_parcel(&mut self) -> TaskResult<bool> {
-        let (started, cell) = (Instant::now(), &self.out.emitter.cell);
+        let cell = &self.out.emitter.cell;
         cell.queue.release(std::mem::take(&mut self.weight));
         if self.out.emitter.state.plan.config.deserialize_threads == 0 {
             self.receiver.pump(&mut self.unqueued)?;
@@ -89,81 +191,143 @@ impl<B: Bolt> BoltExecutor<B> {
         let Poll::Ready((Parcel { source, content }, weight)) = cell.queue.poll_pop(cell.waiter.waker()) else {
             return Ok(false);
         };
-        self.weight = weight;
-        match content {
-            Content::Tuples(bundle) => self.take_tuples(source, bundle),
-            Content::Packet(packet) => {
-                let (bundle, rejects) = self.receiver.decode(source, &packet)?;
-                self.take_tuples(source, bundle);
-                self.fail_undecodable(source, rejects)?;
+        let (stream, in_hand) = match content {
+            Content::Tuples(bundle) => {
+                let bundle = bundle.into_any().downcast::<Bundle<B::Input>>().expect("the plan has checked the types");
+                (bundle.stream, InHand::Tuples(bundle.tuples))
             }
-            Content::Undecodable(rejects) => self.fail_undecodable(source, rejects)?,
-            Content::End => _ = self.open_sources.remove(&source),
-        }
-        self.out.emitter.overhead += started.elapsed();
+            Content::Packet(packet) => (packet.stream, InHand::Packet(packet)),
+            Content::Undecodable(rejects) => (0, InHand::Undecodable(rejects)),
+            Content::Signal(signal) => (0, InHand::Signal(signal)),
+        };
+        (self.in_hand, self.origin, self.weight) = (in_hand, (source, stream), weight);
         Ok(true)
     }
 
-    fn take_tuples(&mut self, source: TaskId, bundle: Box<dyn AnyBundle>) {
-        let bundle = bundle.into_any().downcast::<Bundle<B::Input>>().expect("the plan has checked the types");
-        (self.tuples, self.origin) = (bundle.tuples, (source, bundle.stream));
+    fn take_signal(&mut self, signal: Signal) -> TaskResult {
+        let (source, own) = (self.origin.0, self.out.emitter.cell.name.id());
+        self.out.origin = None;
+        match signal {
+            Signal::Progress(time) if source == own => return self.advance(time),
+            Signal::Progress(time) => self.sources.advance(source, time),
+            Signal::Barrier(barrier) => self.checkpoint(barrier)?,
+            Signal::Done => self.sources.set_done(source, true),
+            Signal::NotDone => self.sources.set_done(source, false),
+            Signal::End => self.sources.end(source),
+        }
+        if !self.sources.are_done() {
+            self.is_told_of_end = false;
+            self.out.emitter.set_done(false)?;
+        }
+        self.advance(self.sources.least_progress())
     }
 
-    fn fail_undecodable(&mut self, source: TaskId, rejects: Vec<Reject>) -> TaskResult {
-        for Reject { lineage, cause } in rejects {
-            let (state, is_tracked) = (self.out.emitter.state.clone(), lineage.is_tracked());
-            let (task, source) = (self.out.emitter.cell.name.clone(), state.plan.name_of(source));
-            // No spout would hear of an untracked tuple's failure, so the topology's caller has to.
-            let fatal = (!is_tracked).then(|| format!("cannot decode a tuple from {source}: {cause}"));
-            state.events.report(&Event::Undecodable { task, source: source.clone(), cause: cause.into() });
-            self.out.fail(Anchor::new(lineage));
-            fatal.map_or(Ok(()), Err)?;
+    fn advance(&mut self, time: u64) -> TaskResult {
+        if time > self.progress {
+            self.progress = time;
+            let emitter = &self.out.emitter;
+            if emitter.state.plan.component_of(emitter.cell.name.id()).time_step > 0 {
+                self.bolt.progress(time, &mut self.out)?;
+            }
+            self.out.emitter.send_progress(time)?;
+        }
+        Ok(self.out.emitter.send_full()?)
+    }
+
+    #[cold]
+    fn fail_undecodable(&mut self, Reject { lineage, cause }: Reject) -> TaskResult {
+        let (state, is_tracked) = (self.out.emitter.state.clone(), lineage.is_tracked());
+        let (task, source) = (self.out.emitter.cell.name.clone(), state.plan.name_of(self.origin.0));
+        // No spout would hear of an untracked tuple's failure, so the topology's caller has to.
+        let fatal = (!is_tracked).then(|| format!("cannot decode a tuple from {source}: {cause}"));
+        state.events.report(&Event::Undecodable { task, source: source.clone(), cause: cause.into() });
+        self.out.fail(Anchor::new(lineage));
+        Ok(fatal.map_or(Ok(()), Err)?)
+    }
+
+    fn read_mail(&mut self, ticks: &mut Ticks) -> TaskResult {
+        let emitter = &mut self.out.emitter;
+        let mail = emitter.cell.mailbox.take();
+        ticks.is_woken |= mail.is_woken;
+        if mail.has_timeouts {
+            self.timed_out = TimedOut::new(emitter.state.timed_out());
+        }
+        if mail.has_new_session {
+            emitter.repeat_signals()?;
         }
         Ok(())
+    }
+
+    /// Says whether the bolt has emitted anything.
+    fn tick(&mut self, ticks: &mut Ticks, now: Instant) -> TaskResult<bool> {
+        let sent = self.out.emitter.sent();
+        self.bolt.tick(&mut self.out)?;
+        ticks.note_tick(now, Instant::now());
+        self.out.emitter.deadline = ticks.next;
+        self.out.emitter.flush()?;
+        Ok(self.out.emitter.sent() > sent)
+    }
+
+    fn end_input(&mut self) -> TaskResult {
+        self.is_told_of_end = true;
+        self.bolt.end_of_input(&mut self.out)?;
+        self.out.emitter.set_done(true)?;
+        Ok(self.out.emitter.flush()?)
     }
 }
 
 impl<B: Bolt> Executor for BoltExecutor<B> {
     type Output = B::Output;
 
-    fn emitter(&mut self) -> &mut Emitter<B::Output> {
-        &mut self.out.emitter
+    fn parts(&mut self) -> (&mut Emitter<B::Output>, &Setup) {
+        (&mut self.out.emitter, &self.setup)
     }
 
-    fn open(&mut self, context: &TaskContext) -> TaskResult {
-        self.bolt.prepare(context)
+    fn state(&mut self, state: &mut State) -> TaskResult {
+        self.bolt.state(state)
+    }
+
+    fn open(&mut self) -> TaskResult {
+        self.bolt.prepare(&self.setup.context)?;
+        self.is_prepared = true;
+        Ok(())
     }
 
     fn run(&mut self) -> TaskResult {
         let (state, cell) = (self.out.emitter.state.clone(), self.out.emitter.cell.clone());
-        let interval = state.plan.component_of(cell.name.id()).tick;
-        let tick_after_now = || Instant::now().checked_add(interval?);
-        let mut next_tick = tick_after_now();
+        let mut ticks = Ticks::new(state.plan.component_of(cell.name.id()).tick, Instant::now());
+        self.out.emitter.deadline = ticks.next;
         state.set_status(&cell, TaskStatus::Running);
+        let mut is_dry = true;
         loop {
             state.stop.check()?;
-            let is_due = next_tick.is_some_and(|due| due <= Instant::now());
-            if cell.mailbox.take().is_woken || is_due {
-                self.bolt.tick(&mut self.out)?;
-            }
-            if is_due {
-                next_tick = tick_after_now();
-            }
-            if !self.consume()? {
+            self.read_mail(&mut ticks)?;
+            let now = Instant::now();
+            let has_tuples = !is_dry && !self.out.emitter.is_crowded();
+            let has_tick_emitted = ticks.is_due(has_tuples, now) && self.tick(&mut ticks, now)?;
+            // Ticks that use up all the room downstream must not starve the tuples.
+            if self.out.emitter.is_crowded() && !has_tick_emitted {
+                self.out.emitter.flush()?;
                 continue;
             }
-            if self.open_sources.is_empty() {
+            is_dry = self.consume()?;
+            if is_dry && self.sources.are_done() && !self.is_told_of_end {
+                self.end_input()?;
+            }
+            if is_dry && self.sources.have_ended() {
                 return self.bolt.finish(&mut self.out);
             }
-            // The flush may have waited, and used up the wake-up for a parcel or for mail that came meanwhile.
-            if !self.take_parcel()? && !cell.mailbox.has_mail() {
+            // A flush may have waited, and used up the wake-up for a parcel or for mail that came meanwhile.
+            is_dry = is_dry && !self.take_parcel()?;
+            if is_dry && !ticks.is_woken && !cell.mailbox.has_mail() && !self.out.emitter.is_crowded() {
                 state.stop.check()?;
-                cell.waiting(|| cell.waiter.pause(next_tick));
+                let idle = self.out.emitter.pause(ticks.next);
+                self.sizing.iter_mut().for_each(|sizing| sizing.note_idle(idle));
             }
         }
     }
 
     fn close(&mut self) -> TaskResult {
-        self.bolt.cleanup()
+        if std::mem::take(&mut self.is_prepared) { self.bolt.cleanup() } else { Ok(()) }
     }
 }

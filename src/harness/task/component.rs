@@ -1,6 +1,6 @@
 //! What users implement.
 
-use super::{Collector, SpoutCollector, TaskContext};
+use super::{Collector, SpoutCollector, State, TaskContext};
 use crate::harness::model::codec::Codec;
 use crate::harness::model::error::TaskResult;
 use std::time::Duration;
@@ -42,6 +42,12 @@ pub trait Spout: 'static {
         Ok(())
     }
 
+    /// With [checkpoints](crate::harness::TopologyBuilder::checkpoints), names what it needs to go on from where it is,
+    /// such as its position in a file. It is called for each checkpoint, and before `open` to restore one.
+    fn state(&mut self, state: &mut State) -> TaskResult {
+        Ok(())
+    }
+
     /// Called last, unless `open` failed or the spout panicked.
     fn close(&mut self) -> TaskResult {
         Ok(())
@@ -80,12 +86,34 @@ pub trait Bolt: 'static {
     fn execute(&mut self, tuple: Self::Input, out: &mut Collector<Self::Output>) -> TaskResult;
 
     /// Called at the interval set with [`tick`](crate::harness::BoltBuilder::tick), and after the use of its
-    /// [`waker`](TaskContext::waker), ahead of any queued tuples.
+    /// [`waker`](TaskContext::waker), ahead of any queued tuples. Those then get as much time as the call took, before
+    /// the waker brings another.
     fn tick(&mut self, out: &mut Collector<Self::Output>) -> TaskResult {
         Ok(())
     }
 
-    /// Called when the topology drains, after the last tuple. What it emits is still processed downstream.
+    /// Called for a bolt that has asked for [`event_time`](crate::harness::BoltBuilder::event_time), when the least
+    /// progress of its sources has risen to `time`. It is `u64::MAX` once they are all done. The bolts downstream get
+    /// the progress after what this call emits.
+    fn progress(&mut self, time: u64, out: &mut Collector<Self::Output>) -> TaskResult {
+        Ok(())
+    }
+
+    /// With [checkpoints](crate::harness::TopologyBuilder::checkpoints), names the fields that they keep. It is called
+    /// for each checkpoint, and before `prepare` to restore one.
+    fn state(&mut self, state: &mut State) -> TaskResult {
+        Ok(())
+    }
+
+    /// Called when every spout upstream is done or shutting down, and the bolt has executed all that they led to. This
+    /// is the place to write out a last batch and to ack held tuples, since the topology waits for those.
+    ///
+    /// Replays can follow. It is then called again whenever the bolt has executed all that has come.
+    fn end_of_input(&mut self, out: &mut Collector<Self::Output>) -> TaskResult {
+        Ok(())
+    }
+
+    /// Called when the topology drains, after the last tuple and with none pending. What it emits is still processed downstream.
     fn finish(&mut self, out: &mut Collector<Self::Output>) -> TaskResult {
         Ok(())
     }

@@ -1,16 +1,29 @@
 //! What a task knows about itself, and who watches it.
 
+use crate::TaskId;
+use crate::harness::model::error::TaskResult;
+use crate::harness::model::meters::{Counter, Gauge, Meters};
+use crate::harness::model::plan::Plan;
 use crate::harness::model::report::{TaskMetrics, TaskName};
+use parking_lot::Mutex;
+use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::Arc;
 use std::task::Waker;
 
 /// Tells a spout, a bolt or a hook which task it is.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct TaskContext {
     pub(super) task: TaskName,
-    pub(super) parallelism: usize,
     pub(super) worker: usize,
     pub(super) waker: Waker,
+    pub(super) plan: Arc<Plan>,
+    pub(super) meters: Arc<Mutex<Meters>>,
 }
+
+// The plan never changes, and none of the user's code runs under the lock.
+impl UnwindSafe for TaskContext {}
+impl RefUnwindSafe for TaskContext {}
 
 impl TaskContext {
     /// Its id, its component, and its index in that.
@@ -20,7 +33,23 @@ impl TaskContext {
 
     /// How many tasks its component has.
     pub fn parallelism(&self) -> usize {
-        self.parallelism
+        self.plan.component_of(self.task.id()).parallelism
+    }
+
+    /// The ids of a component's tasks, by index, for a direct emit. There are none if it does not exist.
+    pub fn tasks_of(&self, component: &str) -> Vec<TaskId> {
+        self.plan.tasks_of(component)
+    }
+
+    /// The task's counter of this name, which is made at the first call. A name has 1 to 64 characters and no control
+    /// character, and a task has at most 100 counters and gauges.
+    pub fn counter(&self, name: &str) -> TaskResult<Counter> {
+        self.meters.lock().counter(name)
+    }
+
+    /// Like [`counter`](Self::counter), for a gauge.
+    pub fn gauge(&self, name: &str) -> TaskResult<Gauge> {
+        self.meters.lock().gauge(name)
     }
 
     /// The index of its worker.
@@ -33,6 +62,12 @@ impl TaskContext {
     /// but several may count as one.
     pub fn waker(&self) -> &Waker {
         &self.waker
+    }
+}
+
+impl fmt::Debug for TaskContext {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TaskContext").field("task", &self.task).field("worker", &self.worker).finish_non_exhaustive()
     }
 }
 

@@ -1,25 +1,31 @@
-//! All that leaves a task: its tuples, its acks and its counters.
+//! All that leaves a task: its tuples, its signals, its acks and its counters.
 
 use super::TaskHook;
-use super::outlet::{AnyOutlet, Outlet, Which};
+use super::outlet::{AnyOutlet, Outlet, Packing, Which};
 use super::tracking::{Ack, Acks};
 use crate::TaskId;
-use crate::harness::flow::bundle::Bundle;
+use crate::checkpoint::Barrier;
+use crate::harness::flow::bundle::{Bundle, Signal};
 use crate::harness::flow::cell::TaskCell;
 use crate::harness::flow::lineage::Lineage;
+use crate::harness::flow::stopwatch::Stopwatch;
 use crate::harness::flow::transfer::TaskTransfer;
 use crate::harness::flow::worker_state::WorkerState;
 use crate::harness::model::codec::Codec;
-use crate::harness::model::error::Stopped;
-use crate::harness::model::hash::spread;
+use crate::harness::model::error::{BoxError, Stopped};
+use crate::harness::model::hash::{random_seed, spread};
 use crate::harness::model::plan::{DEFAULT_STREAM, Role, SYSTEM_STREAM};
 use crate::harness::model::stream::Stream;
 use fastrand::Rng;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// Keeps a packet of acks well below the smallest limit that the transport can have on a message.
 const LARGEST_ACK_BATCH: usize = 1024;
+/// With a target delay, a queue's capacity would be far too much to send to a target without room.
+const OVERSHOOT_WITH_TARGET_DELAY: u64 = 32;
+/// So would a queue's capacity of large tuples.
+const OVERSHOOT_BYTES: usize = 1 << 20;
 
 /// A task's outlets, by the number of their stream. The default one keeps its type, for speed.
 pub struct Outlets<O> {
@@ -31,18 +37,28 @@ pub struct Emitter<O> {
     pub state: Arc<WorkerState>,
     pub cell: Arc<TaskCell>,
     pub hooks: Vec<Box<dyn TaskHook>>,
-    /// Makes roots and edges.
+    /// Makes edges.
     pub rng: Rng,
     /// What has happened since the counters were last published.
     pub tally: Tally,
-    /// Time on this thread that is not the user's code, since it was last taken.
-    pub overhead: Duration,
+    /// The time that this thread has waited for room, and spent in codecs, since each was last taken.
+    pub blocked: Duration,
+    pub coding: Duration,
+    /// When the executor has something to do besides its tuples.
+    pub deadline: Option<Instant>,
     outlets: Outlets<O>,
+    packing: Packing,
     stream_names: Vec<&'static str>,
     /// The stream of the last tuple, if a bolt takes several streams and so can see their order.
     last_stream: Option<usize>,
     acks: Vec<(TaskId, Acks)>,
-    has_full_batch: bool,
+    signals: Signals,
+    /// The tuples and signals of the task's life, apart from those in the tally.
+    sent: u64,
+    /// What `sent` was when a target last turned out to have no room.
+    crowded_since: Option<u64>,
+    /// Whether the run has to end after this call: it has failed a tuple, or has left a wait for room.
+    ends_run: bool,
     transfer: TaskTransfer,
 }
 
@@ -50,24 +66,44 @@ pub struct Emitter<O> {
 pub struct Tally {
     pub emitted: u64,
     pub executed: u64,
+    pub skipped: u64,
+    pub decoding: Stopwatch,
     acked: u64,
     failed: u64,
+}
+
+/// Who gets which signals, and what was last said.
+struct Signals {
+    bolts: Vec<TaskId>,
+    progress_targets: Vec<TaskId>,
+    time_step: u64,
+    /// Zero promises nothing, and is never sent.
+    progress: u64,
+    is_done: bool,
 }
 
 impl<O: Codec> Emitter<O> {
     pub fn new(state: Arc<WorkerState>, cell: Arc<TaskCell>, outlets: Outlets<O>, transfer: TaskTransfer) -> Self {
         let (plan, task) = (&state.plan, cell.name.id());
+        let mut bolts = plan.targets_of(task);
+        bolts.retain(|&target| plan.is_bolt(target));
+        let (progress_targets, time_step) = (plan.targets_of_progress(task), plan.time_step_after(task));
         Self {
             hooks: Vec::new(),
-            // A restarted task must not repeat its roots, and the fallback is seeded from the clock.
-            rng: getrandom::u64().map_or_else(|_| Rng::new(), Rng::with_seed),
+            rng: Rng::with_seed(random_seed()),
             tally: Tally::default(),
-            overhead: Duration::ZERO,
+            blocked: Duration::ZERO,
+            coding: Duration::ZERO,
+            deadline: None,
             outlets,
+            packing: Packing::default(),
             stream_names: plan.component_of(task).streams.iter().map(|stream| stream.name).collect(),
             last_stream: plan.streams_meet(task).then_some(SYSTEM_STREAM),
             acks: plan.tasks_in(Role::Acker).into_iter().map(|acker| (acker, Acks::default())).collect(),
-            has_full_batch: false,
+            signals: Signals { bolts, progress_targets, time_step, progress: 0, is_done: false },
+            sent: 0,
+            crowded_since: None,
+            ends_run: false,
             transfer,
             state,
             cell,
@@ -83,14 +119,15 @@ impl<O: Codec> Emitter<O> {
     #[inline]
     pub fn push(&mut self, tuple: O, mut lineage: impl FnMut(&mut Rng) -> Lineage) -> Result<(), Stopped> {
         self.enter(DEFAULT_STREAM)?;
-        self.has_full_batch |= self.outlets.default.push(tuple, || lineage(&mut self.rng));
-        Ok(())
+        let pushed = self.outlets.default.push(tuple, || lineage(&mut self.rng), &mut self.packing);
+        pushed.map_err(|cause| self.fail(cause))
     }
 
-    /// Like [`push`](Self::push), for any stream.
+    /// Like [`push`](Self::push), for any stream, and for one task if the stream is direct.
     pub fn push_to<T: Codec>(
         &mut self,
         stream: Stream<T>,
+        target: Option<TaskId>,
         tuple: T,
         mut lineage: impl FnMut(&mut Rng) -> Lineage,
     ) -> Result<(), Stopped> {
@@ -101,12 +138,20 @@ impl<O: Codec> Emitter<O> {
                 None => self.outlets.default.as_any(),
             };
             if let Some(outlet) = outlet.downcast_mut::<Outlet<T>>() {
-                self.has_full_batch |= outlet.push(tuple, || lineage(&mut self.rng));
-                return Ok(());
+                let pushed = match target {
+                    Some(target) => outlet.push_direct(target, tuple, lineage(&mut self.rng), &mut self.packing),
+                    None => outlet.push(tuple, || lineage(&mut self.rng), &mut self.packing),
+                };
+                return pushed.map_err(|cause| self.fail(cause));
             }
         }
         let (name, tuples) = (stream.name(), std::any::type_name::<T>());
-        Err(self.state.fail(&self.cell, format!("its component declares no stream `{name}` of `{tuples}`")))
+        Err(self.fail(format!("its component declares no stream `{name}` of `{tuples}`").into()))
+    }
+
+    #[cold]
+    fn fail(&self, cause: BoxError) -> Stopped {
+        self.state.fail(&self.cell, cause)
     }
 
     #[inline]
@@ -125,9 +170,9 @@ impl<O: Codec> Emitter<O> {
     #[inline]
     pub fn push_ack(&mut self, ack: Ack) {
         let acker = spread(ack.root, self.acks.len());
-        if let Some((_, Acks(batch))) = self.acks.get_mut(acker) {
+        if let Some((_, batch)) = self.acks.get_mut(acker) {
             batch.push(ack);
-            self.has_full_batch |= batch.len() >= LARGEST_ACK_BATCH;
+            self.packing.has_full_batch |= batch.len() >= LARGEST_ACK_BATCH;
         }
     }
 
@@ -142,73 +187,172 @@ impl<O: Codec> Emitter<O> {
         self.hooks.iter_mut().for_each(|hook| hook.failed());
     }
 
-    /// Sends the batches that are full, and waits if a target has no room.
+    /// Has all that has gathered sent after this call, however long the next may take.
+    pub fn end_run(&mut self) {
+        self.ends_run = true;
+    }
+
+    /// Promises the bolts that use event time that nothing earlier follows. It does not wait for room.
     #[inline]
-    pub fn send_full(&mut self) -> Result<(), Stopped> {
-        if self.has_full_batch { self.send_and_settle(Which::FullBatches) } else { Ok(()) }
-    }
-
-    /// Sends everything, and waits if a target has no room.
-    pub fn flush(&mut self) -> Result<(), Stopped> {
-        self.send_and_settle(Which::Everything)
-    }
-
-    #[inline(never)]
-    fn send_and_settle(&mut self, which: Which) -> Result<(), Stopped> {
-        self.state.stop.check()?;
-        self.send(which)?;
-        if self.transfer.is_crowded() {
-            // Nothing stays behind in a task that waits.
-            self.send(Which::Everything)?;
-            self.publish(Duration::ZERO);
-            let (settled, time) = self.cell.waiting(|| self.transfer.settle());
-            self.cell.vitals(|vitals| vitals.metrics.blocked_time += time);
-            self.overhead += time;
-            settled?;
+    pub fn send_progress(&mut self, time: u64) -> Result<(), Stopped> {
+        let Signals { progress, time_step, .. } = self.signals;
+        // Each one ends the batches, so only those go that can close a window.
+        if time_step == 0 || progress == u64::MAX || time < progress.saturating_add(time_step) {
+            return Ok(());
         }
-        self.overhead += self.transfer.take_encoding_time();
+        self.signals.progress = if time == u64::MAX { time } else { time - time % time_step };
+        self.signal(Signal::Progress(self.signals.progress))
+    }
+
+    /// Tells the bolts whether only replays can follow. Without ackers there are none, and the end is not far.
+    pub fn set_done(&mut self, is_done: bool) -> Result<(), Stopped> {
+        if !self.has_ackers() || std::mem::replace(&mut self.signals.is_done, is_done) == is_done {
+            return Ok(());
+        }
+        self.signal(if is_done { Signal::Done } else { Signal::NotDone })
+    }
+
+    pub fn send_barrier(&mut self, barrier: Barrier) -> Result<(), Stopped> {
+        self.signal(Signal::Barrier(barrier))
+    }
+
+    /// For the bolts of a restarted worker, which have heard none.
+    pub fn repeat_signals(&mut self) -> Result<(), Stopped> {
+        let Signals { progress, is_done, .. } = self.signals;
+        let standing = [(progress > 0).then_some(Signal::Progress(progress)), is_done.then_some(Signal::Done)];
+        standing.into_iter().flatten().try_for_each(|signal| self.signal(signal))
+    }
+
+    fn signal(&mut self, signal: Signal) -> Result<(), Stopped> {
+        self.send(Which::Everything)?;
+        self.sent += 1;
+        let Signals { bolts, progress_targets, .. } = &self.signals;
+        let targets = if let Signal::Progress(_) = signal { progress_targets } else { bolts };
+        targets.iter().try_for_each(|&target| self.transfer.send_signal(target, signal))?;
+        // The next `send_full` then waits for room.
+        self.packing.has_full_batch = self.transfer.is_crowded();
         Ok(())
     }
 
+    /// Sends the batches that are full, and then [waits](Self::flush) if a target has no room.
+    #[inline]
+    pub fn send_full(&mut self) -> Result<(), Stopped> {
+        if self.packing.has_full_batch { self.send_and_wait(Which::FullBatches, true) } else { Ok(()) }
+    }
+
+    /// Sends everything, and waits if a target has no room.
+    ///
+    /// Mail or the deadline ends the wait early, so that the executor can see to them. That stops once the task has
+    /// sent a queue's capacity since it last had room.
+    pub fn flush(&mut self) -> Result<(), Stopped> {
+        self.send_and_wait(Which::Everything, true)
+    }
+
+    /// For a thread that is about to block: when it returns, the transport has everything and is writing it.
+    pub fn flush_fully(&mut self) -> Result<(), Stopped> {
+        self.send_and_wait(Which::Everything, false)?;
+        self.transfer.write_now();
+        Ok(())
+    }
+
+    #[inline]
+    pub fn is_crowded(&self) -> bool {
+        self.transfer.is_crowded()
+    }
+
+    pub fn sent(&self) -> u64 {
+        self.sent + self.tally.emitted
+    }
+
+    #[inline(never)]
+    fn send_and_wait(&mut self, which: Which, may_leave: bool) -> Result<(), Stopped> {
+        self.state.stop.check()?;
+        self.send(which)?;
+        if !self.transfer.is_crowded() {
+            return Ok(());
+        }
+        // Nothing stays behind in a task that waits.
+        self.send(Which::Everything)?;
+        self.transfer.write_now();
+        self.publish(Duration::ZERO);
+        let config = &self.state.plan.config;
+        let most = config.target_delay.map_or(config.queue_capacity as u64, |_| OVERSHOOT_WITH_TARGET_DELAY);
+        let overshoot = self.sent - *self.crowded_since.get_or_insert(self.sent);
+        let may_leave = may_leave && overshoot < most && self.transfer.most_unsent_bytes() < OVERSHOOT_BYTES;
+        let deadline = self.deadline.filter(|_| may_leave);
+        let (waited, time) = self.cell.waiting(|| {
+            while self.transfer.poll_room()?.is_pending() {
+                self.state.stop.check()?;
+                if may_leave && self.cell.mailbox.has_mail() || deadline.is_some_and(|due| due <= Instant::now()) {
+                    self.ends_run = true;
+                    return Ok(());
+                }
+                self.transfer.write_now();
+                self.cell.waiter.pause(deadline);
+            }
+            self.crowded_since = None;
+            Ok(())
+        });
+        self.cell.vitals(|vitals| vitals.metrics.blocked_time += time);
+        self.blocked += time;
+        waited
+    }
+
     fn send(&mut self, which: Which) -> Result<(), Stopped> {
-        self.has_full_batch = false;
+        self.packing.has_full_batch = false;
         // The system stream is first among the others, and its start-up tuple precedes all else.
-        self.outlets.others.iter_mut().try_for_each(|outlet| outlet.send(which, &mut self.transfer))?;
-        self.outlets.default.send(which, &mut self.transfer)?;
+        self.outlets.others.iter_mut().try_for_each(|outlet| outlet.send(which, &self.state, &mut self.transfer))?;
+        self.outlets.default.send(which, &self.state, &mut self.transfer)?;
         let least = if which == Which::Everything { 1 } else { LARGEST_ACK_BATCH };
-        for (acker, batch) in self.acks.iter_mut().filter(|(_, batch)| batch.0.len() >= least) {
+        for (acker, batch) in self.acks.iter_mut().filter(|(_, batch)| batch.len() >= least) {
             // One call can ack any number of held tuples.
             let tuples =
-                batch.0.chunks(LARGEST_ACK_BATCH).map(|acks| (Acks(acks.to_vec()), Lineage::Untracked)).collect();
-            batch.0.clear();
-            batch.0.shrink_to(2 * LARGEST_ACK_BATCH);
-            self.transfer.send(*acker, Box::new(Bundle { stream: DEFAULT_STREAM, tuples }))?;
+                batch.take_in_parts(LARGEST_ACK_BATCH).into_iter().map(|acks| (acks, Lineage::Untracked)).collect();
+            self.transfer.send_bundle(*acker, Box::new(Bundle { stream: DEFAULT_STREAM, tuples }))?;
         }
         Ok(())
     }
 
     /// Sends everything, and then the end of every stream.
     pub fn finish(&mut self) -> Result<(), Stopped> {
-        self.flush()?;
+        self.flush_fully()?;
         self.cell.waiting(|| self.transfer.finish()).0
     }
 
-    /// Adds the tally to the task's metrics, and shows that the executor is alive.
-    pub fn publish(&mut self, execute_time: Duration) {
-        let tally = std::mem::take(&mut self.tally);
+    /// Waits for a wake-up or the deadline. Returns how long that took.
+    pub fn pause(&mut self, deadline: Option<Instant>) -> Duration {
+        self.transfer.write_now();
+        self.cell.waiting(|| self.cell.waiter.pause(deadline)).1
+    }
+
+    /// Adds the tally to the task's metrics, and shows that the executor is alive. `busy` includes the codecs' time.
+    pub fn publish(&mut self, busy: Duration) {
+        let tally = &mut self.tally;
+        let (encoding, decoding) =
+            (self.packing.encoding.take() + self.transfer.take_encoding_time(), tally.decoding.take());
+        self.coding += encoding + decoding;
+        self.sent += tally.emitted;
         self.cell.vitals(|vitals| {
+            let metrics = &mut vitals.metrics;
             vitals.pulse.turns += 1;
-            vitals.metrics.emitted += tally.emitted;
-            vitals.metrics.executed += tally.executed;
-            vitals.metrics.acked += tally.acked;
-            vitals.metrics.failed += tally.failed;
-            vitals.metrics.execute_time += execute_time;
+            metrics.emitted += std::mem::take(&mut tally.emitted);
+            metrics.executed += std::mem::take(&mut tally.executed);
+            metrics.skipped += std::mem::take(&mut tally.skipped);
+            metrics.acked += std::mem::take(&mut tally.acked);
+            metrics.failed += std::mem::take(&mut tally.failed);
+            metrics.serialize_time += encoding;
+            metrics.deserialize_time += decoding;
+            metrics.execute_time += busy.saturating_sub(self.coding);
         });
     }
 
-    /// Whether the executor should leave its data for its control tuples.
+    pub fn begin_run(&mut self) {
+        (self.blocked, self.coding, self.ends_run) = (Duration::ZERO, Duration::ZERO, false);
+    }
+
+    /// Whether the executor should leave its data after this call.
     #[inline]
     pub fn is_called_away(&self) -> bool {
-        self.cell.mailbox.has_mail() || self.state.stop.is_set()
+        self.ends_run || self.cell.mailbox.has_mail_or_probe() || self.state.stop.is_set()
     }
 }

@@ -3,36 +3,60 @@
 use crate::TaskId;
 use crate::harness::flow::bundle::Bundle;
 use crate::harness::flow::lineage::Lineage;
+use crate::harness::flow::packet::PacketWriter;
+use crate::harness::flow::stopwatch::Stopwatch;
 use crate::harness::flow::transfer::TaskTransfer;
 use crate::harness::flow::worker_state::WorkerState;
 use crate::harness::model::codec::Codec;
-use crate::harness::model::error::Stopped;
-use crate::harness::model::grouping::{Grouping, KeyHash, Rule};
-use crate::harness::model::hash::spread;
+use crate::harness::model::error::{BoxError, Stopped, TaskResult};
+use crate::harness::model::grouping::{Chooser, Grouping, KeyHash, Rule};
+use crate::harness::model::hash::{spread, stable_hash};
+use crate::harness::model::report::TaskName;
 use std::any::Any;
-
-const LARGEST_BATCH: usize = 256;
+use std::borrow::Cow;
 
 pub struct Outlet<T> {
     stream: usize,
     routes: Vec<Route<T>>,
-    batch_size: usize,
+}
+
+/// What all outlets of a task add to as they take tuples.
+#[derive(Default)]
+pub struct Packing {
+    pub has_full_batch: bool,
+    pub encoding: Stopwatch,
 }
 
 /// The way to one subscriber.
 struct Route<T> {
     choice: Choice<T>,
-    batches: Vec<(TaskId, Vec<(T, Lineage)>)>,
+    batches: Vec<Batch<T>>,
 }
 
 enum Choice<T> {
     InTurn { next: usize },
     ByKey(KeyHash<T>),
+    LessLoaded { hash: KeyHash<T>, sent: Vec<u64> },
     All,
+    Direct,
+    Custom { choose: Chooser<T>, chosen: Vec<usize> },
+}
+
+struct Batch<T> {
+    target: TaskName,
+    /// The number of tuples that fills it.
+    size: usize,
+    tuples: Gathered<T>,
+}
+
+enum Gathered<T> {
+    Values(Vec<(T, Lineage)>),
+    /// Encoded as they come, so that each is freed while the allocator still has it at hand.
+    Encoded(PacketWriter),
 }
 
 impl<T: Codec> Outlet<T> {
-    pub fn new(state: &WorkerState, task: TaskId, stream: usize) -> Self {
+    pub fn new(state: &WorkerState, transfer: &TaskTransfer, task: TaskId, stream: usize) -> Self {
         let mut routes = Vec::new();
         let declared = state.plan.component_of(task).streams.get(stream);
         for (input, mut targets) in declared.iter().flat_map(|stream| state.plan.subscribers(task, stream.name)) {
@@ -45,50 +69,152 @@ impl<T: Codec> Outlet<T> {
                 _ => {}
             }
             let choice = match rule {
+                Rule::Shuffle | Rule::LocalFirst | Rule::Global => {
+                    Choice::InTurn { next: state.plan.name_of(task).index() % targets.len() }
+                }
                 Rule::Fields(hash) => Choice::ByKey(hash.clone()),
+                Rule::PartialKey(hash) => Choice::LessLoaded { hash: hash.clone(), sent: vec![0; targets.len()] },
                 Rule::All => Choice::All,
-                _ => Choice::InTurn { next: state.plan.name_of(task).index() % targets.len() },
+                Rule::Direct => Choice::Direct,
+                Rule::Custom(choose) => Choice::Custom { choose: choose.clone(), chosen: Vec::new() },
             };
-            routes.push(Route { choice, batches: targets.into_iter().map(|target| (target, Vec::new())).collect() });
+            let batch = |target| Batch {
+                target: state.plan.name_of(target).clone(),
+                size: state.batch_size(target),
+                tuples: match transfer.takes_packets(target) {
+                    true => Gathered::Encoded(PacketWriter::default()),
+                    false => Gathered::Values(Vec::new()),
+                },
+            };
+            routes.push(Route { choice, batches: targets.into_iter().map(batch).collect() });
         }
-        let batch_size = (state.plan.config.queue_capacity / 8).clamp(1, LARGEST_BATCH);
-        Self { stream, routes, batch_size }
+        Self { stream, routes }
     }
 
-    /// Adds the tuple to its targets' batches, each copy with a `lineage` of its own. Says whether a batch is full.
+    /// Adds the tuple to its targets' batches, each copy with a `lineage` of its own.
     #[inline]
-    pub fn push(&mut self, tuple: T, mut lineage: impl FnMut() -> Lineage) -> bool {
-        let Some((last, others)) = self.routes.split_last_mut() else { return false };
-        let mut longest = 0;
+    pub fn push(&mut self, tuple: T, mut lineage: impl FnMut() -> Lineage, packing: &mut Packing) -> TaskResult {
+        let Some((last, others)) = self.routes.split_last_mut() else { return Ok(()) };
         for route in others {
-            longest = longest.max(route.push(tuple.clone(), &mut lineage));
+            route.push(Cow::Borrowed(&tuple), &mut lineage, packing)?;
         }
-        longest.max(last.push(tuple, &mut lineage)) >= self.batch_size
+        last.push(Cow::Owned(tuple), &mut lineage, packing)
+    }
+
+    pub fn push_direct(&mut self, target: TaskId, tuple: T, lineage: Lineage, packing: &mut Packing) -> TaskResult {
+        let mut routes = self.routes.iter_mut().filter(|route| matches!(route.choice, Choice::Direct));
+        // A bolt's tasks have consecutive ids.
+        let batch = routes.find_map(|route| {
+            let index = target.0.checked_sub(route.batches[0].target.id().0)?;
+            route.batches.get_mut(index as usize)
+        });
+        let batch = batch.ok_or_else(|| format!("task {target} does not take the stream with a direct grouping"))?;
+        batch.push(Cow::Owned(tuple), lineage, packing)
     }
 }
 
-impl<T: Clone> Route<T> {
-    /// Returns the length of the batch that took the tuple.
-    #[inline]
-    fn push(&mut self, tuple: T, lineage: &mut impl FnMut() -> Lineage) -> usize {
+impl<T: Codec> Route<T> {
+    #[inline(always)]
+    fn push(&mut self, tuple: Cow<T>, lineage: &mut impl FnMut() -> Lineage, packing: &mut Packing) -> TaskResult {
         let count = self.batches.len();
         let chosen = match &mut self.choice {
             Choice::InTurn { next } => std::mem::replace(next, if *next + 1 == count { 0 } else { *next + 1 }),
             Choice::ByKey(hash) => spread(hash(&tuple), count),
-            Choice::All => {
-                self.batches[1..].iter_mut().for_each(|(_, batch)| batch.push((tuple.clone(), lineage())));
-                0
-            }
+            _ => match self.push_copies(&tuple, lineage, packing)? {
+                Some(last) => last,
+                None => return Ok(()),
+            },
         };
-        let batch = &mut self.batches[chosen].1;
-        batch.push((tuple, lineage()));
-        batch.len()
+        self.batches[chosen].push(tuple, lineage(), packing)
     }
+
+    /// For the rarer groupings. Returns the last task that gets the tuple, which can have the original.
+    #[inline(never)]
+    fn push_copies(
+        &mut self,
+        tuple: &T,
+        lineage: &mut dyn FnMut() -> Lineage,
+        packing: &mut Packing,
+    ) -> TaskResult<Option<usize>> {
+        let (count, bolt) = (self.batches.len(), &self.batches[0].target);
+        match &mut self.choice {
+            Choice::LessLoaded { hash, sent } => {
+                let hash = hash(tuple);
+                let first = spread(hash, count);
+                // Never the same task twice, unless there is only one.
+                let second = (first + 1 + spread(stable_hash(&hash), count - 1)) % count;
+                let chosen = if sent[second] < sent[first] { second } else { first };
+                sent[chosen] += 1;
+                Ok(Some(chosen))
+            }
+            Choice::Custom { choose, chosen } => {
+                chosen.clear();
+                choose(tuple, count, chosen);
+                if let Some(index) = chosen.iter().find(|&&index| index >= count) {
+                    let bolt = bolt.component();
+                    return Err(format!("the grouping of `{bolt}` has chosen index {index} of {count} tasks").into());
+                }
+                let last = chosen.pop();
+                chosen.iter().try_for_each(|&it| self.batches[it].push(Cow::Borrowed(tuple), lineage(), packing))?;
+                Ok(last)
+            }
+            Choice::Direct => {
+                Err(format!("`{}` takes the stream directly, so an emit has to name a task", bolt.component()).into())
+            }
+            _ => {
+                self.batches[1..].iter_mut().try_for_each(|it| it.push(Cow::Borrowed(tuple), lineage(), packing))?;
+                Ok(Some(0))
+            }
+        }
+    }
+}
+
+impl<T: Codec> Batch<T> {
+    #[inline(always)]
+    fn push(&mut self, tuple: Cow<T>, lineage: Lineage, packing: &mut Packing) -> TaskResult {
+        match &mut self.tuples {
+            Gathered::Values(values) => values.push((tuple.into_owned(), lineage)),
+            Gathered::Encoded(packet) => {
+                let sample = packing.encoding.start();
+                packet.push(&*tuple, &lineage).map_err(|cause| cannot_encode(&self.target, &cause))?;
+                packing.encoding.stop(sample);
+            }
+        }
+        packing.has_full_batch |= self.is_full();
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn is_full(&self) -> bool {
+        match &self.tuples {
+            Gathered::Values(values) => values.len() >= self.size,
+            Gathered::Encoded(packet) => packet.count() >= self.size || packet.is_full(),
+        }
+    }
+
+    fn send(&mut self, stream: usize, transfer: &mut TaskTransfer) -> Result<(), Stopped> {
+        let target = self.target.id();
+        match &mut self.tuples {
+            Gathered::Values(values) if !values.is_empty() => {
+                let tuples = std::mem::replace(values, Vec::with_capacity(values.len())).into();
+                transfer.send_bundle(target, Box::new(Bundle { stream, tuples }))
+            }
+            Gathered::Encoded(packet) if packet.count() > 0 => {
+                packet.finish(stream, |packet| transfer.send_packet(target, packet))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+#[cold]
+fn cannot_encode(target: &TaskName, cause: &BoxError) -> BoxError {
+    format!("cannot encode a tuple for {target}: {cause}").into()
 }
 
 /// An outlet, to those who do not know its type.
 pub trait AnyOutlet: Send {
-    fn send(&mut self, which: Which, transfer: &mut TaskTransfer) -> Result<(), Stopped>;
+    fn send(&mut self, which: Which, state: &WorkerState, transfer: &mut TaskTransfer) -> Result<(), Stopped>;
 
     fn as_any(&mut self) -> &mut dyn Any;
 }
@@ -100,12 +226,11 @@ pub enum Which {
 }
 
 impl<T: Codec> AnyOutlet for Outlet<T> {
-    fn send(&mut self, which: Which, transfer: &mut TaskTransfer) -> Result<(), Stopped> {
-        let least = if which == Which::Everything { 1 } else { self.batch_size };
-        for (target, batch) in self.routes.iter_mut().flat_map(|route| &mut route.batches) {
-            if batch.len() >= least {
-                let tuples = std::mem::replace(batch, Vec::with_capacity(batch.len())).into();
-                transfer.send(*target, Box::new(Bundle { stream: self.stream, tuples }))?;
+    fn send(&mut self, which: Which, state: &WorkerState, transfer: &mut TaskTransfer) -> Result<(), Stopped> {
+        for batch in self.routes.iter_mut().flat_map(|route| &mut route.batches) {
+            if which == Which::Everything || batch.is_full() {
+                batch.send(self.stream, transfer)?;
+                batch.size = state.batch_size(batch.target.id());
             }
         }
         Ok(())

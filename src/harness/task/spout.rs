@@ -1,8 +1,11 @@
 //! The spout's executor.
 
 use super::emitter::Emitter;
-use super::executor::{Executor, Pace};
-use super::{Next, Spout, SpoutCollector, TaskContext};
+use super::executor::{Executor, Setup};
+use super::pending::PendingLimit;
+use super::rhythm::Pace;
+use super::{Next, Spout, SpoutCollector, State};
+use crate::checkpoint::Barrier;
 use crate::harness::control::Phase;
 use crate::harness::model::config::FOREVER;
 use crate::harness::model::error::TaskResult;
@@ -15,7 +18,9 @@ const THROTTLE_SLACK: Duration = Duration::from_millis(1);
 pub struct SpoutExecutor<S: Spout> {
     spout: S,
     out: SpoutCollector<S::Output>,
+    setup: Setup,
     pace: Pace,
+    limit: PendingLimit,
     mood: Mood,
     is_active: bool,
     next_rotation: Instant,
@@ -31,11 +36,13 @@ enum Mood {
 }
 
 impl<S: Spout> SpoutExecutor<S> {
-    pub fn new(spout: S, emitter: Emitter<S::Output>) -> Self {
+    pub fn new(spout: S, emitter: Emitter<S::Output>, setup: Setup) -> Self {
         let now = Instant::now();
         Self {
             spout,
+            limit: PendingLimit::new(emitter.state.plan.config.max_pending),
             out: SpoutCollector::new(emitter),
+            setup,
             pace: Pace::new(),
             mood: Mood::Eager,
             is_active: false,
@@ -75,6 +82,7 @@ impl<S: Spout> SpoutExecutor<S> {
             self.out.emitter.state.announce_news();
         }
         // A root that is not pending has timed out, or belongs to this task's life before a restart.
+        let pending = self.out.pending.len();
         for verdicts in mail.verdicts {
             for root in verdicts.acked {
                 self.out.pending.remove(root).map_or(Ok(()), |id| self.ack(id))?;
@@ -83,15 +91,31 @@ impl<S: Spout> SpoutExecutor<S> {
                 self.out.pending.remove(root).map_or(Ok(()), |id| self.fail(id))?;
             }
         }
-        Ok(())
+        self.limit.note_answers(pending - self.out.pending.len());
+        // Nobody knows which of them went with the session.
+        if mail.has_lost_tuples {
+            self.out.pending.take_all().into_iter().try_for_each(|id| self.fail(id))?;
+        }
+        if mail.has_new_session {
+            self.out.emitter.repeat_signals()?;
+        }
+        mail.checkpoint.map_or(Ok(()), |id| self.checkpoint(Barrier::new(id)))
     }
 
     fn expire(&mut self, now: Instant) -> TaskResult {
-        if now >= self.next_rotation {
-            self.next_rotation = now + self.out.emitter.state.plan.config.ack_timeout / 2;
-            self.out.pending.rotate().try_for_each(|id| self.fail(id))?;
+        if now < self.next_rotation {
+            return Ok(());
         }
-        Ok(())
+        let (state, cell) = (&self.out.emitter.state, &self.out.emitter.cell);
+        self.next_rotation = now + state.plan.config.ack_timeout / 2;
+        let (ids, serials) = self.out.pending.rotate();
+        self.limit.rotate(!ids.is_empty());
+        if !ids.is_empty() && state.plan.config.skips_timed_out {
+            cell.vitals(|vitals| vitals.timed_out = Some(serials.clone()));
+            state.note_timed_out(cell.name.id(), serials);
+            state.announce_news();
+        }
+        ids.into_iter().try_for_each(|id| self.fail(id))
     }
 
     fn set_active(&mut self, is_active: bool) -> TaskResult {
@@ -104,7 +128,7 @@ impl<S: Spout> SpoutExecutor<S> {
 
     /// When `next_tuple` is due. `None` if only news can make it so.
     fn due(&self) -> Option<Instant> {
-        let has_room = self.out.pending.len() < self.out.emitter.state.plan.config.max_pending;
+        let has_room = self.out.pending.len() < self.limit.get();
         match self.mood {
             _ if !self.is_active || !has_room => None,
             Mood::Eager => Some(self.throttled_until),
@@ -114,7 +138,7 @@ impl<S: Spout> SpoutExecutor<S> {
     }
 
     fn produce(&mut self, now: Instant) -> TaskResult {
-        let max_pending = self.out.emitter.state.plan.config.max_pending;
+        let max_pending = self.limit.get();
         let stride = self.pace.begin(&mut self.out.emitter);
         // Short waits are served together, or a slight throttle would cost the spout its batches.
         let burst = THROTTLE_SLACK.as_nanos().checked_div(self.wait_per_tuple.as_nanos()).unwrap_or(u128::MAX);
@@ -143,12 +167,16 @@ impl<S: Spout> SpoutExecutor<S> {
 impl<S: Spout> Executor for SpoutExecutor<S> {
     type Output = S::Output;
 
-    fn emitter(&mut self) -> &mut Emitter<S::Output> {
-        &mut self.out.emitter
+    fn parts(&mut self) -> (&mut Emitter<S::Output>, &Setup) {
+        (&mut self.out.emitter, &self.setup)
     }
 
-    fn open(&mut self, context: &TaskContext) -> TaskResult {
-        self.spout.open(context)
+    fn state(&mut self, state: &mut State) -> TaskResult {
+        self.spout.state(state)
+    }
+
+    fn open(&mut self) -> TaskResult {
+        self.spout.open(&self.setup.context)
     }
 
     fn run(&mut self) -> TaskResult {
@@ -160,22 +188,31 @@ impl<S: Spout> Executor for SpoutExecutor<S> {
             self.read_mail()?;
             self.expire(now)?;
             let orders = state.orders();
-            self.set_active(orders.phase == Phase::Running && orders.is_active())?;
+            self.set_active(orders.phase == Phase::Running && orders.is_active() && state.is_dialled_by_all())?;
 
             let has_pending = self.out.pending.len() > 0;
-            let is_exhausted = !has_pending && (self.mood == Mood::Done || orders.phase >= Phase::Stopping);
+            let is_done = self.mood == Mood::Done || orders.phase >= Phase::Stopping;
+            if self.mood == Mood::Done {
+                self.out.emitter.send_progress(u64::MAX)?;
+            }
+            if is_done {
+                self.out.emitter.set_done(true)?;
+            }
+            let is_exhausted = is_done && !has_pending;
             if is_exhausted && orders.phase == Phase::Draining {
                 return Ok(());
             }
             let status = if self.is_active { TaskStatus::Running } else { TaskStatus::Inactive };
             state.set_status(&cell, if is_exhausted { TaskStatus::Exhausted } else { status });
 
+            self.out.emitter.deadline = self.out.emitter.has_ackers().then_some(self.next_rotation);
             match self.due() {
+                _ if self.out.emitter.is_crowded() => self.out.emitter.flush()?,
                 Some(due) if due <= now => self.produce(now)?,
                 due => {
                     self.out.emitter.publish(Duration::ZERO);
                     let deadline = due.into_iter().chain(has_pending.then_some(self.next_rotation)).min();
-                    cell.waiting(|| cell.waiter.pause(deadline));
+                    self.out.emitter.pause(deadline);
                 }
             }
         }

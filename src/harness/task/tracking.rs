@@ -1,9 +1,11 @@
 //! What tasks tell the ackers, and what the ackers make of it.
 
-use super::expiring::Expiring;
 use crate::TaskId;
 use crate::harness::model::codec::Codec;
 use crate::harness::model::error::TaskResult;
+use bytes::Buf;
+use std::collections::hash_map::{Entry, HashMap};
+use std::hash::{BuildHasherDefault, Hasher};
 
 /// One step in the life of a root's tree.
 #[derive(Clone, Copy, Debug)]
@@ -21,77 +23,137 @@ pub enum AckKind {
     Failed,
 }
 
-/// An acker's tuple.
+/// An acker's tuple. Each ack is kept as it is encoded: its root, its edges, and its spout or its kind.
 #[derive(Clone, Default)]
-pub struct Acks(pub Vec<Ack>);
+pub struct Acks(Vec<[u8; ACK_LEN]>);
 
 // No task has these ids.
 const ACKED: u32 = u32::MAX;
 const FAILED: u32 = u32::MAX - 1;
 const ACK_LEN: usize = 20;
 
-impl Codec for Acks {
-    fn encode(&self, out: &mut Vec<u8>) -> TaskResult {
-        for ack in &self.0 {
-            let kind = match ack.kind {
-                AckKind::Emitted { spout } => spout.0,
-                AckKind::Acked => ACKED,
-                AckKind::Failed => FAILED,
-            };
-            out.extend_from_slice(&ack.root.to_le_bytes());
-            out.extend_from_slice(&ack.edges.to_le_bytes());
-            out.extend_from_slice(&kind.to_le_bytes());
-        }
-        Ok(())
+impl Acks {
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.0.len()
     }
 
-    fn decode(bytes: &[u8]) -> TaskResult<Self> {
-        let (entries, []) = bytes.as_chunks::<ACK_LEN>() else { return Err("an ack is cut short".into()) };
-        let mut acks = Vec::with_capacity(entries.len());
-        for entry in entries {
-            let kind = match u32::decode(&entry[16..])? {
+    #[inline]
+    pub fn push(&mut self, ack: Ack) {
+        let kind = match ack.kind {
+            AckKind::Emitted { spout } => spout.0,
+            AckKind::Acked => ACKED,
+            AckKind::Failed => FAILED,
+        };
+        let mut entry = [0; ACK_LEN];
+        entry[..8].copy_from_slice(&ack.root.to_le_bytes());
+        entry[8..16].copy_from_slice(&ack.edges.to_le_bytes());
+        entry[16..].copy_from_slice(&kind.to_le_bytes());
+        self.0.push(entry);
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Ack> {
+        self.0.iter().map(|entry| {
+            let mut entry = &entry[..];
+            let (root, edges) = (entry.get_u64_le(), entry.get_u64_le());
+            let kind = match entry.get_u32_le() {
                 ACKED => AckKind::Acked,
                 FAILED => AckKind::Failed,
                 spout => AckKind::Emitted { spout: TaskId(spout) },
             };
-            acks.push(Ack { root: u64::decode(&entry[..8])?, edges: u64::decode(&entry[8..16])?, kind });
-        }
-        Ok(Self(acks))
+            Ack { root, edges, kind }
+        })
+    }
+
+    pub fn take_in_parts(&mut self, most: usize) -> Vec<Self> {
+        let next = Vec::with_capacity(self.len().min(most));
+        let all = std::mem::replace(&mut self.0, next);
+        if all.len() <= most { vec![Self(all)] } else { all.chunks(most).map(|part| Self(part.into())).collect() }
+    }
+}
+
+impl Codec for Acks {
+    fn encode(&self, out: &mut Vec<u8>) -> TaskResult {
+        out.extend_from_slice(self.0.as_flattened());
+        Ok(())
+    }
+
+    fn decode(bytes: &[u8]) -> TaskResult<Self> {
+        let (entries, []) = bytes.as_chunks() else { return Err("an ack is cut short".into()) };
+        Ok(Self(entries.into()))
     }
 }
 
 /// The trees that one acker follows. Steps come from different tasks, so they may arrive in any order.
 #[derive(Default)]
-pub struct Trees(Expiring<Tree>);
+pub struct Trees(HashMap<u64, Tree, BuildHasherDefault<RootHasher>>);
 
 #[derive(Default)]
 struct Tree {
     edges: u64,
     spout: Option<TaskId>,
     has_failed: bool,
+    /// The calls of `expire` since its last step.
+    age: u8,
+}
+
+impl Tree {
+    #[inline]
+    fn apply(&mut self, ack: Ack) -> Option<(TaskId, bool)> {
+        (self.edges, self.age) = (self.edges ^ ack.edges, 0);
+        match ack.kind {
+            AckKind::Emitted { spout } => self.spout = Some(spout),
+            AckKind::Acked => {}
+            AckKind::Failed => self.has_failed = true,
+        }
+        self.spout.filter(|_| self.has_failed || self.edges == 0).map(|spout| (spout, self.has_failed))
+    }
 }
 
 impl Trees {
     /// Once the tree is decided, returns its spout and whether it has failed.
     #[inline]
     pub fn apply(&mut self, ack: Ack) -> Option<(TaskId, bool)> {
-        let mut tree = self.0.remove(ack.root).unwrap_or_default();
-        tree.edges ^= ack.edges;
-        match ack.kind {
-            AckKind::Emitted { spout } => tree.spout = Some(spout),
-            AckKind::Acked => {}
-            AckKind::Failed => tree.has_failed = true,
+        match self.0.entry(ack.root) {
+            Entry::Occupied(mut tree) => tree.get_mut().apply(ack).inspect(|_| _ = tree.remove()),
+            Entry::Vacant(slot) => {
+                let mut tree = Tree::default();
+                tree.apply(ack).or_else(|| {
+                    slot.insert(tree);
+                    None
+                })
+            }
         }
-        let verdict = tree.spout.filter(|_| tree.has_failed || tree.edges == 0).map(|spout| (spout, tree.has_failed));
-        if verdict.is_none() {
-            self.0.insert(ack.root, tree);
-        }
-        verdict
     }
 
-    /// Forgets old trees without a word: their spouts keep the time themselves, since an acker can be lost.
+    /// To be called every half timeout. It forgets old trees without a word: their spouts keep the time themselves,
+    /// since an acker can be lost.
     pub fn expire(&mut self) {
-        drop(self.0.rotate());
+        self.0.retain(|_, tree| {
+            tree.age += 1;
+            tree.age < 3
+        });
+        self.0.shrink_to(2 * self.0.len());
+    }
+}
+
+/// Roots are spread evenly already, but those of one acker have their top bits in common.
+#[derive(Default)]
+struct RootHasher(u64);
+
+impl Hasher for RootHasher {
+    fn write(&mut self, _: &[u8]) {
+        unreachable!("a root is a `u64`");
+    }
+
+    #[inline]
+    fn write_u64(&mut self, root: u64) {
+        self.0 = root ^ root << 32;
+    }
+
+    #[inline]
+    fn finish(&self) -> u64 {
+        self.0
     }
 }
 

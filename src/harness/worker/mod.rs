@@ -1,30 +1,40 @@
 //! A worker: its share of the tasks, and its place in the mesh.
 
+mod descriptors;
+mod lead;
 mod monitor;
+mod peers;
 mod post;
 mod running;
+mod siblings;
 mod supervisor;
+mod tasks;
 mod transport;
 
 pub use running::Running;
+pub use siblings::Siblings;
 
 use super::flow::links::{Link, Links};
 use super::flow::worker_state::WorkerState;
 use super::model::config::WorkerConfig;
 use super::model::error::RunError;
 use super::model::plan::{Placement, Plan};
+use super::store::Store;
 use super::task::Blueprint;
 use crate::Address;
+use lead::Lead;
 use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use supervisor::Supervisor;
+use supervisor::{Parting, Supervisor};
+use tasks::Tasks;
 use transport::Transport;
 
 /// A checked topology: its shape, and how to start the tasks of each component.
 pub struct Program {
     pub plan: Arc<Plan>,
     pub blueprints: Vec<Blueprint>,
+    pub store: Option<Arc<dyn Store>>,
 }
 
 /// One worker of a topology that runs in several processes. It listens, and has yet to be started.
@@ -58,6 +68,14 @@ impl Worker {
     ///
     /// It returns at once. The spouts are activated when every task of every worker is ready.
     pub fn start(self, addresses: impl IntoIterator<Item = impl Into<Address>>) -> Result<Running, RunError> {
+        self.start_among(addresses, None)
+    }
+
+    pub(super) fn start_among(
+        self,
+        addresses: impl IntoIterator<Item = impl Into<Address>>,
+        siblings: Option<Siblings>,
+    ) -> Result<Running, RunError> {
         let addresses: Vec<Address> = addresses.into_iter().map(Into::into).collect();
         let placement = Placement { worker: self.index, workers: addresses.len() };
         if placement.worker >= placement.workers {
@@ -67,16 +85,19 @@ impl Worker {
         let plan = &self.program.plan;
         let state = Arc::new(WorkerState::new(plan.clone(), placement, self.config.events.clone()));
         let mesh = self.transport.join(addresses, &state, &self.config).map_err(RunError::of_mesh)?;
-        let links: Links =
-            placement.peers().filter_map(|peer| Some((peer, Arc::new(Link::new(&mesh, peer)?)))).collect();
-        let register = |&task| mesh.server().register_queue_with(task, self.config.queue.clone());
-        let queues = state.cells.keys().map(register).collect::<Result<Vec<_>, _>>()?;
+        let link = |worker| Some((worker, Arc::new(Link::new(&mesh, worker)?)));
+        let links: Links = placement.peers().filter_map(link).collect();
+        let routes = links.clone().into_iter().chain(plan.checkpoints.and_then(|_| link(placement.worker))).collect();
+        let tasks = Tasks::new(self.program.clone(), state.clone(), mesh.server().clone(), self.config.queue, routes);
+        let lead = (placement.worker == Placement::MASTER).then(|| Lead::new(&state, self.program.store.clone()));
+        siblings.iter().for_each(|siblings| siblings.join(&state.stop));
+        let parting = siblings.map_or(Parting::Within(self.config.close_timeout), Parting::Directly);
 
-        let supervisor = Supervisor::new(state.clone(), self.transport, mesh, links.clone(), self.config.close_timeout);
-        for (cell, queue) in state.cells.values().zip(queues) {
-            self.program.blueprints[plan.component_number(cell.name.id())].start(&state, cell, &links, queue);
+        let mut supervisor = Supervisor::new(state.clone(), (self.transport, mesh, links), tasks, lead, parting);
+        // With checkpoints the master says when, and from which.
+        if plan.checkpoints.is_none() {
+            supervisor.tasks.start()?;
         }
-        drop(links);
         Running::supervise(state, supervisor)
     }
 }

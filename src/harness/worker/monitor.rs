@@ -1,44 +1,130 @@
-//! Looks after one task, and makes its heartbeats.
+//! Looks after a worker's tasks, and makes its heartbeats.
 
-use crate::harness::control::{Heartbeat, Message, Pressure, Progress};
+use super::post::Post;
+use crate::harness::control::{Heartbeat, Message, Presence, Pressure, Progress, Standing};
 use crate::harness::flow::cell::TaskCell;
+use crate::harness::flow::worker_state::WorkerState;
+use crate::harness::model::plan::Placement;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub struct Monitor {
+/// Says what has changed at once, and everything at each heartbeat.
+pub struct Reports {
+    monitors: Vec<Monitor>,
+    last_standing: Option<Standing>,
+    last_presence: Option<Presence>,
+    next_heartbeat: Instant,
+    next_check: Option<Instant>,
+    has_news: bool,
+}
+
+impl Reports {
+    pub fn new(state: &WorkerState, now: Instant) -> Self {
+        Self {
+            monitors: state.cells.values().map(|cell| Monitor::new(cell.clone(), now)).collect(),
+            last_standing: None,
+            last_presence: None,
+            next_heartbeat: now,
+            next_check: state.plan.config.throttle.map(|_| now),
+            has_news: false,
+        }
+    }
+
+    pub fn deadline(&self) -> Instant {
+        self.next_check.map_or(self.next_heartbeat, |check| check.min(self.next_heartbeat))
+    }
+
+    /// For a worker that has been dialled anew.
+    pub fn repeat_all(&mut self, now: Instant) {
+        self.next_heartbeat = now;
+        self.monitors.iter_mut().for_each(|monitor| monitor.last_bulletin = None);
+    }
+
+    /// Looks at the tasks if it is time. Says whether the throttle is due for a check.
+    pub fn check(&mut self, state: &WorkerState, now: Instant) -> bool {
+        let config = &state.plan.config;
+        if now >= self.next_heartbeat {
+            self.next_heartbeat = now + config.heartbeat;
+            self.monitors.iter_mut().for_each(|monitor| monitor.probe(config.stuck_timeout, now));
+            (self.last_standing, self.last_presence, self.has_news) = (None, None, true);
+        }
+        let is_due = self.next_check.is_some_and(|due| now >= due);
+        if is_due {
+            self.next_check = config.throttle.map(|interval| now + interval);
+            self.monitors.iter_mut().for_each(Monitor::check_pressure);
+            self.has_news = true;
+        }
+        is_due
+    }
+
+    pub fn report_tasks(&mut self, state: &WorkerState, post: &mut Post) {
+        if !(state.take_news() | std::mem::take(&mut self.has_news)) {
+            return;
+        }
+        for monitor in &mut self.monitors {
+            monitor.heartbeat().into_iter().for_each(|beat| post.queue(Placement::MASTER, beat));
+            if let Some(bulletin) = monitor.bulletin(state) {
+                state.placement.peers().for_each(|peer| post.queue(peer, bulletin.clone()));
+            }
+        }
+    }
+
+    pub fn report_worker(&mut self, standing: Standing, presence: Option<Presence>, post: &mut Post) {
+        if self.last_standing.replace(standing) != Some(standing) {
+            post.queue(Placement::MASTER, Message::Standing(standing));
+        }
+        if let Some(presence) = presence.filter(|&it| self.last_presence.replace(it) != Some(it)) {
+            post.queue(Placement::MASTER, Message::Presence(presence));
+        }
+    }
+}
+
+struct Monitor {
     cell: Arc<TaskCell>,
     progress: Progress,
     pressure: Pressure,
     is_stuck: bool,
     last_sent: Option<Heartbeat>,
+    last_bulletin: Option<Message>,
 }
 
 impl Monitor {
-    pub fn new(cell: Arc<TaskCell>, now: Instant) -> Self {
-        Self { cell, progress: Progress::new(now), pressure: Pressure::default(), is_stuck: false, last_sent: None }
+    fn new(cell: Arc<TaskCell>, now: Instant) -> Self {
+        let (pressure, last_sent, last_bulletin) = Default::default();
+        Self { cell, progress: Progress::new(now), pressure, is_stuck: false, last_sent, last_bulletin }
     }
 
     /// Finds out whether the executor has answered the last probe, sends the next, and makes a heartbeat due.
-    pub fn probe(&mut self, stuck_timeout: Duration, now: Instant) {
+    fn probe(&mut self, stuck_timeout: Duration, now: Instant) {
         self.is_stuck = self.progress.stalled_for(self.cell.vitals(|vitals| vitals.pulse), now) >= stuck_timeout;
         self.cell.mailbox.probe();
         self.last_sent = None;
     }
 
-    pub fn check_pressure(&mut self) {
+    fn check_pressure(&mut self) {
         self.pressure.check(self.cell.queue.is_high(), &self.cell.heartbeat().metrics);
         // So that its counters are fresh at the next check.
         self.cell.mailbox.probe();
     }
 
     /// A heartbeat, if one is due or the master has something to learn.
-    pub fn heartbeat(&mut self) -> Option<Message> {
+    fn heartbeat(&mut self) -> Option<Message> {
         let beat = Heartbeat { is_stuck: self.is_stuck, overload: self.pressure.overload(), ..self.cell.heartbeat() };
-        let gist = |beat: &Heartbeat| (beat.status, beat.overload, beat.confirmed_wait);
+        let gist = |beat: &Heartbeat| (beat.status, beat.overload, beat.confirmed_wait, beat.saved);
         if self.last_sent.as_ref().is_some_and(|last| gist(last) == gist(&beat)) {
             return None;
         }
         self.last_sent = Some(beat.clone());
         Some(Message::Heartbeat(self.cell.name.id(), beat))
+    }
+
+    /// What every worker has to know of the task, if that has changed.
+    fn bulletin(&mut self, state: &WorkerState) -> Option<Message> {
+        let task = self.cell.name.id();
+        let bulletin = match state.plan.config.target_delay {
+            Some(_) if state.plan.is_bolt(task) => Message::BatchSize(task, state.batch_size(task)),
+            _ => Message::TimedOut(task, self.cell.vitals(|vitals| vitals.timed_out.clone())?),
+        };
+        Some(bulletin).filter(|it| self.last_bulletin.replace(it.clone()).as_ref() != Some(it))
     }
 }

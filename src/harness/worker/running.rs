@@ -1,7 +1,7 @@
 //! The handle to a running topology.
 
 use super::supervisor::Supervisor;
-use crate::harness::control::{Master, Orders, Phase};
+use crate::harness::control::{Master, Orders};
 use crate::harness::flow::stop::Ending;
 use crate::harness::flow::worker_state::WorkerState;
 use crate::harness::model::config::FOREVER;
@@ -28,7 +28,7 @@ pub struct Running {
 
 impl Running {
     pub(super) fn supervise(state: Arc<WorkerState>, supervisor: Supervisor) -> Result<Self, RunError> {
-        let master = supervisor.master.clone();
+        let master = supervisor.lead.as_ref().map(|lead| lead.master.clone());
         let thread = thread::Builder::new().name(format!("worker-{}", state.placement.worker));
         let thread = thread.spawn(|| supervisor.run()).map_err(|error| RunError::Thread { cause: error.into() })?;
         Ok(Self { workers: vec![state], master, supervisors: Mutex::new(vec![thread]) })
@@ -64,11 +64,11 @@ impl Running {
     /// Ends the topology gracefully: deactivates the spouts, waits for their pending tuples, and lets every bolt
     /// process all that was emitted. After `timeout` it stops the rest and fails with [`RunError::DrainTimedOut`].
     pub fn shutdown(&self, timeout: Duration) -> Result<Vec<TaskReport>, RunError> {
-        self.amend_orders(|orders| orders.advance(Phase::Stopping));
+        self.workers.iter().for_each(|state| state.shut_down());
         let deadline = Instant::now() + timeout.min(FOREVER);
-        self.workers.iter().for_each(|state| state.stop.wait_until_set(deadline));
+        self.workers.iter().for_each(|state| state.stop.wait_until_ended(deadline));
         // A worker that has ended is about to tell the others how.
-        let is_ending = self.workers.iter().any(|state| state.stop.is_set());
+        let is_ending = self.workers.iter().any(|state| state.stop.has_ended());
         if is_ending { self.wait() } else { self.end(&Ending::Failed(RunError::DrainTimedOut)) }
     }
 
@@ -80,7 +80,7 @@ impl Running {
 
     /// Whether the topology has ended, so that [`wait`](Self::wait) has only the closing left to wait for.
     pub fn has_ended(&self) -> bool {
-        self.workers.iter().all(|state| state.stop.is_set())
+        self.workers.iter().all(|state| state.stop.has_ended())
     }
 
     /// Stops asking the spouts for tuples. It returns at once; what they have emitted is still processed.

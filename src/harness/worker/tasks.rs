@@ -1,0 +1,104 @@
+//! Starts a worker's tasks: once, or with checkpoints for each attempt.
+
+use super::Program;
+use crate::harness::control::{Attempt, Phase};
+use crate::harness::flow::links::{Links, Routes};
+use crate::harness::flow::worker_state::{WorkerState, first_capacity};
+use crate::harness::model::event::Event;
+use crate::harness::model::report::TaskStatus;
+use crate::{Error, QueueConfig, Server, TaskQueue};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+pub struct Tasks {
+    program: Arc<Program>,
+    state: Arc<WorkerState>,
+    server: Server,
+    config: QueueConfig,
+    routes: Routes,
+    /// In the order of the cells. They outlive their tasks, since a restarted worker's tasks still send to them.
+    queues: Vec<TaskQueue>,
+    /// Whether the tasks of the attempt have yet to start.
+    is_due: bool,
+}
+
+impl Tasks {
+    pub fn new(
+        program: Arc<Program>,
+        state: Arc<WorkerState>,
+        server: Server,
+        config: QueueConfig,
+        links: Links,
+    ) -> Self {
+        let routes = Routes { links, attempt: Attempt::default() };
+        Self { program, state, server, config, routes, queues: Vec::new(), is_due: false }
+    }
+
+    pub fn attempt(&self) -> u64 {
+        self.routes.attempt.number
+    }
+
+    /// Whether those of an earlier attempt are still stopping.
+    pub fn are_rolling_back(&self) -> bool {
+        self.is_due
+    }
+
+    pub fn roll_back(&mut self, attempt: Attempt) {
+        self.state.stop.halt();
+        self.state.roll_orders_back();
+        (self.routes.attempt, self.is_due) = (attempt, true);
+    }
+
+    /// Starts the tasks of a new attempt if the old ones have ended. It does not wait for them.
+    pub fn go_on(&mut self) -> Result<(), Error> {
+        let state = self.state.clone();
+        if !self.is_due || !state.have_tasks_ended() {
+            return Ok(());
+        }
+        state.join_tasks();
+        if state.stop.has_ended() {
+            return Ok(());
+        }
+        self.is_due = false;
+        state.cells.iter().for_each(|(&task, cell)| cell.reset(first_capacity(&state.plan, task)));
+        state.stop.resume();
+        self.routes
+            .attempt
+            .checkpoint
+            .iter()
+            .for_each(|&checkpoint| state.events.report(&Event::Restored { checkpoint }));
+        state.announce_news();
+        self.start()
+    }
+
+    pub fn start(&mut self) -> Result<(), Error> {
+        let (state, plan) = (&self.state, &self.state.plan);
+        let register = |&task| {
+            let config = match plan.config.target_delay {
+                // The execute queue has the other half.
+                Some(delay) if plan.is_bolt(task) => self.config.clone().target_delay(delay / 2),
+                _ => self.config.clone(),
+            };
+            self.server.register_queue_with(self.routes.queue_of(task), config)
+        };
+        self.queues.clear();
+        self.queues = state.cells.keys().map(register).collect::<Result<_, _>>()?;
+        for ((&task, cell), queue) in state.cells.iter().zip(&self.queues) {
+            self.program.blueprints[plan.component_number(task)].start(state, cell, &self.routes, queue.clone());
+        }
+        Ok(())
+    }
+
+    /// Drops what comes for tasks that have finished, or a worker that was restarted in the drain could not finish.
+    pub fn discard_stragglers(&self) {
+        if self.state.orders().phase < Phase::Draining {
+            return;
+        }
+        let context = &mut Context::from_waker(self.state.supervisor.waker());
+        for (cell, queue) in self.state.cells.values().zip(&self.queues) {
+            if cell.vitals(|vitals| vitals.status == TaskStatus::Finished) {
+                while let Poll::Ready(Ok(_)) = queue.poll_recv(context) {}
+            }
+        }
+    }
+}

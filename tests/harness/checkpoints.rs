@@ -1,0 +1,254 @@
+//! State that counts each tuple once, through losses, restarts and a change of parallelism.
+
+use crate::cluster::Cluster;
+use crate::kit::*;
+use crate::support::{DEADLINE, wait_until};
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use taskwire::harness::{
+    Bolt, Collector, DirectoryStore, ErrorPolicy, Event, Grouping, Next, RunError, Spout, SpoutCollector, State, Store,
+    StoreError, TaskResult, Topology, TopologyBuilder, TopologyConfig,
+};
+
+const KEYS: u64 = 50;
+
+/// Each of two spout tasks emits the numbers below `available`, and ends at `end`. A bolt adds them up by key.
+#[derive(Clone)]
+struct Job {
+    name: &'static str,
+    config: TopologyConfig,
+    available: Arc<AtomicU64>,
+    end: u64,
+    parallelism: usize,
+    entry: Entry,
+    sums: Log<(u64, u64)>,
+}
+
+/// How the bolt names its state.
+#[derive(Clone, Copy)]
+enum Entry {
+    Keyed(&'static str),
+    Plain,
+}
+
+impl Job {
+    fn new(end: u64) -> Self {
+        let (config, available) = (TopologyConfig::new(), Arc::new(end.into()));
+        Self { name: "test", config, available, end, parallelism: 3, entry: Entry::Keyed("sums"), sums: Log::new() }
+    }
+
+    fn builder(&self, store: impl Store) -> TopologyBuilder {
+        let mut topology = Topology::builder_with(self.name, self.config.clone());
+        topology.checkpoints(store, 5 * MILLISECOND);
+        topology.spout("numbers", 2, clones(&Numbers(self.clone(), 0)));
+        topology.bolt("relay", 2, relay::<u64>).input("numbers", Grouping::shuffle());
+        let sum = clones(&Sum(self.clone(), HashMap::new()));
+        topology.bolt("sum", self.parallelism, sum).input("relay", Grouping::fields_by(|number| number % KEYS));
+        topology
+    }
+
+    fn topology(&self, folder: &Path) -> Topology {
+        self.builder(DirectoryStore::open(folder).unwrap()).build().unwrap()
+    }
+
+    /// Returns how many tuples the spouts have emitted.
+    fn run(&self, folder: &Path) -> Result<u64, String> {
+        let tasks = outcome(&self.topology(folder).start(2).unwrap()).map_err(|error| error.to_string())?;
+        Ok(tasks[0].metrics.emitted + tasks[1].metrics.emitted)
+    }
+
+    #[track_caller]
+    fn assert_exact(&self) {
+        let sum = |key| (key, 2 * (key..self.end).step_by(KEYS as usize).sum::<u64>());
+        assert_eq!(self.sums.sorted(), Vec::from_iter((0..KEYS).map(sum)));
+    }
+}
+
+#[derive(Clone)]
+struct Numbers(Job, u64);
+
+impl Spout for Numbers {
+    type Output = u64;
+
+    fn state(&mut self, state: &mut State) -> TaskResult {
+        state.keep("next", &mut self.1)
+    }
+
+    fn next_tuple(&mut self, out: &mut SpoutCollector<u64>) -> TaskResult<Next> {
+        if self.1 >= self.0.available.load(SeqCst) {
+            return Ok(if self.1 == self.0.end { Next::Done } else { Next::IdleFor(MILLISECOND) });
+        }
+        out.emit(self.1)?;
+        self.1 += 1;
+        Ok(Next::More)
+    }
+}
+
+#[derive(Clone)]
+struct Sum(Job, HashMap<u64, u64>);
+
+impl Bolt for Sum {
+    type Input = u64;
+    type Output = ();
+
+    fn state(&mut self, state: &mut State) -> TaskResult {
+        match self.0.entry {
+            Entry::Keyed(name) => state.keyed(name, &mut self.1),
+            Entry::Plain => state.keep("sums", &mut self.1),
+        }
+    }
+
+    fn execute(&mut self, number: u64, _: &mut Collector<()>) -> TaskResult {
+        *self.1.entry(number % KEYS).or_default() += number;
+        Ok(())
+    }
+
+    fn finish(&mut self, _: &mut Collector<()>) -> TaskResult {
+        self.1.drain().for_each(|sum| self.0.sums.push(sum));
+        Ok(())
+    }
+}
+
+fn count(events: &Log<Event>, is_wanted: fn(&Event) -> bool) -> usize {
+    events.all().iter().filter(|event| is_wanted(event)).count()
+}
+
+fn commits(events: &Log<Event>) -> usize {
+    count(events, |event| matches!(event, Event::Checkpointed { .. }))
+}
+
+#[test]
+fn the_sums_are_exact_after_the_loss_of_each_worker_and_of_two_at_once() {
+    let threads = TopologyConfig::new().serialize_threads(1).deserialize_threads(2).queue_capacity(64);
+    for config in [TopologyConfig::new(), threads] {
+        let (job, folder) = (Job { config, ..Job::new(20_000) }, tempfile::tempdir().unwrap());
+        job.available.store(1000, SeqCst);
+        let mut cluster = Cluster::start(job.topology(folder.path()), 3);
+        for doomed in [&[1][..], &[0], &[2], &[0, 1]] {
+            let before = commits(&cluster.events);
+            wait_until("checkpoints are taken", || commits(&cluster.events) > before + 1);
+            let emitted = || cluster.worker(0).tasks()[0].metrics.emitted;
+            let (before, _) = (emitted(), job.available.fetch_add(4000, SeqCst));
+            wait_until("tuples are on their way", || emitted() > before);
+            doomed.iter().for_each(|&worker| cluster.kill(worker, || ()));
+            doomed.iter().for_each(|&worker| cluster.restart(worker));
+        }
+        job.available.store(job.end, SeqCst);
+        let tasks = cluster.finish();
+        job.assert_exact();
+        assert!(tasks[0].metrics.emitted < job.end, "it has started from nothing");
+        assert!(count(&cluster.events, |event| matches!(event, Event::Restored { .. })) >= 12);
+    }
+}
+
+#[test]
+fn a_later_run_goes_on_from_the_last_checkpoint_and_deals_the_keys_to_any_number_of_tasks() {
+    let folder = tempfile::tempdir().unwrap();
+    for (end, parallelism) in [(1000, 3), (2000, 3), (3000, 5), (4000, 1), (5000, 2)] {
+        let job = Job { parallelism, ..Job::new(end) };
+        assert_eq!(job.run(folder.path()), Ok(2000));
+        job.assert_exact();
+    }
+    assert_eq!(folder.path().read_dir().unwrap().filter(|it| it.as_ref().unwrap().path().is_dir()).count(), 1);
+}
+
+#[test]
+fn a_graceful_shutdown_ends_with_a_checkpoint_of_all_that_was_emitted() {
+    let (job, folder) = (Job::new(u64::MAX), tempfile::tempdir().unwrap());
+    job.available.store(20_000, SeqCst);
+    let running = job.topology(folder.path()).start(2).unwrap();
+    wait_until("tuples flow", || running.tasks()[0].metrics.emitted > 0);
+    let tasks = running.shutdown(DEADLINE).unwrap();
+    let rest = Job::new(20_000);
+    assert_eq!(rest.run(folder.path()), Ok(40_000 - tasks[0].metrics.emitted - tasks[1].metrics.emitted));
+    rest.assert_exact();
+}
+
+#[test]
+fn a_checkpoint_that_does_not_fit_the_topology_is_refused_and_kept() {
+    let (plain, folder) = (Job { entry: Entry::Plain, ..Job::new(100) }, tempfile::tempdir().unwrap());
+    plain.run(folder.path()).unwrap();
+    for (job, cause) in [
+        (Job { parallelism: 2, ..plain.clone() }, "`sums` is not keyed, so the parallelism has to stay 3"),
+        (
+            Job { entry: Entry::Keyed("other"), ..plain.clone() },
+            "has `sums`, which the component's `state` does not name",
+        ),
+        (Job { name: "another", ..plain.clone() }, r#"it is of topology "test""#),
+    ] {
+        let error = job.run(folder.path()).unwrap_err();
+        assert!(error.ends_with(cause), "{error}");
+    }
+    let again = Job { entry: Entry::Plain, ..Job::new(100) };
+    assert_eq!(again.run(folder.path()), Ok(0));
+    again.assert_exact();
+}
+
+#[test]
+fn a_damaged_file_stops_the_topology_and_is_named() {
+    let folder = tempfile::tempdir().unwrap();
+    Job::new(100).run(folder.path()).unwrap();
+    let paths = |folder: &Path| folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let checkpoint = paths(folder.path()).find(|path| path.is_dir()).unwrap();
+    for file in paths(&checkpoint) {
+        let whole = std::fs::read(&file).unwrap();
+        std::fs::write(&file, &whole[..whole.len() - 1]).unwrap();
+        let error = Job::new(200).run(folder.path()).unwrap_err();
+        assert!(error.contains(file.file_name().unwrap().to_str().unwrap()), "{error}");
+        std::fs::write(&file, whole).unwrap();
+    }
+}
+
+/// Has no checkpoint, and fails the call of this name.
+struct Failing(&'static str);
+
+impl Failing {
+    fn call(&self, name: &str) -> Result<(), StoreError> {
+        if name == self.0 { Err(StoreError::Other(format!("no {name} today").into())) } else { Ok(()) }
+    }
+}
+
+impl Store for Failing {
+    fn save(&self, _: u64, _: &str, _: &[u8]) -> Result<(), StoreError> {
+        self.call("save")
+    }
+
+    fn commit(&self, _: u64) -> Result<(), StoreError> {
+        self.call("commit")
+    }
+
+    fn latest(&self) -> Result<Option<u64>, StoreError> {
+        self.call("latest").map(|()| None)
+    }
+
+    fn load(&self, _: u64, _: &str) -> Result<Option<Vec<u8>>, StoreError> {
+        unreachable!("there is no checkpoint")
+    }
+
+    fn prune(&self, _: u64) -> Result<(), StoreError> {
+        self.call("prune")
+    }
+}
+
+#[test]
+fn an_error_of_the_store_stops_the_topology() {
+    for call in ["latest", "save", "commit", "prune"] {
+        let error = run(Job::new(100).builder(Failing(call)), 2).unwrap_err();
+        assert_eq!(matches!(error, RunError::Store { .. }), call != "save");
+        assert!(error.to_string().ends_with(&format!("no {call} today")), "{error}");
+    }
+}
+
+#[test]
+fn ackers_and_restarts_are_refused_beside_checkpoints() {
+    let acked = Job { config: acking(), ..Job::new(1) }.builder(Failing(""));
+    assert!(acked.build().unwrap_err().to_string().contains("a topology has ackers or checkpoints"));
+    let mut restarted = Job::new(1).builder(Failing(""));
+    restarted
+        .bolt("b", 1, relay::<u64>)
+        .input("numbers", Grouping::all())
+        .on_error(ErrorPolicy::restart(1, MILLISECOND));
+    assert!(restarted.build().unwrap_err().to_string().contains("a restart of bolt `b` would lose state"));
+}

@@ -1,0 +1,156 @@
+//! With acking, a topology goes on when a lost worker is back. No test here reaches the ack timeout.
+
+use crate::cluster::Cluster;
+use crate::kit::*;
+use crate::support::proxy::Proxy;
+use crate::support::{loopback, wait_until};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use taskwire::harness::{Anchor, Bolt, Collector, Grouping, TaskResult, TaskStatus, Topology};
+
+#[test]
+fn tuples_that_were_lost_with_any_other_worker_are_replayed_without_a_timeout() {
+    // One task on each: the spout, the relay, the sink and the acker.
+    for doomed in 1..4 {
+        let (numbers, is_back, mut topology) =
+            (Replaying::new(1000), Gate::default(), Topology::builder_with("test", acking().max_pending(100)));
+        topology.spout("numbers", 1, clones(&numbers));
+        topology.bolt("relay", 1, relay::<u64>).input("numbers", Grouping::shuffle());
+        let (back, held) = (is_back.clone(), Log::new());
+        let log = held.clone();
+        let forgetful = bolt(move |number: u64, out: &mut Collector<()>, _| {
+            if number >= 200 && !back.is_open() {
+                drop(out.hold());
+                log.push(());
+            }
+            Ok(())
+        });
+        topology.bolt("sink", 1, forgetful).input("relay", Grouping::shuffle());
+        let mut cluster = Cluster::start(topology.build().unwrap(), 4);
+        wait_until("the spout is at its limit", || held.len() == 100);
+        cluster.kill(doomed, || is_back.open());
+        cluster.restart(doomed);
+        cluster.finish();
+        assert_eq!(numbers.acked.sorted(), below(1000));
+        // Each of the three other workers fails what is pending when it has reached the new one.
+        assert!(numbers.failed.all()[..100] == Vec::from_iter(200..300) && numbers.failed.len() <= 300);
+    }
+}
+
+#[test]
+fn a_restarted_spout_loses_none_of_its_new_tuples() {
+    let (numbers, stall, mut topology) =
+        (Replaying::new(2000), Gate::default(), Topology::builder_with("test", acking()));
+    topology.spout("numbers", 1, clones(&numbers));
+    let (gate, held) = (stall.clone(), Log::new());
+    let log = held.clone();
+    let forgetful = bolt(move |_: u64, out: &mut Collector<()>, _| {
+        if !gate.is_open() {
+            drop(out.hold());
+            log.push(());
+        }
+        Ok(())
+    });
+    topology.bolt("sink", 1, forgetful).input("numbers", Grouping::shuffle());
+    let mut cluster = Cluster::start(topology.build().unwrap(), 3);
+    wait_until("the first spout has emitted all", || held.len() == 2000);
+    cluster.kill(0, || stall.open());
+    cluster.restart(0);
+    cluster.finish();
+    assert_eq!((numbers.acked.sorted(), numbers.failed.len()), (below(2000), 0));
+}
+
+#[test]
+fn a_spout_is_not_activated_until_every_worker_has_dialled_its_own() {
+    let (numbers, mut topology) = (Replaying::new(10), Topology::builder_with("test", acking()));
+    topology.spout("numbers", 1, clones(&numbers));
+    // The spout's worker is the master's and the acker's too, so nothing else needs the missing link.
+    topology.bolt("sink", 1, sink(drop::<u64>)).input("numbers", Grouping::shuffle());
+    topology.spout("other", 1, emitting(0..10u64));
+    let topology = topology.build().unwrap();
+    let workers = [0, 1, 2].map(|index| topology.bind(index, loopback()).unwrap());
+    let (table, missing) = (workers.each_ref().map(|worker| worker.local_addr()), Proxy::without_target());
+    let tables = [table, [table[0], table[1], missing.address()], table];
+    let running = Vec::from_iter(workers.into_iter().zip(tables).map(|(worker, table)| worker.start(table).unwrap()));
+    wait_until("the first spout is through", || numbers.acked.len() == 10);
+    let dials = missing.connections_accepted();
+    wait_until("some time has passed", || missing.connections_accepted() > dials + 1);
+    let other = &running[2].tasks()[0];
+    assert_eq!((other.status, other.metrics.emitted), (TaskStatus::Inactive, 0));
+    missing.set_target(Some(table[2]));
+    assert_eq!(outcome(&running[2]).unwrap()[0].metrics.emitted, 10);
+}
+
+/// Holds its tuples until its input ends. The first `finish` of all waits for the gate.
+#[derive(Clone, Default)]
+struct Lingering {
+    finishes: Arc<AtomicU64>,
+    gate: Gate,
+}
+
+struct Batching(Lingering, Vec<Anchor>);
+
+impl Bolt for Batching {
+    type Input = u64;
+    type Output = u64;
+
+    fn execute(&mut self, _: u64, out: &mut Collector<u64>) -> TaskResult {
+        self.1.push(out.hold());
+        Ok(())
+    }
+
+    fn end_of_input(&mut self, out: &mut Collector<u64>) -> TaskResult {
+        self.1.drain(..).for_each(|anchor| out.ack(anchor));
+        Ok(())
+    }
+
+    fn finish(&mut self, _: &mut Collector<u64>) -> TaskResult {
+        if self.0.finishes.fetch_add(1, SeqCst) == 0 {
+            self.0.gate.pass();
+        }
+        Ok(())
+    }
+}
+
+#[test]
+fn any_worker_can_be_lost_in_the_final_drain() {
+    for doomed in 0..4 {
+        let (numbers, lingering) = (Replaying::new(100), Lingering::default());
+        let (shared, mut topology) = (lingering.clone(), Topology::builder_with("test", acking()));
+        topology.spout("numbers", 1, clones(&numbers));
+        topology.bolt("batch", 1, move || Batching(shared.clone(), Vec::new())).input("numbers", Grouping::shuffle());
+        topology.bolt("sink", 1, sink(drop::<u64>)).input("batch", Grouping::shuffle());
+        let mut cluster = Cluster::start(topology.build().unwrap(), 4);
+        wait_until("the drain has begun", || lingering.finishes.load(SeqCst) == 1);
+        cluster.kill(doomed, || {
+            if doomed == 1 {
+                lingering.gate.open();
+            }
+        });
+        cluster.restart(doomed);
+        lingering.gate.open();
+        let tasks = cluster.finish();
+        let mut acked = numbers.acked.sorted();
+        acked.dedup();
+        assert!(acked == below(100) && tasks[2].status == TaskStatus::Finished, "after the loss of worker {doomed}");
+    }
+}
+
+#[test]
+fn a_restarted_bolt_learns_that_its_input_has_ended() {
+    let (numbers, stall, lingering) = (Replaying::new(100), Gate::default(), Lingering::default());
+    lingering.gate.open();
+    let mut topology = Topology::builder_with("test", acking());
+    topology.spout("numbers", 1, clones(&numbers));
+    topology.bolt("batch", 1, move || Batching(lingering.clone(), Vec::new())).input("numbers", Grouping::all());
+    let gate = stall.clone();
+    topology.bolt("stalled", 1, sink(move |_: u64| gate.pass())).input("numbers", Grouping::all());
+    let mut cluster = Cluster::start(topology.build().unwrap(), 4);
+    wait_until("the first batch is acked", || cluster.worker(1).tasks()[0].metrics.acked == 100);
+    cluster.kill(1, || ());
+    cluster.restart(1);
+    wait_until("the replays are acked too", || cluster.worker(1).tasks()[0].metrics.acked >= 100);
+    stall.open();
+    cluster.finish();
+    assert_eq!(numbers.acked.sorted(), below(100));
+}
