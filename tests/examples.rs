@@ -6,7 +6,8 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
 use std::{env, fs};
 
-const EXAMPLES: [&str; 5] = ["exchange", "per_core_engine", "recovery", "tokio_engine", "tokio_reactor"];
+const EXAMPLES: [&str; 7] =
+    ["exchange", "per_core_engine", "recovery", "tokio_engine", "tokio_reactor", "window_count", "word_count"];
 const ARRIVED: &str = "all arrived: counts and checksums match\n";
 
 /// With nothing piped in.
@@ -104,4 +105,39 @@ fn exchange_listens_and_sends_with_the_protocol_anywhere_on_the_line() {
     }
     assert!(listener.wait().unwrap().success() && out.starts_with("sent 2 lines"), "{out}{err}");
     assert_eq!(lines.last().unwrap(), ARRIVED.trim_end());
+}
+
+#[test]
+fn window_count_is_exact_after_each_of_its_workers_is_killed() {
+    let (status, out, err) = run(&mut example("window_count", &[]));
+    assert!(status == 0 && err.ends_with("exact, after 3 kills\n"), "{out}{err}");
+    assert!((0..3).all(|worker| err.contains(&format!("killing worker {worker}"))), "{err}");
+    assert!(err.contains("the tasks start from checkpoint"), "{err}");
+    let views = out.lines().map(|row| row.rsplit('\t').next().unwrap().parse::<u64>().unwrap());
+    assert_eq!((out.lines().count(), views.sum()), (20, 300_000));
+}
+
+#[test]
+fn word_count_reads_a_file_a_dash_and_a_pipe_alike() {
+    const TEXT: &[u8] = b"\xef\xbb\xbfto be\r\nor not to be";
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, TEXT).unwrap();
+    for arguments in [&[file.path().to_str().unwrap()][..], &["-", "--workers=3"], &[]] {
+        let (status, out, err) = run(example("word_count", arguments).stdin(piped(TEXT)));
+        assert_eq!((status, &*out), (0, "2\tbe\n2\tto\n1\tnot\n1\tor\n"), "{err}");
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn word_count_with_few_descriptors_succeeds_or_names_the_cause() {
+    let program = example("word_count", &[]).get_program().to_owned();
+    let statuses = Vec::from_iter((6..60).step_by(4).map(|limit| {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &format!(r#"ulimit -n {limit} && exec "$0" --workers 4"#)]).arg(&program);
+        let (status, _, err) = run(shell.stdin(Stdio::null()));
+        assert!(status == 0 || err.contains("Too many open files"), "with {limit}: {err}");
+        status
+    }));
+    assert_eq!((statuses[0], statuses[statuses.len() - 1]), (1, 0));
 }

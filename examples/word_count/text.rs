@@ -10,6 +10,7 @@ const PIECE_LEN: u64 = 1024;
 #[derive(Clone)]
 pub enum Source {
     File(PathBuf),
+    Stdin,
     Memory(Arc<[u8]>),
 }
 
@@ -28,6 +29,7 @@ impl Pieces {
     pub fn open(source: &Source) -> Result<Self, String> {
         let (name, reader): (_, Box<dyn Read>) = match source {
             Source::Memory(text) => ("the text".into(), Box::new(Cursor::new(text.clone()))),
+            Source::Stdin => ("standard input".into(), Box::new(std::io::stdin())),
             Source::File(path) => {
                 let file = File::open(path).map_err(|error| format!("cannot open {}: {error}", path.display()))?;
                 (path.display().to_string(), Box::new(BufReader::with_capacity(64 * 1024, file)))

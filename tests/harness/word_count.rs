@@ -1,6 +1,7 @@
 //! The example's topology against a plain count.
 
 #[path = "../../examples/word_count/text.rs"]
+#[expect(dead_code, reason = "only the program reads standard input")]
 mod text;
 #[path = "../../examples/word_count/topology.rs"]
 mod topology;
