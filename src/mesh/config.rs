@@ -1,15 +1,14 @@
 //! A mesh's settings.
 
-use crate::{ClientConfig, ServerConfig};
+use crate::{ClientConfig, LinkConfig, ServerConfig};
 
 /// Settings of a [`Mesh`](super::Mesh).
 ///
 /// ```
 /// use taskwire::mesh::{Mesh, MeshConfig};
-/// use taskwire::{ClientConfig, Context, LinkConfig, ServerConfig};
+/// use taskwire::{Context, LinkConfig};
 ///
-/// let link = LinkConfig::new().job("word-count").epoch(2);
-/// let config = MeshConfig::new().server(ServerConfig::new().link(link.clone())).client(ClientConfig::new().link(link));
+/// let config = MeshConfig::new().link(LinkConfig::new().job("word-count").epoch(2));
 /// let mesh = Mesh::bind(&Context::new()?, "a", [("a", "127.0.0.1:0")], config)?;
 /// assert_eq!(mesh.server().epoch(), 2);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
@@ -19,6 +18,7 @@ use crate::{ClientConfig, ServerConfig};
 pub struct MeshConfig {
     server: ServerConfig,
     client: ClientConfig,
+    link: Option<LinkConfig>,
     trust_refusals: bool,
     wait_for_epoch: bool,
     check_names: bool,
@@ -30,6 +30,7 @@ impl Default for MeshConfig {
         Self {
             server: ServerConfig::default(),
             client: ClientConfig::default(),
+            link: None,
             trust_refusals: true,
             wait_for_epoch: true,
             check_names: true,
@@ -56,6 +57,13 @@ impl MeshConfig {
     /// [`check_names`](Self::check_names).
     pub fn client(mut self, config: ClientConfig) -> Self {
         self.client = config;
+        self
+    }
+
+    /// The job's name, the first epoch and the timeouts, for the server and the clients alike. They replace the link
+    /// settings within [`server`](Self::server) and [`client`](Self::client), in whichever order the three are called.
+    pub fn link(mut self, link: LinkConfig) -> Self {
+        self.link = Some(link);
         self
     }
 
@@ -86,12 +94,16 @@ impl MeshConfig {
         self
     }
 
+    fn link_or(&self, own: LinkConfig) -> LinkConfig {
+        self.link.clone().unwrap_or(own)
+    }
+
     pub(super) fn server_named(&self, name: &str) -> ServerConfig {
-        self.server.clone().map_link(|link| link.worker(name))
+        self.server.clone().map_link(|link| self.link_or(link).worker(name))
     }
 
     pub(super) fn client_between(&self, from: &str, to: &str, epoch: u64) -> ClientConfig {
-        let mut config = self.client.clone().name(from).map_link(|link| link.epoch(epoch));
+        let mut config = self.client.clone().name(from).map_link(|link| self.link_or(link).epoch(epoch));
         if self.trust_refusals {
             config = config.trust_refusals(true);
         }

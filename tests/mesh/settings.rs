@@ -3,7 +3,7 @@
 use crate::kit::*;
 use crate::support::{DEADLINE, wait_until};
 use std::sync::{Arc, Mutex};
-use taskwire::mesh::{Change, Error, Mesh};
+use taskwire::mesh::{Change, Error, Mesh, MeshConfig};
 use taskwire::{LinkChange, LinkConfig, LostReason, ServerConfig};
 
 type Log = Arc<Mutex<Vec<(String, LinkChange)>>>;
@@ -103,4 +103,14 @@ fn a_hook_can_have_a_lost_client_replaced() {
         assert_eq!(a.next_change("b"), Change::Joined);
         a.open_channel_to(&b);
     }
+}
+
+#[test]
+fn one_link_setting_serves_the_server_and_the_clients() {
+    let job = || link().job("clicks").epoch(4);
+    // The later calls bring link settings of another job.
+    let shared = MeshConfig::new().link(job()).server(ServerConfig::new()).client(client_config(link()));
+    let (a, b) = (Worker::with("a", shared), Worker::with("b", config_with(job())));
+    assert_eq!(a.server().epoch(), 4);
+    join(4, &table_of(&[&a, &b]), &[&a, &b]);
 }
