@@ -28,8 +28,8 @@ impl<T> Metric<T> {
 
 #[rustfmt::skip]
 pub(super) const CONNECTION: &[Metric<Stats>] = &[
-    Metric::new("taskwire_messages_total", Total(|it| it.messages), "Data messages accepted"),
-    Metric::new("taskwire_bytes_total", Total(|it| it.bytes), "Bytes of the data messages accepted"),
+    Metric::new("taskwire_messages_total", Total(|it| it.messages), "Data messages that a client has taken to send, or that a server has received"),
+    Metric::new("taskwire_bytes_total", Total(|it| it.bytes), "Bytes of the data messages"),
     Metric::new("taskwire_saved_bytes_total", Total(|it| it.saved_bytes), "Bytes that compression has spared a client's link"),
     Metric::new("taskwire_queued_bytes", Sum(|it| it.queued_bytes), "Data not yet sent, or not yet consumed"),
     Metric::new("taskwire_borrowed_bytes", Sum(|it| it.borrowed_bytes), "Memory borrowed from the budget"),
@@ -37,7 +37,7 @@ pub(super) const CONNECTION: &[Metric<Stats>] = &[
     Metric::new("taskwire_sessions", Sum(|it| it.sessions), "Live sessions, connected or not"),
     Metric::new("taskwire_round_trip_seconds", Longest(|it| it.round_trip), "A client's latest heartbeat round trip"),
     Metric::new("taskwire_resumes_total", Total(|it| it.resumes), "Times that a session went on over a new connection"),
-    Metric::new("taskwire_pauses_total", Total(|it| it.pauses), "Times that a task came under flow control"),
+    Metric::new("taskwire_pauses_total", Total(|it| it.pauses), "Times that a task was paused, because its queue was nearly full"),
     Metric::new("taskwire_checksum_failures_total", Total(|it| it.checksum_failures), "Frames with a wrong checksum"),
     Metric::new("taskwire_rejected_connections_total", Total(|it| it.rejected_connections), "Connections dropped for a broken rule or a limit"),
     Metric::new("taskwire_accept_failures_total", Total(|it| it.accept_failures), "Times that accept lacked descriptors or memory"),
@@ -55,8 +55,8 @@ pub(super) const TASK: &[Metric<TaskStats>] = &[
     Metric::new("taskwire_task_window_bytes", Sum(|it| it.size), "Data that senders may have queued or on the way"),
     Metric::new("taskwire_task_oldest_seconds", Longest(|it| Some(it.oldest)), "How long the oldest queued message has waited"),
     Metric::new("taskwire_task_consumed_bytes_per_second", Sum(|it| it.rate), "The consumer's recent rate"),
-    Metric::new("taskwire_task_paused", Sum(|it| it.paused.into()), "Tasks that are under flow control now"),
-    Metric::new("taskwire_task_pauses_total", Total(|it| it.pauses), "Times that the task came under flow control"),
+    Metric::new("taskwire_task_paused", Sum(|it| it.paused.into()), "1 while the task is paused, and otherwise 0"),
+    Metric::new("taskwire_task_pauses_total", Total(|it| it.pauses), "Times that the task was paused"),
 ];
 
 #[rustfmt::skip]
