@@ -44,7 +44,7 @@ struct Reader {
 impl Spout for Reader {
     type Output = View;
 
-    fn state(&mut self, state: &mut State) -> TaskResult {
+    fn checkpoint_state(&mut self, state: &mut State) -> TaskResult {
         state.keep("rounds", &mut self.rounds)
     }
 
@@ -68,7 +68,7 @@ impl Spout for Reader {
     }
 }
 
-/// It needs no `state`: the harness keeps the open windows in each checkpoint.
+/// It needs no `checkpoint_state`: the harness keeps the open windows in each checkpoint.
 struct Count;
 
 impl WindowBolt for Count {
@@ -101,7 +101,7 @@ impl Bolt for Total {
     type Input = Tally;
     type Output = ();
 
-    fn state(&mut self, state: &mut State) -> TaskResult {
+    fn checkpoint_state(&mut self, state: &mut State) -> TaskResult {
         state.keep("counts", &mut self.0)
     }
 

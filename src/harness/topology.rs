@@ -110,7 +110,7 @@ impl TopologyBuilder {
     }
 
     /// Adds a bolt that takes its tuples in `windows`. Each task has windows of its own, over the tuples that it gets.
-    /// Windows by time declare [`Stream::LATE`].
+    /// Windows by time declare [`Stream::LATE`]. Its parallelism has to stay that of the checkpoint that it starts from.
     pub fn window_bolt<W: WindowBolt>(
         &mut self,
         name: &str,
@@ -132,7 +132,7 @@ impl TopologyBuilder {
     /// has either these or ackers.
     ///
     /// The tasks start from the latest checkpoint in `store`, and all go back to it when a lost worker has returned.
-    /// So what their [`state`](Bolt::state) names counts each tuple exactly once.
+    /// So what their [`checkpoint_state`](Bolt::checkpoint_state) names counts each tuple exactly once.
     pub fn checkpoints(&mut self, store: impl Store, interval: Duration) -> &mut Self {
         self.checkpoints = Some((Arc::new(store), interval.min(FOREVER)));
         self
@@ -215,7 +215,7 @@ impl<I: Codec> BoltBuilder<'_, I> {
         self
     }
 
-    /// Has [`Bolt::progress`] called when event time passes a multiple of `step`, and perhaps in between. Each call
+    /// Has [`Bolt::on_progress`] called when event time passes a multiple of `step`, and perhaps in between. Each call
     /// ends the batches upstream, so a larger step is cheaper. Zero counts as one.
     pub fn event_time(self, step: u64) -> Self {
         self.0.component.time_step = gcd(self.0.component.time_step, step.max(1));

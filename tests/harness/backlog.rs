@@ -83,6 +83,19 @@ fn a_failure_and_a_deactivation_reach_a_spout_that_waits_for_room() {
     }
 }
 
+#[test]
+fn a_deactivation_reaches_a_spout_whose_one_large_tuple_has_no_room() {
+    let (gate, mut topology) =
+        (Gate::default(), Topology::builder_with("test", TopologyConfig::new().queue_capacity(16)));
+    topology.spout("large", 1, emitting(std::iter::repeat(vec![0; 2 * MIB])));
+    let stall = gate.clone();
+    topology.bolt("stalled", 1, sink(move |_: Vec<u8>| stall.pass())).input("large", Grouping::all());
+    let jam = Jam(gate, topology.build().unwrap().start_with(2, narrow(watched().0)).unwrap());
+    await_standstill(&jam.1);
+    jam.1.deactivate();
+    wait_until("the spout is inactive", || jam.1.tasks()[0].status == TaskStatus::Inactive);
+}
+
 /// Waits until the first task has emitted something, and then nothing for a while. Returns how much.
 fn await_standstill(running: &Running) -> u64 {
     let (mut last, mut looks) = (0, 0);

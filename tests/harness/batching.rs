@@ -83,3 +83,15 @@ fn a_graceful_shutdown_ends_the_input_too() {
     assert_eq!(running.shutdown(DEADLINE).unwrap()[0].metrics.acked, 1);
     assert_eq!(calls.all(), ["execute", "end", "finish"]);
 }
+
+#[test]
+fn a_finite_branch_is_told_while_another_spout_goes_on() {
+    for config in [TopologyConfig::new(), acking()] {
+        let (calls, mut topology) = (Log::new(), Topology::builder_with("test", config));
+        topology.spout("finite", 1, emitting(0..1u64));
+        topology.bolt("batch", 1, batching(&calls)).input("finite", Grouping::shuffle());
+        topology.spout("endless", 1, spout::<u64, _>(|_| Ok(Next::Idle)));
+        let _running = topology.build().unwrap().start(2).unwrap();
+        wait_until("the bolt is told", || calls.all() == ["execute", "end"]);
+    }
+}

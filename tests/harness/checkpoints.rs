@@ -7,9 +7,11 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::Duration;
+use taskwire::ServerConfig;
 use taskwire::harness::{
     Bolt, Collector, DirectoryStore, ErrorPolicy, Event, Grouping, Next, RunError, Spout, SpoutCollector, State, Store,
-    StoreError, TaskResult, Topology, TopologyBuilder, TopologyConfig,
+    StoreError, TaskResult, TaskStatus, Topology, TopologyBuilder, TopologyConfig, WorkerConfig,
 };
 
 const KEYS: u64 = 50;
@@ -18,9 +20,12 @@ const KEYS: u64 = 50;
 #[derive(Clone)]
 struct Job {
     name: &'static str,
+    bolt: &'static str,
+    grouping: fn() -> Grouping<u64>,
     config: TopologyConfig,
     available: Arc<AtomicU64>,
     end: u64,
+    interval: Duration,
     parallelism: usize,
     entry: Entry,
     sums: Log<(u64, u64)>,
@@ -31,21 +36,34 @@ struct Job {
 enum Entry {
     Keyed(&'static str),
     Plain,
+    Discarded,
 }
 
 impl Job {
     fn new(end: u64) -> Self {
         let (config, available) = (TopologyConfig::new(), Arc::new(end.into()));
-        Self { name: "test", config, available, end, parallelism: 3, entry: Entry::Keyed("sums"), sums: Log::new() }
+        let grouping = || Grouping::fields_by(|number| number % KEYS);
+        Self {
+            name: "test",
+            bolt: "sum",
+            grouping,
+            config,
+            available,
+            end,
+            interval: 5 * MILLISECOND,
+            parallelism: 3,
+            entry: Entry::Keyed("sums"),
+            sums: Log::new(),
+        }
     }
 
     fn builder(&self, store: impl Store) -> TopologyBuilder {
         let mut topology = Topology::builder_with(self.name, self.config.clone());
-        topology.checkpoints(store, 5 * MILLISECOND);
+        topology.checkpoints(store, self.interval);
         topology.spout("numbers", 2, clones(&Numbers(self.clone(), 0)));
         topology.bolt("relay", 2, relay::<u64>).input("numbers", Grouping::shuffle());
         let sum = clones(&Sum(self.clone(), HashMap::new()));
-        topology.bolt("sum", self.parallelism, sum).input("relay", Grouping::fields_by(|number| number % KEYS));
+        topology.bolt(self.bolt, self.parallelism, sum).input("relay", (self.grouping)());
         topology
     }
 
@@ -72,7 +90,7 @@ struct Numbers(Job, u64);
 impl Spout for Numbers {
     type Output = u64;
 
-    fn state(&mut self, state: &mut State) -> TaskResult {
+    fn checkpoint_state(&mut self, state: &mut State) -> TaskResult {
         state.keep("next", &mut self.1)
     }
 
@@ -93,10 +111,14 @@ impl Bolt for Sum {
     type Input = u64;
     type Output = ();
 
-    fn state(&mut self, state: &mut State) -> TaskResult {
+    fn checkpoint_state(&mut self, state: &mut State) -> TaskResult {
         match self.0.entry {
             Entry::Keyed(name) => state.keyed(name, &mut self.1),
             Entry::Plain => state.keep("sums", &mut self.1),
+            Entry::Discarded => {
+                state.discard("sums");
+                Ok(())
+            }
         }
     }
 
@@ -174,9 +196,10 @@ fn a_checkpoint_that_does_not_fit_the_topology_is_refused_and_kept() {
         (Job { parallelism: 2, ..plain.clone() }, "`sums` is not keyed, so the parallelism has to stay 3"),
         (
             Job { entry: Entry::Keyed("other"), ..plain.clone() },
-            "has `sums`, which the component's `state` does not name",
+            "has `sums`, which the component's `checkpoint_state` does not name",
         ),
-        (Job { name: "another", ..plain.clone() }, r#"it is of topology "test""#),
+        (Job { name: "another", ..plain.clone() }, r#"is of topology "test""#),
+        (Job { bolt: "renamed", ..plain.clone() }, r#"has state of "sum", which is no component"#),
     ] {
         let error = job.run(folder.path()).unwrap_err();
         assert!(error.ends_with(cause), "{error}");
@@ -184,6 +207,49 @@ fn a_checkpoint_that_does_not_fit_the_topology_is_refused_and_kept() {
     let again = Job { entry: Entry::Plain, ..Job::new(100) };
     assert_eq!(again.run(folder.path()), Ok(0));
     again.assert_exact();
+}
+
+#[test]
+fn a_component_can_go_once_it_has_discarded_its_state() {
+    let folder = tempfile::tempdir().unwrap();
+    assert_eq!(Job::new(100).run(folder.path()), Ok(200));
+    assert_eq!(Job { entry: Entry::Discarded, ..Job::new(100) }.run(folder.path()), Ok(0));
+    assert_eq!(Job { bolt: "renamed", ..Job::new(100) }.run(folder.path()), Ok(0));
+}
+
+#[test]
+fn keyed_state_under_another_grouping_is_refused() {
+    let job = Job { grouping: || Grouping::partial_key_by(|number| number % KEYS), ..Job::new(1000) };
+    let error = job.run(tempfile::tempdir().unwrap().path()).unwrap_err();
+    assert!(error.ends_with("`sums` has a key that a fields grouping sends to another task"), "{error}");
+}
+
+#[test]
+fn what_a_run_that_died_has_saved_under_the_same_id_is_not_restored() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = DirectoryStore::open(folder.path()).unwrap();
+    Job { parallelism: 4, ..Job::new(100) }.run(folder.path()).unwrap();
+    let latest = store.latest().unwrap().unwrap();
+    let stale = store.load(latest, "sum[3]").unwrap().unwrap();
+    // It takes only its last checkpoint.
+    let next_run = Job { parallelism: 2, interval: DEADLINE, ..Job::new(200) };
+    store.save(latest + 1, "sum[3]", &stale).unwrap();
+    next_run.run(folder.path()).unwrap();
+    assert_eq!(store.load(latest + 1, "sum[3]").unwrap(), Some(stale));
+    let last = Job { parallelism: 4, ..Job::new(300) };
+    last.run(folder.path()).unwrap();
+    last.assert_exact();
+}
+
+#[test]
+fn a_refused_channel_that_carries_only_barriers_stops_the_topology() {
+    let (folder, mut topology) = (tempfile::tempdir().unwrap(), Topology::builder("test"));
+    topology.checkpoints(DirectoryStore::open(folder.path()).unwrap(), MILLISECOND);
+    topology.spout("idle", 1, spout::<u64, _>(|_| Ok(Next::Idle)));
+    topology.bolt("sink", 3, sink(drop::<u64>)).input("idle", Grouping::global());
+    let config = WorkerConfig::new().server(ServerConfig::new().max_channels(1));
+    let error = outcome(&topology.build().unwrap().start_with(1, config).unwrap()).unwrap_err();
+    assert!(error.to_string().starts_with("task idle[0] failed: cannot send"), "{error}");
 }
 
 #[test]
@@ -201,16 +267,32 @@ fn a_damaged_file_stops_the_topology_and_is_named() {
     }
 }
 
-/// Has no checkpoint, and fails the call of this name.
-struct Failing(&'static str);
+/// Has no checkpoint, and hands the name of each call to a closure.
+struct Mock(Box<dyn Fn(&str) -> TaskResult + Send + Sync>);
 
-impl Failing {
+impl Mock {
+    fn failing(call: &'static str) -> Self {
+        Self(Box::new(move |name| if name == call { Err(format!("no {name} today").into()) } else { Ok(()) }))
+    }
+
+    /// Holds up each call of this name, and logs it.
+    fn stalling(call: &'static str, gate: &Gate, calls: &Log<()>) -> Self {
+        let (gate, calls) = (gate.clone(), calls.clone());
+        Self(Box::new(move |name| {
+            if name == call {
+                calls.push(());
+                gate.pass();
+            }
+            Ok(())
+        }))
+    }
+
     fn call(&self, name: &str) -> Result<(), StoreError> {
-        if name == self.0 { Err(StoreError::Other(format!("no {name} today").into())) } else { Ok(()) }
+        Ok(self.0(name)?)
     }
 }
 
-impl Store for Failing {
+impl Store for Mock {
     fn save(&self, _: u64, _: &str, _: &[u8]) -> Result<(), StoreError> {
         self.call("save")
     }
@@ -235,17 +317,47 @@ impl Store for Failing {
 #[test]
 fn an_error_of_the_store_stops_the_topology() {
     for call in ["latest", "save", "commit", "prune"] {
-        let error = run(Job::new(100).builder(Failing(call)), 2).unwrap_err();
+        let error = run(Job::new(100).builder(Mock::failing(call)), 2).unwrap_err();
         assert_eq!(matches!(error, RunError::Store { .. }), call != "save");
         assert!(error.to_string().ends_with(&format!("no {call} today")), "{error}");
     }
 }
 
 #[test]
+fn a_slow_commit_holds_up_no_order() {
+    let (gate, calls, job) = (Gate::default(), Log::new(), Job::new(u64::MAX));
+    job.available.store(10, SeqCst);
+    let cluster = Cluster::start(job.builder(Mock::stalling("commit", &gate, &calls)).build().unwrap(), 2);
+    wait_until("the commit has begun", || calls.len() == 1);
+    cluster.worker(1).deactivate();
+    wait_until("the master's spout is inactive", || cluster.worker(0).tasks()[0].status == TaskStatus::Inactive);
+    assert_eq!(commits(&cluster.events), 0);
+    gate.open();
+    wait_until("checkpoints go on", || commits(&cluster.events) > 1);
+}
+
+#[test]
+fn a_task_that_does_not_stop_for_a_rollback_is_reported_as_stuck() {
+    let config = TopologyConfig::new().heartbeat(10 * MILLISECOND).stuck_timeout(100 * MILLISECOND);
+    let (gate, calls, mut topology) = (Gate::default(), Log::new(), Topology::builder_with("test", config));
+    topology.checkpoints(Mock::stalling("save", &gate, &calls), MILLISECOND);
+    topology.spout("idle", 1, spout::<u64, _>(|_| Ok(Next::Idle)));
+    let mut cluster = Cluster::start(topology.build().unwrap(), 2);
+    let reports = |cluster: &Cluster| count(&cluster.events, |event| matches!(event, Event::Stuck { .. }));
+    wait_until("it is stuck in its attempt", || calls.len() == 1);
+    wait_until("that is reported", || reports(&cluster) > 0);
+    cluster.kill(1, || ());
+    let before = reports(&cluster);
+    cluster.restart(1);
+    wait_until("the next attempt's master reports it", || reports(&cluster) > before);
+    gate.open();
+}
+
+#[test]
 fn ackers_and_restarts_are_refused_beside_checkpoints() {
-    let acked = Job { config: acking(), ..Job::new(1) }.builder(Failing(""));
+    let acked = Job { config: acking(), ..Job::new(1) }.builder(Mock::failing(""));
     assert!(acked.build().unwrap_err().to_string().contains("a topology has ackers or checkpoints"));
-    let mut restarted = Job::new(1).builder(Failing(""));
+    let mut restarted = Job::new(1).builder(Mock::failing(""));
     restarted
         .bolt("b", 1, relay::<u64>)
         .input("numbers", Grouping::all())

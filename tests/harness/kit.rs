@@ -145,6 +145,27 @@ impl<I: Codec> Bolt for Sink<I> {
     }
 }
 
+/// Neither acks nor fails its first `count` tuples, and logs those.
+pub fn forgetful(log: &Log<u64>, count: usize) -> impl Fn() -> Forgetful + use<> {
+    clones(&Forgetful(log.clone(), count))
+}
+
+#[derive(Clone)]
+pub struct Forgetful(Log<u64>, usize);
+
+impl Bolt for Forgetful {
+    type Input = u64;
+    type Output = ();
+
+    fn execute(&mut self, number: u64, out: &mut Collector<()>) -> TaskResult {
+        if self.0.len() < self.1 {
+            drop(out.hold());
+            self.0.push(number);
+        }
+        Ok(())
+    }
+}
+
 pub struct Relay<T>(PhantomData<T>);
 
 pub fn relay<T>() -> Relay<T> {

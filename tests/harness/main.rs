@@ -21,5 +21,7 @@ mod processes;
 mod restarts;
 mod routing;
 mod store;
+mod window_checkpoints;
+mod window_kit;
 mod windows;
 mod word_count;

@@ -2,6 +2,7 @@
 
 use crate::kit::*;
 use crate::support::{DEADLINE, wait_until};
+use std::sync::Arc;
 use std::time::Instant;
 use taskwire::harness::{
     Bolt, Collector, ErrorPolicy, Event, Grouping, RunError, Running, TaskContext, TaskResult, Topology, TopologyConfig,
@@ -12,6 +13,7 @@ use taskwire::harness::{
 struct Brittle {
     calls: Log<String>,
     failing: &'static [usize],
+    _port: Arc<()>,
 }
 
 impl Brittle {
@@ -51,7 +53,7 @@ fn start(config: TopologyConfig, policy: ErrorPolicy, failing: &'static [usize])
     let (numbers, calls, (worker, events)) = (Replaying::new(3), Log::new(), watched());
     let mut topology = Topology::builder_with("test", config.max_pending(1));
     topology.spout("numbers", 1, clones(&numbers));
-    let brittle = clones(&Brittle { calls: calls.clone(), failing });
+    let brittle = clones(&Brittle { calls: calls.clone(), failing, _port: Arc::default() });
     topology.bolt("brittle", 1, brittle).input("numbers", Grouping::shuffle()).on_error(policy);
     Case { running: topology.build().unwrap().start_with(2, worker).unwrap(), numbers, calls, events }
 }
@@ -88,6 +90,21 @@ fn a_restart_fails_the_tuple_and_prepares_a_new_bolt_after_the_pause() {
     let events = [2, 4].map(|call| format!("task brittle[0] is made afresh: call {call} broke"));
     assert_eq!(case.story(), ("prepare 0 1 cleanup prepare prepare 2 1 cleanup".into(), events.into()));
     assert_eq!((case.numbers.failed.all(), case.numbers.acked.sorted()), (vec![1], below(3)));
+}
+
+#[test]
+fn a_restart_drops_the_old_bolt_first_and_goes_on_if_its_cleanup_fails() {
+    let (calls, mut topology) = (Log::new(), Topology::builder("test"));
+    topology.spout("numbers", 1, emitting(0..2u64));
+    let (log, port) = (calls.clone(), Arc::new(()));
+    let exclusive = move || {
+        assert_eq!(Arc::strong_count(&port), 1, "the port is taken");
+        Brittle { calls: log.clone(), failing: &[1, 2], _port: port.clone() }
+    };
+    let policy = ErrorPolicy::restart(1, MILLISECOND);
+    topology.bolt("brittle", 1, exclusive).input("numbers", Grouping::all()).on_error(policy);
+    run(topology, 1).unwrap();
+    assert_eq!(calls.all().join(" "), "prepare 0 cleanup prepare 1 cleanup");
 }
 
 #[test]

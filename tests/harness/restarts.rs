@@ -38,23 +38,31 @@ fn tuples_that_were_lost_with_any_other_worker_are_replayed_without_a_timeout() 
 }
 
 #[test]
-fn a_restarted_spout_loses_none_of_its_new_tuples() {
-    let (numbers, stall, mut topology) =
-        (Replaying::new(2000), Gate::default(), Topology::builder_with("test", acking()));
+fn a_bolt_that_survives_skips_the_backlog_that_its_spout_has_given_up() {
+    let (numbers, gate, mut topology) =
+        (Replaying::new(1000), Gate::default(), Topology::builder_with("test", acking()));
     topology.spout("numbers", 1, clones(&numbers));
-    let (gate, held) = (stall.clone(), Log::new());
-    let log = held.clone();
-    let forgetful = bolt(move |_: u64, out: &mut Collector<()>, _| {
-        if !gate.is_open() {
-            drop(out.hold());
-            log.push(());
-        }
-        Ok(())
-    });
-    topology.bolt("sink", 1, forgetful).input("numbers", Grouping::shuffle());
+    topology.bolt("doomed", 1, sink(drop::<u64>)).input("numbers", Grouping::all());
+    let stall = gate.clone();
+    topology.bolt("stalled", 1, sink(move |_: u64| stall.pass())).input("numbers", Grouping::all());
+    let mut cluster = Cluster::start(topology.build().unwrap(), 2);
+    wait_until("all are on their way", || cluster.worker(1).tasks()[0].metrics.executed == 1000);
+    cluster.kill(1, || ());
+    cluster.restart(1);
+    wait_until("all have failed", || numbers.failed.len() == 1000);
+    gate.open();
+    let stalled = cluster.finish().remove(2).metrics;
+    assert!(stalled.skipped >= 999 && stalled.skipped + stalled.executed == 2000, "{stalled:?}");
+}
+
+#[test]
+fn a_restarted_spout_loses_none_of_its_new_tuples() {
+    let (numbers, held, mut topology) = (Replaying::new(2000), Log::new(), Topology::builder_with("test", acking()));
+    topology.spout("numbers", 1, clones(&numbers));
+    topology.bolt("sink", 1, forgetful(&held, 2000)).input("numbers", Grouping::shuffle());
     let mut cluster = Cluster::start(topology.build().unwrap(), 3);
     wait_until("the first spout has emitted all", || held.len() == 2000);
-    cluster.kill(0, || stall.open());
+    cluster.kill(0, || ());
     cluster.restart(0);
     cluster.finish();
     assert_eq!((numbers.acked.sorted(), numbers.failed.len()), (below(2000), 0));

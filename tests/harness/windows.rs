@@ -1,72 +1,14 @@
 //! Windows by count and by event time.
 
+use crate::cluster::Cluster;
 use crate::kit::*;
-use crate::support::wait_until;
+use crate::support::{DEADLINE, wait_until};
+use crate::window_kit::*;
 use std::collections::BTreeMap;
 use taskwire::harness::{
-    Bolt, Collector, ErrorPolicy, Grouping, Next, Spout, SpoutCollector, Stream, TaskResult, Topology, TopologyBuilder,
-    TopologyConfig, Window, WindowBolt, Windows,
+    Bolt, Collector, ErrorPolicy, Grouping, Next, Spout, SpoutCollector, Stream, TaskResult, Topology, TopologyConfig,
+    Windows,
 };
-
-/// A window's start and end, and its tuples in rising order.
-type Closed = (u64, u64, Vec<u64>);
-
-/// Logs each window, and emits its start.
-#[derive(Clone)]
-struct Recording(Log<Closed>);
-
-impl WindowBolt for Recording {
-    type Input = u64;
-    type Output = u64;
-
-    fn execute(&mut self, window: Window<u64>, out: &mut Collector<u64>) -> TaskResult {
-        let mut tuples = Vec::from_iter(window.iter().copied());
-        tuples.sort_unstable();
-        assert_eq!(tuples.len(), window.len());
-        self.0.push((window.start(), window.end(), tuples));
-        Ok(out.emit(window.start())?)
-    }
-}
-
-#[derive(Clone, Copy)]
-enum Step {
-    Tuple(u64),
-    Progress(u64),
-}
-
-use Step::{Progress, Tuple};
-
-/// Takes the steps, and then ends or stays idle.
-#[derive(Clone)]
-struct Scripted(std::vec::IntoIter<Step>, Next);
-
-fn scripted(steps: Vec<Step>, last: Next) -> impl Fn() -> Scripted {
-    clones(&Scripted(steps.into_iter(), last))
-}
-
-impl Spout for Scripted {
-    type Output = u64;
-
-    fn next_tuple(&mut self, out: &mut SpoutCollector<u64>) -> TaskResult<Next> {
-        match self.0.next() {
-            Some(Tuple(time)) => out.emit(time)?,
-            Some(Progress(time)) => out.emit_progress(time)?,
-            None => return Ok(self.1),
-        }
-        Ok(Next::More)
-    }
-}
-
-fn by_time(size: u64) -> Windows<u64> {
-    Windows::by_time(size, |&time| time)
-}
-
-fn record(topology: &mut TopologyBuilder, name: &str, windows: Windows<u64>, inputs: &[&str]) -> Log<Closed> {
-    let closed = Log::new();
-    let bolt = topology.window_bolt(name, 1, windows, clones(&Recording(closed.clone())));
-    inputs.iter().fold(bolt, |bolt, input| bolt.input(input, Grouping::global()));
-    closed
-}
 
 /// The windows and the late tuples.
 fn windows_of(steps: Vec<Step>, windows: Windows<u64>, workers: usize) -> (Vec<Closed>, Vec<u64>) {
@@ -155,7 +97,7 @@ fn a_window_closes_when_the_slowest_spout_has_passed_it_through_any_bolts_betwee
         wait_until("the windows close", || twenties.len() == 1 && running.tasks()[5].metrics.executed == 7);
         assert_eq!(tens.all(), [(0, 10, vec![1, 2, 3]), (10, 20, vec![11, 12])]);
         assert_eq!(twenties.all(), [(0, 20, vec![0, 10])]);
-        running.shutdown(crate::support::DEADLINE).unwrap();
+        running.shutdown(DEADLINE).unwrap();
         assert_eq!(tens.all()[2..], [(20, 30, vec![21, 26])]);
     }
 }
@@ -172,7 +114,7 @@ fn a_plain_bolt_can_ask_for_progress() {
             Ok(())
         }
 
-        fn progress(&mut self, time: u64, _: &mut Collector<()>) -> TaskResult {
+        fn on_progress(&mut self, time: u64, _: &mut Collector<()>) -> TaskResult {
             self.0.push(time);
             Ok(())
         }
@@ -230,7 +172,7 @@ fn tracked_tuples_are_acked_when_their_last_window_by_time_has_closed() {
     let running = topology.build().unwrap().start(2).unwrap();
     wait_until("all have arrived", || running.tasks()[1].metrics.executed == 23 && acked.len() >= 15);
     assert_eq!(acked.sorted(), below(15));
-    running.shutdown(crate::support::DEADLINE).unwrap();
+    running.shutdown(DEADLINE).unwrap();
     assert_eq!(acked.sorted(), below(23));
 }
 
@@ -249,4 +191,45 @@ fn senseless_windows_and_a_restart_that_would_lose_them_are_refused() {
         let refusal = topology.build().unwrap_err().to_string();
         assert!(refusal.ends_with(problem), "{refusal}");
     }
+}
+
+#[test]
+fn what_a_bolt_emits_at_the_end_of_its_input_is_not_late() {
+    for config in [TopologyConfig::new(), acking()] {
+        let mut topology = Topology::builder_with("test", config);
+        topology.spout("numbers", 1, emitting(0..6u64));
+        record(&mut topology, "fours", Windows::by_count(4), &["numbers"]);
+        let closed = record(&mut topology, "windows", by_time(100), &["fours"]);
+        run(topology, 2).unwrap();
+        assert_eq!(closed.all(), [(0, 100, vec![0, 4])]);
+    }
+}
+
+#[test]
+fn a_restarted_worker_puts_the_replays_of_a_spout_that_was_done_into_whole_windows() {
+    let (numbers, mut topology) = (Replaying::new(2000), Topology::builder_with("test", acking()));
+    topology.spout("numbers", 1, clones(&numbers));
+    let closed = record(&mut topology, "windows", by_time(1000), &["numbers"]);
+    let forgotten = Log::new();
+    topology.bolt("sink", 1, forgetful(&forgotten, 2)).input("windows", Grouping::global());
+    let mut cluster = Cluster::start(topology.build().unwrap(), 2);
+    wait_until("both windows are lost", || forgotten.len() == 2);
+    cluster.kill(1, || ());
+    cluster.restart(1);
+    cluster.finish();
+    assert_eq!(closed.all()[2..], [(0, 1000, below(1000)), (1000, 2000, (1000..2000).collect())]);
+}
+
+#[test]
+fn a_tuple_that_times_out_leaves_its_window_by_time() {
+    let (numbers, mut topology) =
+        (Replaying::new(5), Topology::builder_with("test", acking().ack_timeout(20 * MILLISECOND)));
+    topology.spout("numbers", 1, clones(&numbers));
+    topology.spout("untracked", 1, scripted(vec![Tuple(7)], Next::Idle));
+    let closed = record(&mut topology, "windows", by_time(10), &["numbers", "untracked"]);
+    let running = topology.build().unwrap().start(1).unwrap();
+    wait_until("there were replays", || running.tasks()[2].metrics.executed > 15);
+    running.shutdown(DEADLINE).unwrap();
+    let [(0, 10, tuples)] = &closed.all()[..] else { panic!("{:?}", closed.all()) };
+    assert!(tuples.is_sorted_by(|a, b| a < b) && tuples.contains(&7), "{tuples:?}");
 }

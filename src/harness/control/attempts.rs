@@ -34,12 +34,13 @@ impl Attempts {
     pub fn decide(&mut self) -> Option<NextAttempt> {
         let all: Vec<_> = self.presences.iter().map(|it| it.filter(|it| it.reaches_all)).collect::<Option<_>>()?;
         let basis: Vec<_> = all.iter().map(|it| (it.run, it.losses)).collect();
-        if basis == self.basis {
+        let highest = all.iter().map(|it| it.attempt).fold(self.latest, u64::max);
+        // A worker that is ahead has read an order of a killed master, after it had reported to this one.
+        if basis == self.basis && highest == self.latest {
             return None;
         }
         self.basis = basis;
-        // One number is left out, for an order of a killed master that a worker had not read when it reported.
-        self.latest = all.iter().map(|it| it.attempt).fold(self.latest, u64::max).saturating_add(2);
+        self.latest = highest.saturating_add(1);
         let last_checkpoint = all.iter().map(|it| it.last_checkpoint).max()?;
         Some(NextAttempt { number: self.latest, runs: all.iter().map(|it| it.run).collect(), last_checkpoint })
     }
@@ -59,11 +60,12 @@ mod tests {
             attempts.decide().map(|next| (next.number, next.runs[1], next.last_checkpoint))
         };
         assert_eq!(number_after(first), None);
-        assert_eq!(number_after(second), Some((8, 11, 40)));
-        assert_eq!(number_after(Presence { attempt: 8, ..second }), None);
+        assert_eq!(number_after(second), Some((7, 11, 40)));
+        assert_eq!(number_after(Presence { attempt: 7, ..second }), None);
+        assert_eq!(number_after(Presence { attempt: 9, ..second }), Some((10, 11, 40)));
         assert_eq!(number_after(Presence { reaches_all: false, ..first }), None);
         assert_eq!(number_after(Presence { run: 12, attempt: 0, ..second }), None);
-        assert_eq!(number_after(Presence { losses: 1, ..first }), Some((10, 12, 40)));
+        assert_eq!(number_after(Presence { losses: 1, ..first }), Some((11, 12, 40)));
         assert_eq!(number_after(Presence { losses: 2, ..first }), Some((12, 12, 40)));
     }
 }

@@ -11,12 +11,15 @@ pub struct Checkpoints {
 
 #[derive(Clone, Copy)]
 enum Stage {
-    /// The tasks are not ready yet.
+    /// For the next step, which starts the interval.
     Waiting,
     Resting {
         until: Instant,
     },
     UnderWay {
+        is_last: bool,
+    },
+    Committing {
         is_last: bool,
     },
     Over,
@@ -35,10 +38,9 @@ impl Checkpoints {
 
     /// To be called once every task is ready, and until it returns `None`.
     pub fn step(&mut self, all_saved: impl Fn(u64) -> bool, is_exhausted: bool, now: Instant) -> Option<Step> {
-        let resting = Stage::Resting { until: now + self.interval };
         match self.stage {
             Stage::Waiting => {
-                self.stage = resting;
+                self.stage = Stage::Resting { until: now + self.interval };
                 self.step(all_saved, is_exhausted, now)
             }
             Stage::Resting { until } if is_exhausted || now >= until => {
@@ -47,10 +49,16 @@ impl Checkpoints {
                 Some(Step::Begin(self.last_id))
             }
             Stage::UnderWay { is_last } if all_saved(self.last_id) => {
-                self.stage = if is_last { Stage::Over } else { resting };
+                self.stage = Stage::Committing { is_last };
                 Some(Step::Commit(self.last_id))
             }
             _ => None,
+        }
+    }
+
+    pub fn note_committed(&mut self) {
+        if let Stage::Committing { is_last } = self.stage {
+            self.stage = if is_last { Stage::Over } else { Stage::Waiting };
         }
     }
 
@@ -72,14 +80,17 @@ mod tests {
         let (start, interval) = (Instant::now(), Duration::from_secs(1));
         let mut checkpoints = Checkpoints::new(interval, 7);
         assert_eq!(checkpoints.step(|_| false, false, start), None);
-        let mut step = |saved, is_exhausted| {
+        let step = |checkpoints: &mut Checkpoints, saved, is_exhausted| {
             (checkpoints.step(|id| id == saved, is_exhausted, start + interval), checkpoints.are_over())
         };
-        assert_eq!(step(0, false), (Some(Step::Begin(8)), false));
-        assert_eq!(step(0, true), (None, false));
-        assert_eq!(step(8, true), (Some(Step::Commit(8)), false));
-        assert_eq!(step(8, true), (Some(Step::Begin(9)), false));
-        assert_eq!(step(9, true), (Some(Step::Commit(9)), true));
-        assert_eq!(step(9, true), (None, true));
+        assert_eq!(step(&mut checkpoints, 0, false), (Some(Step::Begin(8)), false));
+        assert_eq!(step(&mut checkpoints, 0, true), (None, false));
+        for id in [8, 9] {
+            assert_eq!(step(&mut checkpoints, id, true), (Some(Step::Commit(id)), false));
+            assert_eq!(step(&mut checkpoints, id, true), (None, false));
+            checkpoints.note_committed();
+            let next = if id == 8 { (Some(Step::Begin(9)), false) } else { (None, true) };
+            assert_eq!(step(&mut checkpoints, id, true), next);
+        }
     }
 }

@@ -18,7 +18,7 @@ const WAIT: u64 = 5;
 const DRAINED: u64 = 6;
 const FAILED: u64 = 7;
 // No released worker knows these.
-const TIMED_OUT: u64 = 8;
+const SETTLED: u64 = 8;
 const BATCH_SIZE: u64 = 9;
 const PRESENCE: u64 = 10;
 const ATTEMPT: u64 = 11;
@@ -90,7 +90,7 @@ impl Message {
                 [FAILED, *worker as u64, *origin as u64].into_iter().chain(text).collect()
             }
             Self::Greeting { .. } => return Self::Orders(Orders::default()).encode(),
-            Self::TimedOut(spout, serials) => vec![TIMED_OUT, spout.0.into(), serials.start, serials.end],
+            Self::Settled(spout, serials) => vec![SETTLED, spout.0.into(), serials.start, serials.end],
             Self::BatchSize(bolt, size) => vec![BATCH_SIZE, bolt.0.into(), *size as u64],
             &Self::Presence(Presence { worker, run, losses, reaches_all, attempt, last_checkpoint }) => {
                 vec![PRESENCE, worker as u64, run, losses.into(), reaches_all.into(), attempt, last_checkpoint]
@@ -143,7 +143,7 @@ impl Message {
                 let text = decode_text(text)?;
                 Self::Farewell(Farewell { worker: index(worker)?, failure: Some((index(origin)?, text)) })
             }
-            [TIMED_OUT, spout, start, end] => Self::TimedOut(task(spout)?, start..end),
+            [SETTLED, spout, start, end] => Self::Settled(task(spout)?, start..end),
             [BATCH_SIZE, bolt, size] => Self::BatchSize(task(bolt)?, index(size)?),
             [PRESENCE, worker, run, losses, reaches_all, attempt, last_checkpoint] => Self::Presence(Presence {
                 worker: index(worker)?,
@@ -228,7 +228,7 @@ mod tests {
             extended_heartbeat(["a".into(), "bc".into()].into_iter()),
             Message::Heartbeat(TaskId(7), Heartbeat { saved: 9, ..Heartbeat::default() }),
             Message::Greeting { losses: 3 },
-            Message::TimedOut(TaskId(1), 2..3),
+            Message::Settled(TaskId(1), 2..3),
             Message::BatchSize(TaskId(1), 16),
             Message::Presence(Presence {
                 worker: 1,
@@ -248,7 +248,7 @@ mod tests {
     fn a_released_worker_is_sent_only_what_it_can_read() {
         let plain = Message::Heartbeat(TaskId(7), Heartbeat::default());
         assert_eq!(extended_heartbeat(["a".into()].into_iter()).for_released_worker(), Some(plain));
-        assert_eq!(Message::TimedOut(TaskId(1), 2..3).for_released_worker(), None);
+        assert_eq!(Message::Settled(TaskId(1), 2..3).for_released_worker(), None);
         let greeting = Message::Greeting { losses: 3 }.to_wire(0);
         assert_eq!(Message::decode(greeting.payload()), Some(Message::Orders(Orders::default())));
     }

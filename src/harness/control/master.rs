@@ -66,6 +66,17 @@ impl Master {
         self.has_news = true;
     }
 
+    /// Has a task count as stuck also if it never sends a heartbeat, as when it will not stop for a rollback.
+    pub fn expect_all_tasks(&mut self, now: Instant) {
+        (0..self.tasks.len() as u32).for_each(|task| self.hear_task(TaskId(task), Heartbeat::default(), now));
+    }
+
+    pub fn note_committed(&mut self, checkpoint: u64) {
+        self.checkpoints.iter_mut().for_each(Checkpoints::note_committed);
+        self.actions.push(Action::Report(Event::Checkpointed { checkpoint }));
+        self.has_news = true;
+    }
+
     pub fn hear_worker(&mut self, standing: Standing) {
         let Some(slot) = self.standings.get_mut(standing.worker) else { return };
         *slot = Some(standing);

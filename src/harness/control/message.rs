@@ -152,7 +152,7 @@ pub enum Message {
     /// losses. A released worker sees orders that change nothing.
     Greeting { losses: u32 },
     /// From a spout to each worker: none of its tuples with these serial numbers is pending any more.
-    TimedOut(TaskId, Range<u64>),
+    Settled(TaskId, Range<u64>),
     /// From a bolt to each worker, with a target delay: how many tuples a batch for it may have.
     BatchSize(TaskId, usize),
     /// From a worker to the master.
@@ -168,7 +168,7 @@ impl Message {
     pub fn task(&self) -> Option<TaskId> {
         match self {
             Self::Verdicts(task, _) | Self::Heartbeat(task, _) | Self::Wait(task, _) => Some(*task),
-            Self::TimedOut(task, _) | Self::BatchSize(task, _) => Some(*task),
+            Self::Settled(task, _) | Self::BatchSize(task, _) => Some(*task),
             _ => None,
         }
     }
@@ -181,7 +181,7 @@ impl Message {
     /// As much of it as a released worker can read.
     pub fn for_released_worker(&self) -> Option<Self> {
         match self {
-            Self::TimedOut(..) => None,
+            Self::Settled(..) => None,
             Self::Heartbeat(task, beat) => {
                 let (skipped, restarts, counters, gauges) = Default::default();
                 let metrics = TaskMetrics { skipped, restarts, counters, gauges, ..beat.metrics };

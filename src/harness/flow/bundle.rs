@@ -60,9 +60,9 @@ pub enum Signal {
     /// It will send nothing earlier in event time.
     Progress(u64),
     Barrier(Barrier),
-    /// The spouts upstream are done, so only replays can follow.
+    /// The spouts upstream are done. Until it takes this back, it holds no progress back.
     Done,
-    /// Takes `Done` back: a spout upstream has been restarted.
+    /// A spout upstream replays tuples, or has been restarted.
     NotDone,
     /// It has sent all that it ever will.
     End,

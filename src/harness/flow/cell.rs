@@ -32,8 +32,8 @@ pub struct Vitals {
     pub confirmed_wait: u64,
     /// The last checkpoint for which it has stored its state.
     pub saved: u64,
-    /// The serial numbers of a spout's tuples, up to the last that has timed out.
-    pub timed_out: Option<Range<u64>>,
+    /// The serial numbers of a spout's tuples that were no longer pending when it last gave some up.
+    pub settled: Option<Range<u64>>,
     pub metrics: TaskMetrics,
     pub ended: Option<Instant>,
 }
@@ -103,8 +103,8 @@ pub struct Mail {
     pub has_new_session: bool,
     /// A worker is connected again after a loss, so pending tuples may never be answered.
     pub has_lost_tuples: bool,
-    /// More tuples have timed out at some spout.
-    pub has_timeouts: bool,
+    /// Some spout has given up more tuples.
+    pub has_settled: bool,
 }
 
 const POSTED: u8 = 1;

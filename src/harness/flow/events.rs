@@ -22,8 +22,16 @@ pub struct EventSink {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Topic {
     Event(Discriminant<Event>),
-    StrayMessage,
+    Warning(Warning),
     HookPanic,
+}
+
+/// What is logged, and is no event.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Warning {
+    StrayMessage,
+    LateTuple,
+    Cleanup,
 }
 
 impl EventSink {
@@ -44,8 +52,8 @@ impl EventSink {
         }
     }
 
-    pub fn warn_of_stray(&self, problem: &dyn Display) {
-        self.warn(Topic::StrayMessage, problem);
+    pub fn warn_of(&self, kind: Warning, text: &dyn Display) {
+        self.warn(Topic::Warning(kind), text);
     }
 
     fn warn(&self, topic: Topic, text: &dyn Display) {

@@ -86,6 +86,9 @@ fn of_event(event: Event, task: TaskId) -> Option<Arrival> {
         Event::Batch(batch) => Some(Arrival::Batch(batch)),
         Event::Progress(time) => Some(Arrival::Signal(task, Signal::Progress(time))),
         Event::Snapshot { barrier, .. } => Some(Arrival::Signal(task, Signal::Barrier(barrier))),
+        Event::Other(Delivery::Marker(marker)) if marker.payload() == DONE => {
+            Some(Arrival::Signal(marker.source(), Signal::Done))
+        }
         Event::End(end) => Some(Arrival::Signal(end.source(), Signal::End)),
         _ => None,
     }

@@ -2,7 +2,7 @@
 
 use super::bundle::{AnyBundle, Signal};
 use super::queue::{Queue, Weight};
-use super::wire::{Sender, Wire};
+use super::remote::{Remote, Sender};
 use crate::TaskId;
 use crate::harness::model::error::Stopped;
 use std::collections::BTreeMap;
@@ -14,7 +14,7 @@ pub enum Job {
 }
 
 /// A target without room holds up no other. Its jobs still count towards the queue's level, which stops the executor.
-pub fn serialize(jobs: &Queue<Job>, mut wires: BTreeMap<TaskId, Wire>, mut sender: Sender) -> Result<(), Stopped> {
+pub fn serialize(jobs: &Queue<Job>, mut remotes: BTreeMap<TaskId, Remote>, mut sender: Sender) -> Result<(), Stopped> {
     let mut unsent = BTreeMap::<TaskId, usize>::new();
     loop {
         sender.state.stop.check()?;
@@ -22,26 +22,26 @@ pub fn serialize(jobs: &Queue<Job>, mut wires: BTreeMap<TaskId, Wire>, mut sende
         let is_idle = job.is_pending();
         if let Poll::Ready((job, weight)) = job {
             let (Job::Bundle(target, _) | Job::Signal(target, _)) = job;
-            let wire = wires.get_mut(&target).expect("a serializer is given its own targets' jobs");
+            let remote = remotes.get_mut(&target).expect("a serializer is given its own targets' jobs");
             match job {
-                Job::Bundle(_, bundle) => wire.send_bundle(bundle, &mut sender)?,
-                Job::Signal(_, signal) => wire.send_signal(signal, &sender)?,
+                Job::Bundle(_, bundle) => remote.send_bundle(bundle, &mut sender)?,
+                Job::Signal(_, signal) => remote.send_signal(signal, &sender)?,
             }
             *unsent.entry(target).or_default() += weight.0;
             let time = std::mem::take(&mut sender.encoding_time);
             sender.cell.vitals(|vitals| vitals.metrics.serialize_time += time);
         }
         for (target, weight) in std::mem::take(&mut unsent) {
-            match wires.get_mut(&target).map_or(Ok(Poll::Ready(())), |wire| wire.poll_unsent(&sender))? {
+            match remotes.get_mut(&target).map_or(Ok(Poll::Ready(())), |remote| remote.poll_unsent(&sender))? {
                 Poll::Ready(()) => jobs.release(Weight(weight)),
                 Poll::Pending => _ = unsent.insert(target, weight),
             }
         }
         if is_idle {
-            if wires.values().all(Wire::has_ended) {
-                return sender.confirm(wires.values());
+            if remotes.values().all(Remote::has_ended) {
+                return sender.confirm(remotes.values());
             }
-            wires.values_mut().for_each(Wire::write_now);
+            remotes.values_mut().for_each(Remote::write_now);
             sender.waiter.pause(None);
         }
     }

@@ -4,8 +4,8 @@ use super::bundle::{AnyBundle, Content, Parcel, Signal};
 use super::cell::TaskCell;
 use super::links::Routes;
 use super::queue::{Producer, Queue, Weight};
+use super::remote::{Remote, Sender};
 use super::serializer::{Job, serialize};
-use super::wire::{Sender, Wire};
 use super::worker_state::WorkerState;
 use crate::TaskId;
 use crate::harness::model::error::Stopped;
@@ -28,33 +28,33 @@ pub struct TaskTransfer {
 enum Exit {
     Local(Arc<TaskCell>),
     Serializer(Arc<Queue<Job>>),
-    Wire(Box<Wire>),
+    Remote(Box<Remote>),
 }
 
 impl TaskTransfer {
     /// Starts the task's serialize threads, as far as it has targets for them.
     pub fn start(state: &Arc<WorkerState>, cell: &Arc<TaskCell>, routes: &Routes) -> Self {
         let config = &state.plan.config;
-        let (mut exits, mut wires) = (BTreeMap::new(), Vec::new());
+        let (mut exits, mut remotes) = (BTreeMap::new(), Vec::new());
         for target in state.plan.targets_of(cell.name.id()) {
-            match Wire::new(state, routes, target) {
+            match Remote::new(state, routes, target) {
                 // Acks must not queue behind tuples.
-                Some(wire) if !state.plan.is_bolt(target) => {
-                    exits.insert(target, Exit::Wire(Box::new(wire)));
+                Some(remote) if !state.plan.is_bolt(target) => {
+                    exits.insert(target, Exit::Remote(Box::new(remote)));
                 }
-                Some(wire) => wires.push((target, wire)),
+                Some(remote) => remotes.push((target, remote)),
                 None => _ = exits.insert(target, Exit::Local(state.cells[&target].clone())),
             }
         }
         // One thread has all of a target's tuples, which keeps their order.
-        for thread in (0..config.serialize_threads.min(wires.len())).rev() {
-            let share: BTreeMap<_, _> = wires.drain(..wires.len() / (thread + 1)).collect();
+        for thread in (0..config.serialize_threads.min(remotes.len())).rev() {
+            let share: BTreeMap<_, _> = remotes.drain(..remotes.len() / (thread + 1)).collect();
             let jobs = Arc::new(Queue::new(config.queue_capacity, config));
             exits.extend(share.keys().map(|&target| (target, Exit::Serializer(jobs.clone()))));
             let sender = Sender::new(state, cell, state.stop.waiter());
             state.spawn(cell, &format!("-ser{thread}"), move || serialize(&jobs, share, sender));
         }
-        exits.extend(wires.into_iter().map(|(target, wire)| (target, Exit::Wire(Box::new(wire)))));
+        exits.extend(remotes.into_iter().map(|(target, remote)| (target, Exit::Remote(Box::new(remote)))));
         let least_job_weight = config.target_delay.map_or(1, |_| config.queue_capacity / JOBS_WITH_TARGET_DELAY);
         let least_job_weight = least_job_weight.min(usize::from(u16::MAX));
         Self {
@@ -67,13 +67,13 @@ impl TaskTransfer {
 
     /// Whether the executor's own thread encodes the tuples for `target`, and so may [send packets](Self::send_packet).
     pub fn takes_packets(&self, target: TaskId) -> bool {
-        matches!(self.exits.get(&target), Some(Exit::Wire(_)))
+        matches!(self.exits.get(&target), Some(Exit::Remote(_)))
     }
 
     pub fn send_packet(&mut self, target: TaskId, packet: &[u8]) -> Result<(), Stopped> {
-        let Some(Exit::Wire(wire)) = self.exits.get_mut(&target) else { unreachable!("the outlet has asked") };
-        wire.send_packet(packet, &self.sender)?;
-        self.crowded.extend(wire.has_unsent().then_some(target));
+        let Some(Exit::Remote(remote)) = self.exits.get_mut(&target) else { unreachable!("the outlet has asked") };
+        remote.send_packet(packet, &self.sender)?;
+        self.crowded.extend(remote.has_unsent().then_some(target));
         Ok(())
     }
 
@@ -98,11 +98,11 @@ impl TaskTransfer {
                 cell.queue.push(producer, Parcel { source, content: Content::Signal(signal) }, weight)
             }
             (Exit::Serializer(jobs), job) => jobs.push(producer, job, Weight(weight.0.max(self.least_job_weight))),
-            (Exit::Wire(wire), Job::Bundle(_, bundle)) => {
-                wire.send_bundle(bundle, &mut self.sender).map(|()| wire.has_unsent())?
+            (Exit::Remote(remote), Job::Bundle(_, bundle)) => {
+                remote.send_bundle(bundle, &mut self.sender).map(|()| remote.has_unsent())?
             }
-            (Exit::Wire(wire), Job::Signal(_, signal)) => {
-                wire.send_signal(signal, &self.sender).map(|()| wire.has_unsent())?
+            (Exit::Remote(remote), Job::Signal(_, signal)) => {
+                remote.send_signal(signal, &self.sender).map(|()| remote.has_unsent())?
             }
         };
         self.crowded.extend(is_crowded.then_some(target));
@@ -116,7 +116,7 @@ impl TaskTransfer {
 
     /// The most that any one channel has had no room for.
     pub fn most_unsent_bytes(&self) -> usize {
-        let unsent = |target| if let Exit::Wire(wire) = &self.exits[target] { wire.unsent_bytes() } else { 0 };
+        let unsent = |target| if let Exit::Remote(remote) = &self.exits[target] { remote.unsent_bytes() } else { 0 };
         self.crowded.iter().map(unsent).max().unwrap_or(0)
     }
 
@@ -127,7 +127,7 @@ impl TaskTransfer {
             let room = match self.exits.get_mut(&target).expect("tuples are routed by the plan") {
                 Exit::Local(cell) => cell.queue.poll_room(producer, sender.waiter.waker()),
                 Exit::Serializer(jobs) => jobs.poll_room(producer, sender.waiter.waker()),
-                Exit::Wire(wire) => wire.poll_unsent(sender)?,
+                Exit::Remote(remote) => remote.poll_unsent(sender)?,
             };
             self.crowded.extend(room.is_pending().then_some(target));
         }
@@ -137,8 +137,8 @@ impl TaskTransfer {
     /// Has the transport write what it is gathering. For a thread that is about to wait.
     pub fn write_now(&mut self) {
         for exit in self.exits.values_mut() {
-            if let Exit::Wire(wire) = exit {
-                wire.write_now();
+            if let Exit::Remote(remote) = exit {
+                remote.write_now();
             }
         }
     }
@@ -149,10 +149,11 @@ impl TaskTransfer {
             self.send_signal(target, Signal::End)?;
         }
         // Room in a queue is of no more use, and a target that has finished would make none.
-        self.crowded.retain(|target| matches!(self.exits[target], Exit::Wire(_)));
+        self.crowded.retain(|target| matches!(self.exits[target], Exit::Remote(_)));
         self.sender.waiter.clone().until(|_| self.poll_room().map_or(Poll::Ready(()), |room| room))?;
-        self.sender
-            .confirm(self.exits.values().filter_map(|exit| if let Exit::Wire(it) = exit { Some(&**it) } else { None }))
+        self.sender.confirm(
+            self.exits.values().filter_map(|exit| if let Exit::Remote(it) = exit { Some(&**it) } else { None }),
+        )
     }
 
     /// The time that the caller's own thread has spent on encoding bundles since it last asked.

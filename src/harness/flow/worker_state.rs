@@ -42,8 +42,8 @@ pub struct WorkerState {
     wants_probe: AtomicBool,
     /// For each task of the topology, how many tuples a batch for it may have.
     batch_sizes: Vec<AtomicUsize>,
-    /// For each spout that has had timeouts, the serial numbers of tuples that are no longer pending.
-    timed_out: Mutex<BTreeMap<TaskId, Range<u64>>>,
+    /// For each spout that has given tuples up, the serial numbers of tuples that are no longer pending.
+    settled: Mutex<BTreeMap<TaskId, Range<u64>>>,
     threads: Mutex<Vec<JoinHandle<()>>>,
 }
 
@@ -77,7 +77,7 @@ impl WorkerState {
             has_news: AtomicBool::new(false),
             wants_probe: AtomicBool::new(false),
             batch_sizes: plan.tasks().map(|task| batch_size_for(first_capacity(&plan, task.id())).into()).collect(),
-            timed_out: Mutex::default(),
+            settled: Mutex::default(),
             threads: Mutex::default(),
             stop,
             plan,
@@ -167,14 +167,14 @@ impl WorkerState {
         }
     }
 
-    pub fn timed_out(&self) -> Vec<Range<u64>> {
-        self.timed_out.lock().values().cloned().collect()
+    pub fn settled(&self) -> Vec<Range<u64>> {
+        self.settled.lock().values().cloned().collect()
     }
 
-    pub fn note_timed_out(&self, spout: TaskId, serials: Range<u64>) {
+    pub fn note_settled(&self, spout: TaskId, serials: Range<u64>) {
         if self.plan.has(spout) {
-            self.timed_out.lock().insert(spout, serials);
-            self.post_to_all(|mail| mail.has_timeouts = true);
+            self.settled.lock().insert(spout, serials);
+            self.post_to_all(|mail| mail.has_settled = true);
         }
     }
 

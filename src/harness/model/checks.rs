@@ -4,7 +4,7 @@ use super::config::{TopologyConfig, check_duration};
 use super::error::TopologyError;
 use super::grouping::DIRECT;
 use super::plan::{Component, Input, Role, SYSTEM_STREAM, feeds};
-use super::policy::Remedy;
+use super::policy::OnError;
 use super::stream::Stream;
 use std::time::Duration;
 
@@ -34,8 +34,8 @@ pub fn check_topology(
 
 fn check_policy(bolt: &Component, has_checkpoints: bool) -> Result<(), TopologyError> {
     let lost = match bolt.on_error {
-        Remedy::Restart { .. } if bolt.windows.is_some() => "its windows",
-        Remedy::Restart { .. } if has_checkpoints => "state that a checkpoint counts on",
+        OnError::Restart { .. } if bolt.windows.is_some() => "its windows",
+        OnError::Restart { .. } if has_checkpoints => "state that a checkpoint counts on",
         _ => return Ok(()),
     };
     let problem = format!("a restart of bolt `{}` would lose {lost}", bolt.name);

@@ -77,8 +77,8 @@ impl TopologyConfig {
         self
     }
 
-    /// Whether bolts are spared the tuples that have timed out at their spout. Default: on. Turn it off if a spout does
-    /// not replay, and a late tuple is better than none.
+    /// Whether bolts are spared the tuples that their spout has given up, after a timeout or the loss of a worker.
+    /// Default: on. Turn it off if a spout does not replay, and a late tuple is better than none.
     pub fn skip_timed_out(mut self, on: bool) -> Self {
         self.skips_timed_out = on;
         self

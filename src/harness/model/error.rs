@@ -147,11 +147,11 @@ pub enum RunError {
         /// The system's error.
         cause: Arc<io::Error>,
     },
-    /// The master could not find or commit a checkpoint.
-    #[error("the checkpoint store failed: {cause}")]
+    /// The master could not find or commit a checkpoint, or the latest one does not fit the topology.
+    #[error("cannot use the checkpoint store: {cause}")]
     #[non_exhaustive]
     Store {
-        /// The store's error, which can be downcast to a [`StoreError`](crate::harness::StoreError).
+        /// The cause. The store's own errors can be downcast to a [`StoreError`](crate::harness::StoreError).
         cause: Arc<dyn std::error::Error + Send + Sync>,
     },
     /// A task's code returned an error, or the task met a tuple that it could not send or decode.

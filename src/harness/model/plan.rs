@@ -4,7 +4,7 @@ use super::checks::check_topology;
 use super::config::TopologyConfig;
 use super::error::{MOST_TASKS, TopologyError};
 use super::hash::StableHasher;
-use super::policy::Remedy;
+use super::policy::OnError;
 use super::report::TaskName;
 use super::window::{Shape, gcd};
 use crate::TaskId;
@@ -60,7 +60,7 @@ pub struct Component {
     pub streams: Vec<StreamType>,
     pub inputs: Vec<Input>,
     pub tick: Option<Duration>,
-    pub on_error: Remedy,
+    pub on_error: OnError,
     pub windows: Option<Shape>,
     /// It needs to know when event time passes a multiple of this. Zero if it has no use for event time.
     pub time_step: u64,
@@ -232,6 +232,7 @@ impl Plan {
             if component.time_step > 0 {
                 add(0, &format!("event time {}", component.time_step));
             }
+            component.windows.iter().for_each(|it| add(0, &format!("windows {} {}", it.size, it.slide)));
         }
         self.checkpoints.iter().for_each(|_| add(0, "checkpoints"));
         self.config.target_delay.iter().for_each(|_| add(0, "target delay"));

@@ -16,10 +16,10 @@ use std::time::Duration;
 /// assert_ne!(reconnect, ErrorPolicy::default());
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct ErrorPolicy(pub(in crate::harness) Remedy);
+pub struct ErrorPolicy(pub(in crate::harness) OnError);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Remedy {
+pub enum OnError {
     #[default]
     Stop,
     FailTuple,
@@ -32,12 +32,12 @@ pub enum Remedy {
 impl ErrorPolicy {
     /// Stops the topology. This is the default.
     pub fn stop() -> Self {
-        Self(Remedy::Stop)
+        Self(OnError::Stop)
     }
 
     /// Fails the tuple, and goes on with the next. No spout replays an untracked tuple, so that one is dropped.
     pub fn fail_tuple() -> Self {
-        Self(Remedy::FailTuple)
+        Self(OnError::FailTuple)
     }
 
     /// Fails the tuple, cleans the bolt up, waits for `pause`, and makes and prepares a new one.
@@ -45,6 +45,6 @@ impl ErrorPolicy {
     /// Each task does so at most `limit` times in its life, and its next error stops the topology. An error in the
     /// new bolt's `prepare` takes another restart. Queued tuples are kept, and those that the old bolt held time out.
     pub fn restart(limit: u64, pause: Duration) -> Self {
-        Self(Remedy::Restart { limit, pause: pause.min(FOREVER) })
+        Self(OnError::Restart { limit, pause: pause.min(FOREVER) })
     }
 }

@@ -70,7 +70,7 @@ pub struct TaskMetrics {
     pub acked: u64,
     /// Tuples that a bolt has failed or could not decode, or calls of a spout's `fail`.
     pub failed: u64,
-    /// Tuples that a bolt was not given, because they had timed out at their spout.
+    /// Tuples that a bolt was not given, because their spout had given them up, after a timeout or a lost worker.
     pub skipped: u64,
     /// How often the bolt was made afresh after an error.
     pub restarts: u64,

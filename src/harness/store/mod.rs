@@ -4,9 +4,11 @@ mod directory;
 mod disk;
 mod error;
 mod format;
+mod snapshot;
 
 pub use directory::DirectoryStore;
 pub use error::{Damage, StoreError};
+pub use snapshot::{Entry, Layout, Snapshot};
 
 /// Keeps each task's state for each checkpoint, where every worker of a topology can reach it.
 ///

@@ -2,12 +2,15 @@
 
 use super::emitter::Emitter;
 use super::executor::{Executor, Setup};
-use super::pending::TimedOut;
-use super::rhythm::{Pace, Sizing, Ticks};
+use super::pace::Pace;
+use super::pending::Settled;
+use super::sizing::Sizing;
 use super::sources::Sources;
+use super::ticks::Ticks;
 use super::{Anchor, Bolt, Collector, State};
 use crate::TaskId;
 use crate::harness::flow::bundle::{Bundle, Content, Parcel, Reject, Signal};
+use crate::harness::flow::events::Warning;
 use crate::harness::flow::lineage::Lineage;
 use crate::harness::flow::packet::PacketReader;
 use crate::harness::flow::queue::Weight;
@@ -15,14 +18,15 @@ use crate::harness::flow::receiver::TaskReceiver;
 use crate::harness::model::codec::Codec;
 use crate::harness::model::error::{BoxError, TaskResult};
 use crate::harness::model::event::Event;
-use crate::harness::model::policy::Remedy;
+use crate::harness::model::policy::OnError;
 use crate::harness::model::report::TaskStatus;
 use std::collections::VecDeque;
 use std::task::Poll;
 use std::time::Instant;
 
 pub struct BoltExecutor<B: Bolt> {
-    bolt: B,
+    /// `None` in the pause of a restart.
+    bolt: Option<B>,
     make: Box<dyn Fn() -> B>,
     is_prepared: bool,
     out: Collector<B::Output>,
@@ -37,8 +41,6 @@ pub struct BoltExecutor<B: Bolt> {
     pace: Pace,
     sizing: Option<Sizing>,
     sources: Sources,
-    timed_out: TimedOut,
-    progress: u64,
     /// Whether the bolt has had `end_of_input`, and no tuple since.
     is_told_of_end: bool,
 }
@@ -53,12 +55,17 @@ enum InHand<T> {
     Signal(Signal),
 }
 
+#[inline]
+fn made<B>(bolt: &mut Option<B>) -> &mut B {
+    bolt.as_mut().expect("a task that is stopped in a restart calls nothing more")
+}
+
 impl<B: Bolt> BoltExecutor<B> {
     pub fn new(make: Box<dyn Fn() -> B>, emitter: Emitter<B::Output>, setup: Setup, receiver: TaskReceiver) -> Self {
         let (plan, task) = (&emitter.state.plan, emitter.cell.name.id());
         let target_delay = plan.config.target_delay.filter(|_| plan.is_bolt(task));
         Self {
-            bolt: make(),
+            bolt: Some(make()),
             make,
             is_prepared: false,
             setup,
@@ -70,8 +77,6 @@ impl<B: Bolt> BoltExecutor<B> {
             pace: Pace::new(),
             sizing: target_delay.map(|delay| Sizing::new(delay, plan.config.queue_capacity, Instant::now())),
             sources: Sources::new(&plan.sources_of(task)),
-            timed_out: TimedOut::default(),
-            progress: 0,
             is_told_of_end: false,
             out: Collector::new(emitter),
         }
@@ -122,13 +127,13 @@ impl<B: Bolt> BoltExecutor<B> {
 
     #[inline]
     fn execute(&mut self, tuple: B::Input, lineage: Lineage) -> TaskResult {
-        if self.timed_out.covers(&lineage) {
+        if self.out.settled.covers(&lineage) {
             self.out.emitter.tally.skipped += 1;
             return Ok(());
         }
         self.is_told_of_end = false;
         (self.out.current, self.out.origin) = (Some(Anchor::new(lineage)), Some(self.origin));
-        if let Err(cause) = self.bolt.execute(tuple, &mut self.out) {
+        if let Err(cause) = made(&mut self.bolt).execute(tuple, &mut self.out) {
             self.recover(cause)?;
         }
         let out = &mut self.out;
@@ -146,8 +151,8 @@ impl<B: Bolt> BoltExecutor<B> {
     #[cold]
     fn recover(&mut self, mut cause: BoxError) -> TaskResult {
         let (state, cell) = (self.out.emitter.state.clone(), self.out.emitter.cell.clone());
-        let Remedy::Restart { limit, pause } = state.plan.component_of(cell.name.id()).on_error else {
-            return self.out.excuse(cause);
+        let OnError::Restart { limit, pause } = state.plan.component_of(cell.name.id()).on_error else {
+            return self.out.fail_or_pass_on(cause);
         };
         loop {
             state.stop.check()?;
@@ -158,16 +163,24 @@ impl<B: Bolt> BoltExecutor<B> {
             state.events.report(&Event::Restarting { task: cell.name.clone(), cause: cause.into() });
             self.out.reject();
             self.out.emitter.flush_fully()?;
-            self.close()?;
+            // A bolt that is broken is likely to fail here too.
+            if let Err(cause) = self.close() {
+                state.events.warn_of(Warning::Cleanup, &format_args!("task {} cannot clean up: {cause}", cell.name));
+            }
+            // The next may need a port or a lock that this one has.
+            self.bolt = None;
             let until = Instant::now() + pause;
             while Instant::now() < until {
                 state.stop.check()?;
                 let waited = self.out.emitter.pause(Some(until));
                 self.out.emitter.blocked += waited;
             }
-            self.bolt = (self.make)();
-            let Err(next) = self.open() else { return Ok(()) };
-            cause = next;
+            self.bolt = Some((self.make)());
+            match (self.open(), self.out.emitter.progress()) {
+                (Ok(()), 0) => return Ok(()),
+                (Ok(()), time) => return self.tell_progress(time),
+                (Err(next), _) => cause = next,
+            }
         }
     }
 
@@ -206,32 +219,42 @@ impl<B: Bolt> BoltExecutor<B> {
 
     fn take_signal(&mut self, signal: Signal) -> TaskResult {
         let (source, own) = (self.origin.0, self.out.emitter.cell.name.id());
+        let has_checkpoints = self.setup.store.is_some();
         self.out.origin = None;
         match signal {
+            // The aligner's, which jumps ahead as sources end. After the last checkpoint that must close no window.
+            Signal::Progress(_) if source == own && self.sources.has_any_ended() => return Ok(()),
             Signal::Progress(time) if source == own => return self.advance(time),
             Signal::Progress(time) => self.sources.advance(source, time),
             Signal::Barrier(barrier) => self.checkpoint(barrier)?,
             Signal::Done => self.sources.set_done(source, true),
             Signal::NotDone => self.sources.set_done(source, false),
-            Signal::End => self.sources.end(source),
+            Signal::End if has_checkpoints => self.sources.end(source),
+            // A released worker says nothing before its end.
+            Signal::End => {
+                self.sources.set_done(source, true);
+                self.sources.end(source);
+            }
         }
-        if !self.sources.are_done() {
-            self.is_told_of_end = false;
-            self.out.emitter.set_done(false)?;
-        }
-        self.advance(self.sources.least_progress())
+        // Not later, so that what the bolt then emits precedes the last barrier.
+        let Some(time) = self.sources.least_progress() else { return self.end_input() };
+        self.is_told_of_end = false;
+        self.out.emitter.set_done(false)?;
+        self.advance(time)
     }
 
     fn advance(&mut self, time: u64) -> TaskResult {
-        if time > self.progress {
-            self.progress = time;
-            let emitter = &self.out.emitter;
-            if emitter.state.plan.component_of(emitter.cell.name.id()).time_step > 0 {
-                self.bolt.progress(time, &mut self.out)?;
-            }
+        if time > self.out.emitter.progress() && !self.sources.are_done() {
+            self.tell_progress(time)?;
             self.out.emitter.send_progress(time)?;
         }
         Ok(self.out.emitter.send_full()?)
+    }
+
+    fn tell_progress(&mut self, time: u64) -> TaskResult {
+        let emitter = &self.out.emitter;
+        let uses_time = emitter.state.plan.component_of(emitter.cell.name.id()).time_step > 0;
+        if uses_time { made(&mut self.bolt).on_progress(time, &mut self.out) } else { Ok(()) }
     }
 
     #[cold]
@@ -249,8 +272,8 @@ impl<B: Bolt> BoltExecutor<B> {
         let emitter = &mut self.out.emitter;
         let mail = emitter.cell.mailbox.take();
         ticks.is_woken |= mail.is_woken;
-        if mail.has_timeouts {
-            self.timed_out = TimedOut::new(emitter.state.timed_out());
+        if mail.has_settled {
+            (self.out.settled, self.out.has_settled_more) = (Settled::new(emitter.state.settled()), true);
         }
         if mail.has_new_session {
             emitter.repeat_signals()?;
@@ -261,7 +284,7 @@ impl<B: Bolt> BoltExecutor<B> {
     /// Says whether the bolt has emitted anything.
     fn tick(&mut self, ticks: &mut Ticks, now: Instant) -> TaskResult<bool> {
         let sent = self.out.emitter.sent();
-        self.bolt.tick(&mut self.out)?;
+        made(&mut self.bolt).tick(&mut self.out)?;
         ticks.note_tick(now, Instant::now());
         self.out.emitter.deadline = ticks.next;
         self.out.emitter.flush()?;
@@ -269,8 +292,11 @@ impl<B: Bolt> BoltExecutor<B> {
     }
 
     fn end_input(&mut self) -> TaskResult {
-        self.is_told_of_end = true;
-        self.bolt.end_of_input(&mut self.out)?;
+        if std::mem::replace(&mut self.is_told_of_end, true) {
+            return Ok(());
+        }
+        self.tell_progress(u64::MAX)?;
+        made(&mut self.bolt).end_of_input(&mut self.out)?;
         self.out.emitter.set_done(true)?;
         Ok(self.out.emitter.flush()?)
     }
@@ -283,12 +309,12 @@ impl<B: Bolt> Executor for BoltExecutor<B> {
         (&mut self.out.emitter, &self.setup)
     }
 
-    fn state(&mut self, state: &mut State) -> TaskResult {
-        self.bolt.state(state)
+    fn checkpoint_state(&mut self, state: &mut State) -> TaskResult {
+        made(&mut self.bolt).checkpoint_state(state)
     }
 
     fn open(&mut self) -> TaskResult {
-        self.bolt.prepare(&self.setup.context)?;
+        made(&mut self.bolt).prepare(&self.setup.context)?;
         self.is_prepared = true;
         Ok(())
     }
@@ -311,11 +337,11 @@ impl<B: Bolt> Executor for BoltExecutor<B> {
                 continue;
             }
             is_dry = self.consume()?;
-            if is_dry && self.sources.are_done() && !self.is_told_of_end {
+            if is_dry && self.sources.are_done() {
                 self.end_input()?;
             }
-            if is_dry && self.sources.have_ended() {
-                return self.bolt.finish(&mut self.out);
+            if is_dry && self.sources.have_all_ended() {
+                return made(&mut self.bolt).finish(&mut self.out);
             }
             // A flush may have waited, and used up the wake-up for a parcel or for mail that came meanwhile.
             is_dry = is_dry && !self.take_parcel()?;
@@ -328,6 +354,6 @@ impl<B: Bolt> Executor for BoltExecutor<B> {
     }
 
     fn close(&mut self) -> TaskResult {
-        if std::mem::take(&mut self.is_prepared) { self.bolt.cleanup() } else { Ok(()) }
+        if std::mem::take(&mut self.is_prepared) { made(&mut self.bolt).cleanup() } else { Ok(()) }
     }
 }

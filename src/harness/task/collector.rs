@@ -2,13 +2,14 @@
 
 use super::anchor::{Anchor, descend};
 use super::emitter::Emitter;
+use super::pending::Settled;
 use super::tracking::{Ack, AckKind};
 use crate::TaskId;
 use crate::harness::flow::lineage::Lineage;
 use crate::harness::model::codec::Codec;
 use crate::harness::model::error::{BoxError, Stopped, TaskResult};
 use crate::harness::model::event::Event;
-use crate::harness::model::policy::Remedy;
+use crate::harness::model::policy::OnError;
 use crate::harness::model::report::TaskName;
 use crate::harness::model::stream::Stream;
 use std::fmt;
@@ -22,11 +23,14 @@ pub struct Collector<O> {
     pub(super) current: Option<Anchor>,
     /// Its source task, and the number of its stream there.
     pub(super) origin: Option<(TaskId, usize)>,
+    pub(super) settled: Settled,
+    /// For windows, which take it back when they have dropped those tuples.
+    pub(super) has_settled_more: bool,
 }
 
 impl<O: Codec> Collector<O> {
     pub(super) fn new(emitter: Emitter<O>) -> Self {
-        Self { emitter, current: None, origin: None }
+        Self { emitter, current: None, origin: None, settled: Settled::default(), has_settled_more: false }
     }
 
     /// The task that emitted the tuple that is being executed. `None` outside `execute`.
@@ -121,9 +125,9 @@ impl<O: Codec> Collector<O> {
     }
 
     /// Fails the tuple that is being executed if that is the bolt's policy for an error, or else passes the error on.
-    pub(super) fn excuse(&mut self, cause: BoxError) -> TaskResult {
+    pub(super) fn fail_or_pass_on(&mut self, cause: BoxError) -> TaskResult {
         let (state, task) = (&self.emitter.state, &self.emitter.cell.name);
-        if state.stop.is_set() || state.plan.component_of(task.id()).on_error != Remedy::FailTuple {
+        if state.stop.is_set() || state.plan.component_of(task.id()).on_error != OnError::FailTuple {
             return Err(cause);
         }
         state.events.report(&Event::TupleFailed { task: task.clone(), cause: cause.into() });

@@ -44,7 +44,7 @@ pub trait Spout: 'static {
 
     /// With [checkpoints](crate::harness::TopologyBuilder::checkpoints), names what it needs to go on from where it is,
     /// such as its position in a file. It is called for each checkpoint, and before `open` to restore one.
-    fn state(&mut self, state: &mut State) -> TaskResult {
+    fn checkpoint_state(&mut self, state: &mut State) -> TaskResult {
         Ok(())
     }
 
@@ -92,28 +92,32 @@ pub trait Bolt: 'static {
         Ok(())
     }
 
-    /// Called for a bolt that has asked for [`event_time`](crate::harness::BoltBuilder::event_time), when the least
-    /// progress of its sources has risen to `time`. It is `u64::MAX` once they are all done. The bolts downstream get
-    /// the progress after what this call emits.
-    fn progress(&mut self, time: u64, out: &mut Collector<Self::Output>) -> TaskResult {
+    /// Called only for a bolt that has asked for [`event_time`](crate::harness::BoltBuilder::event_time), when the
+    /// least progress of its sources has risen to `time`. The bolts downstream get it after what this call emits.
+    ///
+    /// It is also called with `u64::MAX` before each [`end_of_input`](Self::end_of_input). Replays can follow that, with
+    /// lower times.
+    fn on_progress(&mut self, time: u64, out: &mut Collector<Self::Output>) -> TaskResult {
         Ok(())
     }
 
     /// With [checkpoints](crate::harness::TopologyBuilder::checkpoints), names the fields that they keep. It is called
     /// for each checkpoint, and before `prepare` to restore one.
-    fn state(&mut self, state: &mut State) -> TaskResult {
+    fn checkpoint_state(&mut self, state: &mut State) -> TaskResult {
         Ok(())
     }
 
     /// Called when every spout upstream is done or shutting down, and the bolt has executed all that they led to. This
-    /// is the place to write out a last batch and to ack held tuples, since the topology waits for those.
+    /// is the place to write out a last batch and to ack held tuples, since the topology waits for those. If replays
+    /// follow, it is called again after them.
     ///
-    /// Replays can follow. It is then called again whenever the bolt has executed all that has come.
+    /// With checkpoints a shutdown is only a pause, and does not call it.
     fn end_of_input(&mut self, out: &mut Collector<Self::Output>) -> TaskResult {
         Ok(())
     }
 
-    /// Called when the topology drains, after the last tuple and with none pending. What it emits is still processed downstream.
+    /// Called when the topology drains, after the last tuple and with none pending. What it emits is still processed
+    /// downstream, but is not replayed if a worker is lost. A bolt whose worker is restarted in the drain finishes again.
     fn finish(&mut self, out: &mut Collector<Self::Output>) -> TaskResult {
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 use super::TaskHook;
 use super::outlet::{AnyOutlet, Outlet, Packing, Which};
+use super::signals::Signals;
 use super::tracking::{Ack, Acks};
 use crate::TaskId;
 use crate::checkpoint::Barrier;
@@ -55,8 +56,8 @@ pub struct Emitter<O> {
     signals: Signals,
     /// The tuples and signals of the task's life, apart from those in the tally.
     sent: u64,
-    /// What `sent` was when a target last turned out to have no room.
-    crowded_since: Option<u64>,
+    /// What `sent` and the unsent bytes were when a target last turned out to have no room.
+    crowded_since: Option<(u64, usize)>,
     /// Whether the run has to end after this call: it has failed a tuple, or has left a wait for room.
     ends_run: bool,
     transfer: TaskTransfer,
@@ -72,22 +73,9 @@ pub struct Tally {
     failed: u64,
 }
 
-/// Who gets which signals, and what was last said.
-struct Signals {
-    bolts: Vec<TaskId>,
-    progress_targets: Vec<TaskId>,
-    time_step: u64,
-    /// Zero promises nothing, and is never sent.
-    progress: u64,
-    is_done: bool,
-}
-
 impl<O: Codec> Emitter<O> {
     pub fn new(state: Arc<WorkerState>, cell: Arc<TaskCell>, outlets: Outlets<O>, transfer: TaskTransfer) -> Self {
         let (plan, task) = (&state.plan, cell.name.id());
-        let mut bolts = plan.targets_of(task);
-        bolts.retain(|&target| plan.is_bolt(target));
-        let (progress_targets, time_step) = (plan.targets_of_progress(task), plan.time_step_after(task));
         Self {
             hooks: Vec::new(),
             rng: Rng::with_seed(random_seed()),
@@ -100,7 +88,7 @@ impl<O: Codec> Emitter<O> {
             stream_names: plan.component_of(task).streams.iter().map(|stream| stream.name).collect(),
             last_stream: plan.streams_meet(task).then_some(SYSTEM_STREAM),
             acks: plan.tasks_in(Role::Acker).into_iter().map(|acker| (acker, Acks::default())).collect(),
-            signals: Signals { bolts, progress_targets, time_step, progress: 0, is_done: false },
+            signals: Signals::new(plan, task),
             sent: 0,
             crowded_since: None,
             ends_run: false,
@@ -195,21 +183,16 @@ impl<O: Codec> Emitter<O> {
     /// Promises the bolts that use event time that nothing earlier follows. It does not wait for room.
     #[inline]
     pub fn send_progress(&mut self, time: u64) -> Result<(), Stopped> {
-        let Signals { progress, time_step, .. } = self.signals;
-        // Each one ends the batches, so only those go that can close a window.
-        if time_step == 0 || progress == u64::MAX || time < progress.saturating_add(time_step) {
-            return Ok(());
-        }
-        self.signals.progress = if time == u64::MAX { time } else { time - time % time_step };
-        self.signal(Signal::Progress(self.signals.progress))
+        self.signals.advance(time).map_or(Ok(()), |signal| self.signal(signal))
     }
 
-    /// Tells the bolts whether only replays can follow. Without ackers there are none, and the end is not far.
+    pub fn progress(&self) -> u64 {
+        self.signals.progress()
+    }
+
+    /// Tells the bolts whether their input from this task has ended, for now.
     pub fn set_done(&mut self, is_done: bool) -> Result<(), Stopped> {
-        if !self.has_ackers() || std::mem::replace(&mut self.signals.is_done, is_done) == is_done {
-            return Ok(());
-        }
-        self.signal(if is_done { Signal::Done } else { Signal::NotDone })
+        self.signals.set_done(is_done).try_for_each(|signal| self.signal(signal))
     }
 
     pub fn send_barrier(&mut self, barrier: Barrier) -> Result<(), Stopped> {
@@ -218,17 +201,13 @@ impl<O: Codec> Emitter<O> {
 
     /// For the bolts of a restarted worker, which have heard none.
     pub fn repeat_signals(&mut self) -> Result<(), Stopped> {
-        let Signals { progress, is_done, .. } = self.signals;
-        let standing = [(progress > 0).then_some(Signal::Progress(progress)), is_done.then_some(Signal::Done)];
-        standing.into_iter().flatten().try_for_each(|signal| self.signal(signal))
+        self.signals.standing().try_for_each(|signal| self.signal(signal))
     }
 
     fn signal(&mut self, signal: Signal) -> Result<(), Stopped> {
         self.send(Which::Everything)?;
         self.sent += 1;
-        let Signals { bolts, progress_targets, .. } = &self.signals;
-        let targets = if let Signal::Progress(_) = signal { progress_targets } else { bolts };
-        targets.iter().try_for_each(|&target| self.transfer.send_signal(target, signal))?;
+        self.signals.targets_of(signal).iter().try_for_each(|&target| self.transfer.send_signal(target, signal))?;
         // The next `send_full` then waits for room.
         self.packing.has_full_batch = self.transfer.is_crowded();
         Ok(())
@@ -277,8 +256,9 @@ impl<O: Codec> Emitter<O> {
         self.publish(Duration::ZERO);
         let config = &self.state.plan.config;
         let most = config.target_delay.map_or(config.queue_capacity as u64, |_| OVERSHOOT_WITH_TARGET_DELAY);
-        let overshoot = self.sent - *self.crowded_since.get_or_insert(self.sent);
-        let may_leave = may_leave && overshoot < most && self.transfer.most_unsent_bytes() < OVERSHOOT_BYTES;
+        let unsent = self.transfer.most_unsent_bytes();
+        let (sent_then, unsent_then) = *self.crowded_since.get_or_insert((self.sent, unsent));
+        let may_leave = may_leave && self.sent - sent_then < most && unsent < unsent_then + OVERSHOOT_BYTES;
         let deadline = self.deadline.filter(|_| may_leave);
         let (waited, time) = self.cell.waiting(|| {
             while self.transfer.poll_room()?.is_pending() {

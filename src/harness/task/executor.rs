@@ -24,7 +24,7 @@ pub trait Executor {
 
     fn parts(&mut self) -> (&mut Emitter<Self::Output>, &Setup);
 
-    fn state(&mut self, state: &mut State) -> TaskResult;
+    fn checkpoint_state(&mut self, state: &mut State) -> TaskResult;
 
     fn open(&mut self) -> TaskResult;
 
@@ -39,20 +39,21 @@ pub trait Executor {
 
     fn restore(&mut self) -> TaskResult {
         let (_, Setup { context, store: Some(store), checkpoint: Some(id) }) = self.parts() else { return Ok(()) };
-        let (id, Some(mut state)) = (*id, State::load(&**store, *id, &context.plan, &context.task)?) else {
-            return Ok(());
-        };
-        let restored = self.state(&mut state).and_then(|()| state.check_all_restored());
-        Ok(restored.map_err(|cause| format!("cannot restore checkpoint {id}: {cause}"))?)
+        let (id, Some(mut state)) = (*id, State::load(&**store, *id, context)?) else { return Ok(()) };
+        let restored = self.checkpoint_state(&mut state).and_then(|()| state.finish_restoring());
+        let progress = restored.map_err(|cause| format!("cannot restore checkpoint {id}: {cause}"))?;
+        // A spout that has fallen silent would never promise it again.
+        Ok(self.emitter().send_progress(progress)?)
     }
 
     fn checkpoint(&mut self, barrier: Barrier) -> TaskResult {
+        let (emitter, setup) = self.parts();
         // The barrier goes first, so that the tasks downstream store their state at the same time.
-        self.emitter().send_barrier(barrier)?;
-        let mut state = State::saving();
-        self.state(&mut state)?;
+        emitter.send_barrier(barrier)?;
+        let mut state = State::saving(&setup.context, emitter.progress());
+        self.checkpoint_state(&mut state)?;
         let (emitter, Setup { context, store: Some(store), .. }) = self.parts() else { return Ok(()) };
-        store.save(barrier.id(), &context.task.to_string(), &state.into_bytes(&context.plan, &context.task)?)?;
+        state.save(&**store, barrier.id(), context)?;
         emitter.cell.vitals(|vitals| vitals.saved = barrier.id());
         emitter.state.announce_news();
         Ok(())

@@ -77,12 +77,16 @@ impl Pending {
         Some(id)
     }
 
-    /// To be called every half timeout. Returns the ids of the tuples that have seen it three times, and a range of
-    /// serial numbers that covers them and no pending tuple.
-    pub fn rotate(&mut self) -> (Vec<u64>, Range<u64>) {
+    /// To be called every half timeout. Returns the ids of the tuples that have seen it three times.
+    pub fn rotate(&mut self) -> Vec<u64> {
         let [older, newer] = self.marks;
         self.marks = [newer, self.next_serial()];
-        (self.take_before(older), self.start..older)
+        self.take_before(older)
+    }
+
+    /// The serial numbers before that of the oldest pending tuple.
+    pub fn settled(&self) -> Range<u64> {
+        self.start..self.stragglers.keys().next().copied().unwrap_or(self.front)
     }
 
     pub fn take_all(&mut self) -> Vec<u64> {
@@ -141,11 +145,11 @@ impl PendingLimit {
     }
 }
 
-/// What a bolt knows of the tuples that have timed out: a range of serial numbers for each spout, in order.
+/// What a bolt knows of the tuples that no spout waits for: a range of serial numbers for each spout, in order.
 #[derive(Default)]
-pub struct TimedOut(Vec<Range<u64>>);
+pub struct Settled(Vec<Range<u64>>);
 
-impl TimedOut {
+impl Settled {
     pub fn new(mut ranges: Vec<Range<u64>>) -> Self {
         ranges.sort_unstable_by_key(|range| range.start);
         Self(ranges)
@@ -183,12 +187,11 @@ mod tests {
             }
             if id % 15_000 == 0 {
                 model.iter_mut().for_each(|entry| entry.2 += 1);
-                let (expected, (ids, serials)) =
-                    (Vec::from_iter(model.extract_if(.., |it| it.2 == 3)), pending.rotate());
+                let (expected, ids) = (Vec::from_iter(model.extract_if(.., |it| it.2 == 3)), pending.rotate());
                 assert_eq!(ids, Vec::from_iter(expected.iter().map(|entry| entry.1)));
-                let timed_out = TimedOut::new(vec![u64::MAX - 1..u64::MAX, serials, 0..1]);
-                assert!(expected.iter().all(|entry| timed_out.covers(&lineage(entry.0))));
-                assert!(!model.iter().any(|entry| timed_out.covers(&lineage(entry.0))));
+                let settled = Settled::new(vec![u64::MAX - 1..u64::MAX, pending.settled(), 0..1]);
+                assert!(expected.iter().all(|entry| settled.covers(&lineage(entry.0))));
+                assert!(!model.iter().any(|entry| settled.covers(&lineage(entry.0))));
             }
             assert!(pending.len() == model.len() && pending.ring.len() < 2 * FREE_GAPS);
         }

@@ -2,8 +2,8 @@
 
 use super::emitter::Emitter;
 use super::executor::{Executor, Setup};
+use super::pace::Pace;
 use super::pending::PendingLimit;
-use super::rhythm::Pace;
 use super::{Next, Spout, SpoutCollector, State};
 use crate::checkpoint::Barrier;
 use crate::harness::control::Phase;
@@ -23,6 +23,8 @@ pub struct SpoutExecutor<S: Spout> {
     limit: PendingLimit,
     mood: Mood,
     is_active: bool,
+    /// Whether it has ever been done, so that what it emits now are replays.
+    is_replaying: bool,
     next_rotation: Instant,
     wait_per_tuple: Duration,
     throttled_until: Instant,
@@ -46,6 +48,7 @@ impl<S: Spout> SpoutExecutor<S> {
             pace: Pace::new(),
             mood: Mood::Eager,
             is_active: false,
+            is_replaying: false,
             next_rotation: now,
             wait_per_tuple: Duration::ZERO,
             throttled_until: now,
@@ -94,7 +97,8 @@ impl<S: Spout> SpoutExecutor<S> {
         self.limit.note_answers(pending - self.out.pending.len());
         // Nobody knows which of them went with the session.
         if mail.has_lost_tuples {
-            self.out.pending.take_all().into_iter().try_for_each(|id| self.fail(id))?;
+            let ids = self.out.pending.take_all();
+            self.give_up(ids)?;
         }
         if mail.has_new_session {
             self.out.emitter.repeat_signals()?;
@@ -106,13 +110,18 @@ impl<S: Spout> SpoutExecutor<S> {
         if now < self.next_rotation {
             return Ok(());
         }
-        let (state, cell) = (&self.out.emitter.state, &self.out.emitter.cell);
-        self.next_rotation = now + state.plan.config.ack_timeout / 2;
-        let (ids, serials) = self.out.pending.rotate();
+        self.next_rotation = now + self.out.emitter.state.plan.config.ack_timeout / 2;
+        let ids = self.out.pending.rotate();
         self.limit.rotate(!ids.is_empty());
+        self.give_up(ids)
+    }
+
+    /// Fails tuples that may still be queued somewhere, and tells the bolts to skip them.
+    fn give_up(&mut self, ids: Vec<u64>) -> TaskResult {
+        let (state, cell) = (&self.out.emitter.state, &self.out.emitter.cell);
         if !ids.is_empty() && state.plan.config.skips_timed_out {
-            cell.vitals(|vitals| vitals.timed_out = Some(serials.clone()));
-            state.note_timed_out(cell.name.id(), serials);
+            cell.vitals(|vitals| vitals.settled = Some(self.out.pending.settled()));
+            state.note_settled(cell.name.id(), self.out.pending.settled());
             state.announce_news();
         }
         ids.into_iter().try_for_each(|id| self.fail(id))
@@ -126,11 +135,23 @@ impl<S: Spout> SpoutExecutor<S> {
         if is_active { self.spout.activate() } else { self.spout.deactivate() }
     }
 
+    fn signal_done(&mut self, is_done: bool) -> TaskResult {
+        // With checkpoints a shutdown is only a pause: the next run goes on with what the bolts hold.
+        let is_pause = self.mood != Mood::Done && self.out.emitter.state.plan.checkpoints.is_some();
+        self.is_replaying |= is_done;
+        // Bolts that wait for the end of the replays would hold the very tuples that keep the spout at its limit.
+        let is_held_up = self.is_replaying && !self.has_room();
+        Ok(self.out.emitter.set_done((is_done || is_held_up) && !is_pause)?)
+    }
+
+    fn has_room(&self) -> bool {
+        self.out.pending.len() < self.limit.get()
+    }
+
     /// When `next_tuple` is due. `None` if only news can make it so.
     fn due(&self) -> Option<Instant> {
-        let has_room = self.out.pending.len() < self.limit.get();
         match self.mood {
-            _ if !self.is_active || !has_room => None,
+            _ if !self.is_active || !self.has_room() => None,
             Mood::Eager => Some(self.throttled_until),
             Mood::Idle { until } => Some(until?.max(self.throttled_until)),
             Mood::Done => None,
@@ -171,8 +192,8 @@ impl<S: Spout> Executor for SpoutExecutor<S> {
         (&mut self.out.emitter, &self.setup)
     }
 
-    fn state(&mut self, state: &mut State) -> TaskResult {
-        self.spout.state(state)
+    fn checkpoint_state(&mut self, state: &mut State) -> TaskResult {
+        self.spout.checkpoint_state(state)
     }
 
     fn open(&mut self) -> TaskResult {
@@ -192,12 +213,7 @@ impl<S: Spout> Executor for SpoutExecutor<S> {
 
             let has_pending = self.out.pending.len() > 0;
             let is_done = self.mood == Mood::Done || orders.phase >= Phase::Stopping;
-            if self.mood == Mood::Done {
-                self.out.emitter.send_progress(u64::MAX)?;
-            }
-            if is_done {
-                self.out.emitter.set_done(true)?;
-            }
+            self.signal_done(is_done)?;
             let is_exhausted = is_done && !has_pending;
             if is_exhausted && orders.phase == Phase::Draining {
                 return Ok(());

@@ -1,20 +1,19 @@
 //! How a component names what a checkpoint keeps of it.
 
-use super::snapshot::{Entry, Snapshot};
+use super::TaskContext;
 use crate::harness::model::codec::Codec;
-use crate::harness::model::error::{MOST_TASKS, TaskResult};
+use crate::harness::model::error::TaskResult;
 use crate::harness::model::hash::{spread, stable_hash};
-use crate::harness::model::plan::Plan;
-use crate::harness::model::report::TaskName;
-use crate::harness::store::Store;
-use std::collections::{BTreeMap, HashMap};
+use crate::harness::store::{Entry, Layout, Snapshot, Store};
+use std::collections::HashMap;
 use std::fmt;
 use std::hash::{BuildHasher, Hash};
 
 /// Saves a component's fields in a checkpoint, or restores them from one.
 ///
-/// A component names its fields in [`Bolt::state`](super::Bolt::state) or [`Spout::state`](super::Spout::state), and
-/// the same code serves both directions. Between checkpoints they are plain fields.
+/// A component names its fields in [`Bolt::checkpoint_state`](super::Bolt::checkpoint_state) or
+/// [`Spout::checkpoint_state`](super::Spout::checkpoint_state), and the same code serves both directions. Between
+/// checkpoints they are plain fields.
 ///
 /// ```
 /// use std::collections::HashMap;
@@ -32,136 +31,137 @@ use std::hash::{BuildHasher, Hash};
 ///         Ok(())
 ///     }
 ///
-///     fn state(&mut self, state: &mut State) -> TaskResult {
+///     fn checkpoint_state(&mut self, state: &mut State) -> TaskResult {
 ///         state.keyed("counts", &mut self.0)
 ///     }
 /// }
 /// ```
-pub struct State(Direction);
+pub struct State {
+    direction: Direction,
+    /// The task's own snapshot, or when rescaling those of all the component's earlier tasks.
+    snapshots: Vec<Snapshot>,
+    index: usize,
+    parallelism: usize,
+}
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Direction {
-    Saving(BTreeMap<String, Entry>),
-    /// The task's own snapshot.
-    Restoring(Snapshot),
-    /// Those of all the component's earlier tasks, since it now has another number.
-    Rescaling {
-        snapshots: Vec<Snapshot>,
-        index: usize,
-        parallelism: usize,
-    },
+    Saving,
+    Restoring,
+    Rescaling,
 }
 
 impl State {
     /// Saves or restores `value`, which belongs to this very task. If the checkpoint has nothing of this name, a
     /// restore leaves it as it is. If the component's parallelism has changed, a restore fails.
     pub fn keep<T: Codec>(&mut self, name: &str, value: &mut T) -> TaskResult {
-        self.visit(name, false, value, |_, _, _, _| {})
+        if self.direction == Direction::Saving {
+            return self.put(name, false, value);
+        }
+        for entry in self.take(name) {
+            self.refuse_rescaling(&format!("`{name}` is"))?;
+            *value = decode(name, &entry)?;
+        }
+        Ok(())
     }
 
-    /// Like [`keep`](Self::keep), for a map whose keys are those of the bolt's [`fields`](crate::harness::Grouping::fields)
-    /// grouping. If the parallelism has changed, a restore gives each task the keys that now go to it.
+    /// Like [`keep`](Self::keep), for a map whose keys are those of the bolt's
+    /// [`fields`](crate::harness::Grouping::fields) grouping. If the parallelism has changed, a restore gives each task
+    /// the keys that now go to it. It fails if the map has a key that belongs to another task.
     pub fn keyed<K, V, S>(&mut self, name: &str, map: &mut HashMap<K, V, S>) -> TaskResult
     where
         K: Codec + Eq + Hash,
         V: Codec,
         S: BuildHasher + Default + Clone + Send + 'static,
     {
-        self.visit(name, true, map, |map, part, index, parallelism| {
-            map.extend(part.into_iter().filter(|(key, _)| spread(stable_hash(key), parallelism) == index));
-        })
-    }
-
-    fn visit<T: Codec>(
-        &mut self,
-        name: &str,
-        is_keyed: bool,
-        value: &mut T,
-        merge: impl Fn(&mut T, T, usize, usize),
-    ) -> TaskResult {
-        let decode =
-            |entry: Entry| T::decode(&entry.encoding).map_err(|cause| format!("cannot decode `{name}`: {cause}"));
-        match &mut self.0 {
-            Direction::Saving(entries) => {
-                let mut encoding = Vec::new();
-                value.encode(&mut encoding).map_err(|cause| format!("cannot encode `{name}`: {cause}"))?;
-                if entries.insert(name.into(), Entry { is_keyed, encoding }).is_some() {
-                    return Err(format!("its state has two entries named `{name}`").into());
-                }
-            }
-            Direction::Restoring(snapshot) => {
-                if let Some(entry) = snapshot.entries.remove(name) {
-                    *value = decode(entry)?;
-                }
-            }
-            Direction::Rescaling { snapshots, index, parallelism } => {
-                for snapshot in snapshots {
-                    let Some(entry) = snapshot.entries.remove(name) else { continue };
-                    if !(is_keyed && entry.is_keyed) {
-                        let old = snapshot.parallelism;
-                        return Err(format!("`{name}` is not keyed, so the parallelism has to stay {old}").into());
+        let (index, parallelism) = (self.index, self.parallelism);
+        let is_own = |key: &K| spread(stable_hash(key), parallelism) == index;
+        match self.direction {
+            Direction::Saving => self.put(name, true, map)?,
+            Direction::Restoring => self.keep(name, map)?,
+            Direction::Rescaling => {
+                for entry in self.take(name) {
+                    if !entry.is_keyed {
+                        self.refuse_rescaling(&format!("`{name}` is"))?;
                     }
-                    merge(value, decode(entry)?, *index, *parallelism);
+                    map.extend(decode::<HashMap<K, V, S>>(name, &entry)?.into_iter().filter(|it| is_own(&it.0)));
                 }
             }
+        }
+        // Otherwise a change of parallelism would part a key from its tuples, or overwrite one task's share of it.
+        if !map.keys().all(is_own) {
+            return Err(format!("`{name}` has a key that a fields grouping sends to another task").into());
         }
         Ok(())
     }
 
-    pub(super) fn saving() -> Self {
-        Self(Direction::Saving(BTreeMap::new()))
+    /// Lets go of what a checkpoint has under `name`. A restore fails if it finds an entry that is not named at all.
+    pub fn discard(&mut self, name: &str) {
+        if self.direction != Direction::Saving {
+            self.take(name);
+        }
     }
 
-    /// What has been saved, for the store.
-    pub(super) fn into_bytes(self, plan: &Plan, task: &TaskName) -> TaskResult<Vec<u8>> {
-        let Direction::Saving(entries) = self.0 else { return Err("the state was replaced by another".into()) };
-        let parallelism = plan.component_of(task.id()).parallelism;
-        Snapshot { topology: plan.name.clone(), parallelism, entries }.encode()
-    }
-
-    /// `None` for a component that the checkpoint does not have.
-    pub(super) fn load(store: &dyn Store, checkpoint: u64, plan: &Plan, task: &TaskName) -> TaskResult<Option<Self>> {
-        let load = |index| {
-            let name = TaskName { index, ..task.clone() }.to_string();
-            let Some(bytes) = store.load(checkpoint, &name)? else { return TaskResult::Ok(None) };
-            let refusal = |cause| format!("cannot restore {name} from checkpoint {checkpoint}: {cause}");
-            match Snapshot::decode(&bytes).map_err(|cause| refusal(cause.to_string()))? {
-                other if other.topology != plan.name => {
-                    Err(refusal(format!("it is of topology {:?}", other.topology)))?
-                }
-                snapshot => Ok(Some(snapshot)),
-            }
-        };
-        let parallelism = plan.component_of(task.id()).parallelism;
-        let found = match load(task.index())? {
-            Some(own) if own.parallelism == parallelism => return Ok(Some(Self(Direction::Restoring(own)))),
-            Some(own) => Some(own),
-            None => load(0)?,
-        };
-        let Some(Snapshot { parallelism: old, .. }) = found else { return Ok(None) };
-        let missing = |index| format!("checkpoint {checkpoint} has no state of {}[{index}]", task.component());
-        let snapshots = (0..old.min(MOST_TASKS)).map(|index| Ok(load(index)?.ok_or_else(|| missing(index))?));
-        let snapshots = snapshots.collect::<TaskResult<_>>()?;
-        Ok(Some(Self(Direction::Rescaling { snapshots, index: task.index(), parallelism })))
-    }
-
-    /// After a restore. The next checkpoint would drop for good whatever the component has not asked for.
-    pub(super) fn check_all_restored(&self) -> TaskResult {
-        let snapshots = match &self.0 {
-            Direction::Saving(_) => &[],
-            Direction::Restoring(snapshot) => std::slice::from_ref(snapshot),
-            Direction::Rescaling { snapshots, .. } => &snapshots[..],
-        };
-        match snapshots.iter().flat_map(|snapshot| snapshot.entries.keys()).next() {
-            Some(name) => {
-                Err(format!("the checkpoint has `{name}`, which the component's `state` does not name").into())
-            }
+    fn put(&mut self, name: &str, is_keyed: bool, value: &impl Codec) -> TaskResult {
+        let mut encoding = Vec::new();
+        value.encode(&mut encoding).map_err(|cause| format!("cannot encode `{name}`: {cause}"))?;
+        match self.snapshots[0].entries.insert(name.into(), Entry { is_keyed, encoding }) {
+            Some(_) => Err(format!("its state has two entries named `{name}`").into()),
             None => Ok(()),
         }
     }
+
+    fn take(&mut self, name: &str) -> Vec<Entry> {
+        self.snapshots.iter_mut().filter_map(|snapshot| snapshot.entries.remove(name)).collect()
+    }
+
+    pub(super) fn refuse_rescaling(&self, subject: &str) -> TaskResult {
+        if self.direction == Direction::Rescaling {
+            return Err(format!("{subject} not keyed, so the parallelism has to stay {}", self.snapshots.len()).into());
+        }
+        Ok(())
+    }
+
+    fn new(direction: Direction, snapshots: Vec<Snapshot>, task: &TaskContext) -> Self {
+        Self { direction, snapshots, index: task.task().index(), parallelism: task.parallelism() }
+    }
+
+    pub(super) fn saving(task: &TaskContext, progress: u64) -> Self {
+        Self::new(Direction::Saving, vec![Snapshot { progress, ..Snapshot::default() }], task)
+    }
+
+    pub(super) fn save(&self, store: &dyn Store, checkpoint: u64, task: &TaskContext) -> TaskResult {
+        self.snapshots[0].save(store, checkpoint, task.task().component(), self.index)
+    }
+
+    /// `None` for a component that the checkpoint does not have.
+    pub(super) fn load(store: &dyn Store, checkpoint: u64, task: &TaskContext) -> TaskResult<Option<Self>> {
+        let (component, own) = (task.task().component(), task.task().index());
+        let (direction, indexes) = match Layout::load(store, checkpoint)?.parallelism.get(component) {
+            Some(&earlier) if earlier == task.parallelism() => (Direction::Restoring, own..own + 1),
+            Some(&earlier) => (Direction::Rescaling, 0..earlier),
+            None => return Ok(None),
+        };
+        let snapshots = indexes.map(|index| Snapshot::load(store, checkpoint, component, index));
+        Ok(Some(Self::new(direction, snapshots.collect::<TaskResult<_>>()?, task)))
+    }
+
+    /// Returns the task's progress in event time.
+    pub(super) fn finish_restoring(self) -> TaskResult<u64> {
+        // The next checkpoint would drop for good whatever the component has not asked for.
+        if let Some(name) = self.snapshots.iter().flat_map(|snapshot| snapshot.entries.keys()).next() {
+            return Err(format!("it has `{name}`, which the component's `checkpoint_state` does not name").into());
+        }
+        Ok(self.snapshots.iter().map(|snapshot| snapshot.progress).min().unwrap_or(0))
+    }
+}
+
+fn decode<T: Codec>(name: &str, entry: &Entry) -> TaskResult<T> {
+    Ok(T::decode(&entry.encoding).map_err(|cause| format!("cannot decode `{name}`: {cause}"))?)
 }
 
 impl fmt::Debug for State {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("State").field("is_saving", &matches!(self.0, Direction::Saving(_))).finish_non_exhaustive()
+        f.debug_struct("State").field("direction", &self.direction).finish_non_exhaustive()
     }
 }

@@ -1,13 +1,10 @@
 //! Bolts that take their tuples a window at a time.
 
-use super::anchor::descend_from_all;
-use super::{Anchor, Bolt, Collector, State, TaskContext};
+use super::{Collector, State, TaskContext};
 use crate::harness::model::codec::{Codec, List};
 use crate::harness::model::error::TaskResult;
-use crate::harness::model::meters::Counter;
-use crate::harness::model::stream::Stream;
 use crate::harness::model::window::Shape;
-use std::collections::{BTreeMap, btree_map};
+use std::collections::btree_map;
 use std::fmt;
 use std::sync::Arc;
 
@@ -65,9 +62,9 @@ impl<T> fmt::Debug for Windows<T> {
 /// The tuples of one window. There is at least one.
 #[derive(Debug)]
 pub struct Window<'a, T> {
-    start: u64,
-    end: u64,
-    panes: btree_map::Range<'a, u64, List<T>>,
+    pub(super) start: u64,
+    pub(super) end: u64,
+    pub(super) panes: btree_map::Range<'a, u64, List<T>>,
 }
 
 impl<'a, T> Window<'a, T> {
@@ -97,7 +94,7 @@ impl<'a, T> Window<'a, T> {
 /// [`window_bolt`](crate::harness::TopologyBuilder::window_bolt).
 ///
 /// The harness keeps each tuple until its last window has closed, in checkpoints too, and acks it then. A tuple whose
-/// windows have all closed goes to [`Stream::LATE`], and is counted as `late`.
+/// windows have all closed goes to [`Stream::LATE`](crate::harness::Stream::LATE), and is counted as `late`.
 ///
 /// ```
 /// use taskwire::harness::{Collector, TaskResult, Window, WindowBolt};
@@ -127,153 +124,27 @@ pub trait WindowBolt: 'static {
 
     /// Processes a window that has closed, in the order of their starts. What it emits is anchored to all of the
     /// window's tuples, and [`reject`](Collector::reject) fails them all.
+    ///
+    /// If a result goes on to another window by time, give it the time `window.end() - 1`. An earlier one may be late.
     fn execute(&mut self, window: Window<Self::Input>, out: &mut Collector<Self::Output>) -> TaskResult;
 
-    /// As [`Bolt::tick`].
+    /// As [`Bolt::tick`](super::Bolt::tick).
     fn tick(&mut self, out: &mut Collector<Self::Output>) -> TaskResult {
         Ok(())
     }
 
-    /// As [`Bolt::state`], for what it keeps from one window to the next.
-    fn state(&mut self, state: &mut State) -> TaskResult {
+    /// As [`Bolt::checkpoint_state`](super::Bolt::checkpoint_state), for what it keeps from one window to the next.
+    fn checkpoint_state(&mut self, state: &mut State) -> TaskResult {
         Ok(())
     }
 
-    /// As [`Bolt::finish`], after the last window.
+    /// As [`Bolt::finish`](super::Bolt::finish), after the last window.
     fn finish(&mut self, out: &mut Collector<Self::Output>) -> TaskResult {
         Ok(())
     }
 
-    /// As [`Bolt::cleanup`].
+    /// As [`Bolt::cleanup`](super::Bolt::cleanup).
     fn cleanup(&mut self) -> TaskResult {
         Ok(())
-    }
-}
-
-/// Makes a plain bolt of a window bolt. By count, a tuple's number stands for its time.
-pub struct Windowed<W: WindowBolt> {
-    bolt: W,
-    windows: Windows<W::Input>,
-    pane_len: u64,
-    /// The tuples of the open windows, by the start of their pane.
-    panes: BTreeMap<u64, List<W::Input>>,
-    /// Those of the tracked ones, likewise.
-    anchors: BTreeMap<u64, Vec<Anchor>>,
-    /// Every window that ends by then has closed.
-    progress: u64,
-    late: Counter,
-}
-
-impl<W: WindowBolt> Windowed<W> {
-    pub fn new(bolt: W, windows: Windows<W::Input>) -> Self {
-        let (panes, anchors, late) = Default::default();
-        Self { bolt, pane_len: windows.shape.pane(), windows, panes, anchors, progress: 0, late }
-    }
-
-    /// Closes the windows that end by `time`. The greatest time closes all.
-    fn advance(&mut self, time: u64, out: &mut Collector<W::Output>) -> TaskResult {
-        let shape = self.windows.shape;
-        let mut first_open = shape.first_start(self.progress);
-        // It jumps over empty windows, however many there are.
-        while let Some(start) = self.panes.keys().next().map(|&pane| shape.first_start(pane).max(first_open))
-            && start.saturating_add(shape.size) <= time
-        {
-            self.close(start, out)?;
-            first_open = start.saturating_add(shape.slide);
-            self.release_through(start.saturating_add(shape.slide - 1), out);
-        }
-        self.progress = self.progress.max(time);
-        Ok(())
-    }
-
-    fn close(&mut self, start: u64, out: &mut Collector<W::Output>) -> TaskResult {
-        let size = self.windows.shape.size;
-        let panes = start..=start.saturating_add(size - 1);
-        // The window counts as a tuple that is anchored to all of its own.
-        let parents = self.anchors.range_mut(panes.clone()).flat_map(|(_, anchors)| anchors);
-        (out.current, out.origin) = (Some(Anchor::new(descend_from_all(parents, &mut out.emitter.rng))), None);
-        let window = Window { start, end: start.saturating_add(size), panes: self.panes.range(panes) };
-        self.bolt.execute(window, out).or_else(|cause| out.excuse(cause))?;
-        out.ack_current_uncounted();
-        Ok(out.emitter.send_full()?)
-    }
-
-    fn release_through(&mut self, last: u64, out: &mut Collector<W::Output>) {
-        while let Some(pane) = self.panes.first_entry().filter(|pane| *pane.key() <= last) {
-            let (start, _) = pane.remove_entry();
-            self.anchors.remove(&start).into_iter().flatten().for_each(|anchor| out.ack(anchor));
-        }
-    }
-}
-
-impl<W: WindowBolt> Bolt for Windowed<W> {
-    type Input = W::Input;
-    type Output = W::Output;
-
-    fn prepare(&mut self, context: &TaskContext) -> TaskResult {
-        if self.windows.time_of.is_some() {
-            self.late = context.counter("late")?;
-        }
-        self.bolt.prepare(context)
-    }
-
-    fn execute(&mut self, tuple: W::Input, out: &mut Collector<W::Output>) -> TaskResult {
-        let time = self.windows.time_of.as_ref().map_or(self.progress, |time_of| time_of(&tuple));
-        if self.progress == u64::MAX || time < self.windows.shape.first_start(self.progress) {
-            self.late.add(1);
-            return Ok(out.emit_to(Stream::LATE, tuple)?);
-        }
-        let (pane, anchor) = (time - time % self.pane_len, out.hold());
-        self.panes.entry(pane).or_default().push(tuple);
-        if anchor.lineage.is_tracked() {
-            self.anchors.entry(pane).or_default().push(anchor);
-        }
-        if self.windows.time_of.is_none() { self.advance(time + 1, out) } else { Ok(()) }
-    }
-
-    fn tick(&mut self, out: &mut Collector<W::Output>) -> TaskResult {
-        self.bolt.tick(out)
-    }
-
-    fn progress(&mut self, time: u64, out: &mut Collector<W::Output>) -> TaskResult {
-        if self.windows.time_of.is_some() { self.advance(time, out) } else { Ok(()) }
-    }
-
-    fn state(&mut self, state: &mut State) -> TaskResult {
-        let shape = (self.windows.time_of.is_some(), self.windows.shape.size, self.windows.shape.slide);
-        let mut stored = shape;
-        state.keep("__window shape", &mut stored)?;
-        if stored != shape {
-            let (by_time, size, slide) = stored;
-            let kind = if by_time { "time" } else { "count" };
-            return Err(format!("the checkpoint has windows by {kind} of size {size} and slide {slide}").into());
-        }
-        state.keep("__window progress", &mut self.progress)?;
-        state.keep("__window panes", &mut self.panes)?;
-        self.bolt.state(state)
-    }
-
-    fn end_of_input(&mut self, out: &mut Collector<W::Output>) -> TaskResult {
-        if self.windows.time_of.is_some() {
-            return self.advance(u64::MAX, out);
-        }
-        // By count, one short window takes the tuples that have been in none. Replays then start a new one.
-        let Shape { size, slide } = self.windows.shape;
-        let start = self.windows.shape.first_start(self.progress);
-        let has_new_tuples = start == 0 || self.progress > start - slide + size;
-        if has_new_tuples && !self.panes.is_empty() {
-            self.close(start, out)?;
-        }
-        self.release_through(u64::MAX, out);
-        self.progress = 0;
-        Ok(())
-    }
-
-    fn finish(&mut self, out: &mut Collector<W::Output>) -> TaskResult {
-        self.bolt.finish(out)
-    }
-
-    fn cleanup(&mut self) -> TaskResult {
-        self.bolt.cleanup()
     }
 }

@@ -1,7 +1,7 @@
 //! A worker: its share of the tasks, and its place in the mesh.
 
+mod coordinator;
 mod descriptors;
-mod lead;
 mod monitor;
 mod peers;
 mod post;
@@ -22,7 +22,7 @@ use super::model::plan::{Placement, Plan};
 use super::store::Store;
 use super::task::Blueprint;
 use crate::Address;
-use lead::Lead;
+use coordinator::Coordinator;
 use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -89,11 +89,12 @@ impl Worker {
         let links: Links = placement.peers().filter_map(link).collect();
         let routes = links.clone().into_iter().chain(plan.checkpoints.and_then(|_| link(placement.worker))).collect();
         let tasks = Tasks::new(self.program.clone(), state.clone(), mesh.server().clone(), self.config.queue, routes);
-        let lead = (placement.worker == Placement::MASTER).then(|| Lead::new(&state, self.program.store.clone()));
+        let coordinator =
+            (placement.worker == Placement::MASTER).then(|| Coordinator::new(&state, self.program.store.clone()));
         siblings.iter().for_each(|siblings| siblings.join(&state.stop));
         let parting = siblings.map_or(Parting::Within(self.config.close_timeout), Parting::Directly);
 
-        let mut supervisor = Supervisor::new(state.clone(), (self.transport, mesh, links), tasks, lead, parting);
+        let mut supervisor = Supervisor::new(state.clone(), (self.transport, mesh, links), tasks, coordinator, parting);
         // With checkpoints the master says when, and from which.
         if plan.checkpoints.is_none() {
             supervisor.tasks.start()?;

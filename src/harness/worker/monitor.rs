@@ -37,7 +37,7 @@ impl Reports {
     /// For a worker that has been dialled anew.
     pub fn repeat_all(&mut self, now: Instant) {
         self.next_heartbeat = now;
-        self.monitors.iter_mut().for_each(|monitor| monitor.last_bulletin = None);
+        self.monitors.iter_mut().for_each(|monitor| monitor.last_broadcast = None);
     }
 
     /// Looks at the tasks if it is time. Says whether the throttle is due for a check.
@@ -63,8 +63,8 @@ impl Reports {
         }
         for monitor in &mut self.monitors {
             monitor.heartbeat().into_iter().for_each(|beat| post.queue(Placement::MASTER, beat));
-            if let Some(bulletin) = monitor.bulletin(state) {
-                state.placement.peers().for_each(|peer| post.queue(peer, bulletin.clone()));
+            if let Some(broadcast) = monitor.broadcast(state) {
+                state.placement.peers().for_each(|peer| post.queue(peer, broadcast.clone()));
             }
         }
     }
@@ -85,13 +85,13 @@ struct Monitor {
     pressure: Pressure,
     is_stuck: bool,
     last_sent: Option<Heartbeat>,
-    last_bulletin: Option<Message>,
+    last_broadcast: Option<Message>,
 }
 
 impl Monitor {
     fn new(cell: Arc<TaskCell>, now: Instant) -> Self {
-        let (pressure, last_sent, last_bulletin) = Default::default();
-        Self { cell, progress: Progress::new(now), pressure, is_stuck: false, last_sent, last_bulletin }
+        let (pressure, last_sent, last_broadcast) = Default::default();
+        Self { cell, progress: Progress::new(now), pressure, is_stuck: false, last_sent, last_broadcast }
     }
 
     /// Finds out whether the executor has answered the last probe, sends the next, and makes a heartbeat due.
@@ -119,12 +119,12 @@ impl Monitor {
     }
 
     /// What every worker has to know of the task, if that has changed.
-    fn bulletin(&mut self, state: &WorkerState) -> Option<Message> {
+    fn broadcast(&mut self, state: &WorkerState) -> Option<Message> {
         let task = self.cell.name.id();
-        let bulletin = match state.plan.config.target_delay {
+        let broadcast = match state.plan.config.target_delay {
             Some(_) if state.plan.is_bolt(task) => Message::BatchSize(task, state.batch_size(task)),
-            _ => Message::TimedOut(task, self.cell.vitals(|vitals| vitals.timed_out.clone())?),
+            _ => Message::Settled(task, self.cell.vitals(|vitals| vitals.settled.clone())?),
         };
-        Some(bulletin).filter(|it| self.last_bulletin.replace(it.clone()).as_ref() != Some(it))
+        Some(broadcast).filter(|it| self.last_broadcast.replace(it.clone()).as_ref() != Some(it))
     }
 }

@@ -28,7 +28,7 @@ pub struct Running {
 
 impl Running {
     pub(super) fn supervise(state: Arc<WorkerState>, supervisor: Supervisor) -> Result<Self, RunError> {
-        let master = supervisor.lead.as_ref().map(|lead| lead.master.clone());
+        let master = supervisor.coordinator.as_ref().map(|coordinator| coordinator.master.clone());
         let thread = thread::Builder::new().name(format!("worker-{}", state.placement.worker));
         let thread = thread.spawn(|| supervisor.run()).map_err(|error| RunError::Thread { cause: error.into() })?;
         Ok(Self { workers: vec![state], master, supervisors: Mutex::new(vec![thread]) })

@@ -1,8 +1,8 @@
 //! A worker's own thread. It reads the control queue, sends heartbeats, mends links, runs the master, and at the end
 //! closes the worker. It never waits for a task or for room, so control messages always flow.
 
+use super::coordinator::Coordinator;
 use super::descriptors::DescriptorWatch;
-use super::lead::Lead;
 use super::monitor::Reports;
 use super::peers::Peers;
 use super::post::Post;
@@ -10,6 +10,7 @@ use super::siblings::Siblings;
 use super::tasks::Tasks;
 use super::transport::Transport;
 use crate::harness::control::{Action, Farewell, Message, Phase, Presence, Standing};
+use crate::harness::flow::events::Warning;
 use crate::harness::flow::links::{Links, worker_named};
 use crate::harness::flow::stop::Ending;
 use crate::harness::flow::worker_state::WorkerState;
@@ -38,7 +39,7 @@ pub struct Supervisor {
     post: Post,
     reports: Reports,
     pub tasks: Tasks,
-    pub lead: Option<Lead>,
+    pub coordinator: Option<Coordinator>,
     /// Tells this run of the worker from its predecessor's.
     run: u64,
     last_checkpoint: u64,
@@ -59,7 +60,7 @@ impl Supervisor {
         state: Arc<WorkerState>,
         (transport, mesh, links): (Transport, Mesh, Links),
         tasks: Tasks,
-        lead: Option<Lead>,
+        coordinator: Option<Coordinator>,
         parting: Parting,
     ) -> Self {
         let now = Instant::now();
@@ -71,7 +72,7 @@ impl Supervisor {
             post: Post::default(),
             reports: Reports::new(&state, now),
             tasks,
-            lead,
+            coordinator,
             run: random_seed(),
             last_checkpoint: 0,
             next_probe: None,
@@ -121,7 +122,7 @@ impl Supervisor {
         self.report(reaches_all, now);
         self.run_master(now)?;
         let retry = (self.send_post() || self.tasks.are_rolling_back()).then(|| now + RETRY);
-        let master = self.lead.as_ref().and_then(|lead| lead.master.lock().deadline());
+        let master = self.coordinator.as_ref().and_then(|coordinator| coordinator.master.lock().deadline());
         let deadlines = [Some(self.reports.deadline()), self.next_probe, self.descriptors.next, master, retry];
         Ok(deadlines.into_iter().flatten().min())
     }
@@ -163,7 +164,8 @@ impl Supervisor {
             Some((message, attempt)) if message.is_of_one_attempt() && attempt != self.tasks.attempt() => {}
             Some((message, _)) => self.handle(message),
             None => {
-                events.warn_of_stray(&format_args!("a control message from task {} is malformed", received.source()))
+                let problem = format!("a control message from task {} is malformed", received.source());
+                events.warn_of(Warning::StrayMessage, &problem);
             }
         }
     }
@@ -171,15 +173,17 @@ impl Supervisor {
     fn handle(&mut self, message: Message) {
         let state = &self.state;
         let mailbox = message.task().and_then(|task| state.cells.get(&task)).map(|cell| &cell.mailbox);
-        match (message, mailbox, &mut self.lead) {
+        match (message, mailbox, &mut self.coordinator) {
             (Message::Verdicts(_, verdicts), Some(mailbox), _) => mailbox.post(|mail| mail.verdicts.push(verdicts)),
             (Message::Wait(_, wait), Some(mailbox), _) => mailbox.post(|mail| mail.wait = Some(wait)),
             (Message::Orders(orders), ..) => state.amend_orders(|own| own.merge(orders)),
-            (Message::TimedOut(spout, serials), ..) => state.note_timed_out(spout, serials),
+            (Message::Settled(spout, serials), ..) => state.note_settled(spout, serials),
             (Message::BatchSize(bolt, size), ..) => state.set_batch_size(bolt, size),
-            (Message::Heartbeat(task, beat), _, Some(lead)) => lead.master.lock().hear_task(task, beat, Instant::now()),
-            (Message::Standing(standing), _, Some(lead)) => lead.master.lock().hear_worker(standing),
-            (Message::Presence(presence), _, Some(lead)) => lead.hear(presence),
+            (Message::Heartbeat(task, beat), _, Some(coordinator)) => {
+                coordinator.master.lock().hear_task(task, beat, Instant::now())
+            }
+            (Message::Standing(standing), _, Some(coordinator)) => coordinator.master.lock().hear_worker(standing),
+            (Message::Presence(presence), _, Some(coordinator)) => coordinator.hear(presence),
             (Message::Checkpoint(id), ..) => {
                 self.last_checkpoint = id;
                 state.post_to_all(|mail| mail.checkpoint = Some(id));
@@ -195,7 +199,7 @@ impl Supervisor {
                 self.peers.gone.insert(farewell.worker);
                 state.stop.set(ending_after(farewell));
             }
-            _ => state.events.warn_of_stray(&"a control message has come to the wrong worker"),
+            _ => state.events.warn_of(Warning::StrayMessage, &"a control message has come to the wrong worker"),
         }
     }
 
@@ -235,7 +239,7 @@ impl Supervisor {
         let (run, losses, attempt) = (self.run, self.peers.losses, self.tasks.attempt());
         let presence = Presence { worker, run, losses, reaches_all, attempt, last_checkpoint: self.last_checkpoint };
         if self.reports.check(&self.state, now) {
-            self.lead.iter().for_each(|lead| lead.master.lock().check_throttle());
+            self.coordinator.iter().for_each(|coordinator| coordinator.master.lock().check_throttle());
         }
         // What halted tasks have to say is of the attempt before.
         if !self.tasks.are_rolling_back() {
@@ -245,11 +249,11 @@ impl Supervisor {
     }
 
     fn run_master(&mut self, now: Instant) -> Result<(), RunError> {
-        if self.lead.is_some() {
+        if self.coordinator.is_some() {
             self.post.take_for(Placement::MASTER).into_iter().for_each(|message| self.handle(message));
         }
-        let Some(lead) = &mut self.lead else { return Ok(()) };
-        for action in lead.decide(&self.state, now)? {
+        let Some(coordinator) = &mut self.coordinator else { return Ok(()) };
+        for action in coordinator.decide(&self.state, now)? {
             match action {
                 Action::Send { worker: Placement::MASTER, message } => {
                     self.handle(message);
@@ -258,7 +262,7 @@ impl Supervisor {
                 }
                 Action::Send { worker, message } => self.post.queue(worker, message),
                 Action::Report(event) => self.state.events.report(&event),
-                Action::Commit(_) => unreachable!("the lead has done it"),
+                Action::Commit(_) => unreachable!("the coordinator has done it"),
                 Action::End => self.state.stop.set(Ending::Drained),
             }
         }

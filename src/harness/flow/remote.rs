@@ -30,15 +30,15 @@ impl Sender {
         Self { state: state.clone(), cell: cell.clone(), waiter, encoding_time: Duration::ZERO }
     }
 
-    /// Waits until the other workers hold all that was sent on `wires`, which have ended.
+    /// Waits until the other workers hold all that was sent on `remotes`, which have ended.
     ///
     /// Ending a channel does not wait, so the channel can still be lost, and its target would then wait for ever. This
     /// also waits for other tasks' tuples, so it comes after the thread's last end: then no task waits for it.
-    pub fn confirm<'a>(&self, wires: impl Iterator<Item = &'a Wire>) -> Result<(), Stopped> {
+    pub fn confirm<'a>(&self, remotes: impl Iterator<Item = &'a Remote>) -> Result<(), Stopped> {
         // With checkpoints the last barrier has proved each channel, and a flush would wait for earlier attempts too.
-        let wires = wires.filter(|wire| !wire.is_bound_to_session);
+        let remotes = remotes.filter(|remote| !remote.is_bound_to_session);
         let sessions: BTreeMap<_, _> =
-            wires.map(|it| (self.state.placement.worker_of(it.target), &it.session)).collect();
+            remotes.map(|it| (self.state.placement.worker_of(it.target), &it.session)).collect();
         for (worker, session) in sessions {
             let mut flush = pin!(session.client.flush_async());
             if let Err(failure) = self.waiter.until(|waker| flush.as_mut().poll(&mut Context::from_waker(waker)))?
@@ -57,15 +57,16 @@ enum Item<'a> {
     Signal(Signal),
 }
 
-pub struct Wire {
+pub struct Remote {
     pub target: TaskId,
     queue: TaskId,
     link: Arc<Link>,
     session: Session,
     /// With checkpoints nothing may follow a gap, so after a loss it waits for the rollback.
     is_bound_to_session: bool,
-    /// A target delay binds a channel only once the server has answered on it.
-    has_target_delay: bool,
+    /// A target delay binds a channel only once the server has answered on it. And a refusal has to be noticed before
+    /// a barrier is sent, since nothing may follow that until the checkpoint is complete.
+    awaits_answer: bool,
     stage: Stage,
     unsent: VecDeque<Item<'static>>,
     /// Whether the transport may be gathering a packet.
@@ -81,7 +82,7 @@ enum Stage {
     Ended,
 }
 
-impl Wire {
+impl Remote {
     /// `None` if tuples for `target` do not go through the transport.
     pub fn new(state: &WorkerState, routes: &Routes, target: TaskId) -> Option<Self> {
         let (plan, link) = (&state.plan, routes.links.get(&state.placement.worker_of(target))?);
@@ -91,7 +92,7 @@ impl Wire {
             link: link.clone(),
             session: link.session(),
             is_bound_to_session: plan.checkpoints.is_some(),
-            has_target_delay: plan.config.target_delay.is_some() && plan.is_bolt(target),
+            awaits_answer: plan.checkpoints.is_some() || plan.config.target_delay.is_some() && plan.is_bolt(target),
             stage: Stage::Unopened,
             unsent: VecDeque::new(),
             has_unwritten: false,
@@ -198,7 +199,7 @@ impl Wire {
             self.stage = Stage::Unanswered(self.session.open(source, self.queue)?);
         }
         if let Stage::Unanswered(channel) = &mut self.stage {
-            if self.has_target_delay {
+            if self.awaits_answer {
                 ready!(channel.poll_confirmed(context)).map_err(|error| error.error().clone())?;
             }
             self.stage = Stage::Open(std::mem::replace(&mut self.stage, Stage::Lost).into_channel()?);
@@ -212,7 +213,7 @@ impl Wire {
     }
 }
 
-/// What a wire without a channel fails with. It counts as the end of the session, which is then awaited.
+/// What a remote without a channel fails with. It counts as the end of the session, which is then awaited.
 const GONE: Error = Error::Lost(crate::LostReason::QueueDropped);
 
 impl Stage {
@@ -221,7 +222,7 @@ impl Stage {
     }
 }
 
-impl Drop for Wire {
+impl Drop for Remote {
     fn drop(&mut self) {
         // After a rollback the queue may never be registered, and what is left for it would be kept for good.
         if self.is_bound_to_session {

@@ -1,0 +1,106 @@
+//! Windows and event time from one run to the next.
+
+use crate::kit::*;
+use crate::support::{DEADLINE, wait_until};
+use crate::window_kit::*;
+use std::collections::HashMap;
+use std::fs;
+use std::path::Path;
+use taskwire::harness::{
+    Bolt, Collector, DirectoryStore, Grouping, Next, Running, State, Stream, TaskResult, Topology,
+};
+
+/// Counts each time, and logs the counts at the end.
+#[derive(Clone)]
+struct Count(HashMap<u64, u64>, Log<(u64, u64)>);
+
+impl Bolt for Count {
+    type Input = u64;
+    type Output = ();
+
+    fn execute(&mut self, time: u64, _: &mut Collector<()>) -> TaskResult {
+        *self.0.entry(time).or_default() += 1;
+        Ok(())
+    }
+
+    fn checkpoint_state(&mut self, state: &mut State) -> TaskResult {
+        state.keyed("counts", &mut self.0)
+    }
+
+    fn finish(&mut self, _: &mut Collector<()>) -> TaskResult {
+        self.0.drain().for_each(|count| self.1.push(count));
+        Ok(())
+    }
+}
+
+struct Run {
+    running: Running,
+    closed: Log<Closed>,
+    late: Log<u64>,
+    counts: Log<(u64, u64)>,
+}
+
+impl Run {
+    /// Beside the spout with `steps` is one that promises the time 100, and then nothing more in any run.
+    fn start(folder: &Path, steps: &[Step], last: Next) -> Self {
+        let (late, counts, mut topology) = (Log::new(), Log::new(), Topology::builder("sample"));
+        topology.checkpoints(DirectoryStore::open(folder).unwrap(), DEADLINE);
+        topology.spout("times", 1, scripted(steps.into(), last));
+        topology.spout("silent", 1, scripted(vec![Progress(100), Tuple(200)], last));
+        let closed = record(&mut topology, "windows", by_time(10), &["times", "silent"]);
+        topology.bolt("late", 1, logging(&late)).input_from("windows", Stream::LATE, Grouping::global());
+        let count = clones(&Count(HashMap::new(), counts.clone()));
+        topology.bolt("count", 2, count).input("times", Grouping::fields(|time| time));
+        Self { running: topology.build().unwrap().start(2).unwrap(), closed, late, counts }
+    }
+}
+
+const STEPS: [Step; 8] = [Tuple(1), Tuple(12), Progress(10), Tuple(15), Tuple(3), Tuple(12), Progress(20), Tuple(21)];
+
+/// Takes the first four steps.
+fn run_first_half(folder: &Path) {
+    let run = Run::start(folder, &STEPS[..4], Next::Idle);
+    wait_until("all have arrived", || run.running.tasks()[2].metrics.executed == 4);
+    run.running.shutdown(DEADLINE).unwrap();
+    assert_eq!(run.closed.all(), [(0, 10, vec![1])]);
+}
+
+fn run_second_half(folder: &Path) {
+    let run = Run::start(folder, &STEPS, Next::Idle);
+    wait_until("a window closes", || run.closed.len() == 1 && run.running.tasks()[2].metrics.executed == 3);
+    run.running.shutdown(DEADLINE).unwrap();
+    assert_eq!((run.closed.all(), run.late.all()), (vec![(10, 20, vec![12, 12, 15])], vec![3]));
+    assert_eq!(run.counts.sorted(), [(1, 1), (3, 1), (12, 2), (15, 1), (21, 1)]);
+}
+
+#[test]
+fn a_shutdown_leaves_open_windows_and_a_silent_spouts_progress_to_the_next_run() {
+    let folder = tempfile::tempdir().unwrap();
+    run_first_half(folder.path());
+    run_second_half(folder.path());
+}
+
+/// `topology-v1` is what `run_first_half` stored in version 1 of the format. It must never change.
+#[test]
+fn a_topology_goes_on_from_the_pinned_sample() {
+    const CHECKPOINT: &str = "checkpoint-00000000000000000001";
+    let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/harness/topology-v1").join(CHECKPOINT);
+    let folder = tempfile::tempdir().unwrap();
+    fs::create_dir(folder.path().join(CHECKPOINT)).unwrap();
+    for file in sample.read_dir().unwrap().map(Result::unwrap) {
+        fs::copy(file.path(), folder.path().join(CHECKPOINT).join(file.file_name())).unwrap();
+    }
+    run_second_half(folder.path());
+}
+
+#[test]
+fn after_spouts_that_were_done_a_later_run_has_windows_for_later_times() {
+    let folder = tempfile::tempdir().unwrap();
+    let windows_of = |steps: &[Step]| {
+        let run = Run::start(folder.path(), steps, Next::Done);
+        outcome(&run.running).unwrap();
+        (run.closed.all(), run.late.all())
+    };
+    assert_eq!(windows_of(&[Tuple(1)]), (vec![(0, 10, vec![1]), (200, 210, vec![200])], vec![]));
+    assert_eq!(windows_of(&[Tuple(1), Tuple(205), Tuple(210)]), (vec![(210, 220, vec![210])], vec![205]));
+}
