@@ -98,6 +98,12 @@ mod manual {
     struct Columns;
     #[doc = include_str!("../docs/configuration.md")]
     struct Configuration;
+    #[cfg(feature = "harness")]
+    #[doc = include_str!("../docs/harness.md")]
+    struct Harness;
+    #[cfg(feature = "harness")]
+    #[doc = include_str!("../docs/harness-state.md")]
+    struct HarnessState;
     #[doc = include_str!("../docs/integrating.md")]
     struct Integrating;
     #[cfg(feature = "jstorm")]

@@ -19,6 +19,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 /// Spouts and bolts, connected and checked. It can be started any number of times, and clones are cheap.
+///
+/// The [module](super) starts with an example.
 #[derive(Clone)]
 pub struct Topology(Arc<Program>);
 
@@ -68,6 +70,33 @@ impl Topology {
 }
 
 /// Gathers a topology's components, in any order. Nothing is checked until [`build`](Self::build).
+///
+/// ```
+/// # use taskwire::harness::{Next, Spout, SpoutCollector, TaskResult, Topology};
+/// # struct Orders;
+/// # impl Spout for Orders {
+/// #     type Output = u64;
+/// #     fn next_tuple(&mut self, _: &mut SpoutCollector<u64>) -> TaskResult<Next> { Ok(Next::Done) }
+/// # }
+/// # struct Save;
+/// # impl taskwire::harness::Bolt for Save {
+/// #     type Input = u64;
+/// #     type Output = ();
+/// #     fn execute(&mut self, _: u64, _: &mut taskwire::harness::Collector<()>) -> TaskResult { Ok(()) }
+/// # }
+/// use std::time::Duration;
+/// use taskwire::harness::{ErrorPolicy, Grouping};
+///
+/// let mut builder = Topology::builder("orders");
+/// builder.spout("orders", 2, || Orders);
+/// builder
+///     .bolt("save", 4, || Save)
+///     .input("orders", Grouping::shuffle())
+///     .tick(Duration::from_secs(1))
+///     .on_error(ErrorPolicy::fail_tuple());
+/// let topology = builder.build()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct TopologyBuilder {
     name: String,
     config: TopologyConfig,

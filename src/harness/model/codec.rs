@@ -12,6 +12,33 @@ use crate::Bytes;
 /// Only a tuple that leaves its worker is encoded. One that goes to several tasks is cloned. It is implemented for
 /// bytes, strings, numbers, `bool` and `()`, and for options, maps, [`List`]s, [`Array`]s and Rust tuples of up to 12
 /// fields that hold such types. The feature `serde` adds `Serde` for any serde type.
+///
+/// ```
+/// use taskwire::harness::{Codec, TaskResult};
+///
+/// #[derive(Clone, Debug, PartialEq)]
+/// struct Order {
+///     customer: String,
+///     cents: u64,
+/// }
+///
+/// impl Codec for Order {
+///     fn encode(&self, out: &mut Vec<u8>) -> TaskResult {
+///         self.cents.encode(out)?;
+///         self.customer.encode(out)
+///     }
+///
+///     fn decode(bytes: &[u8]) -> TaskResult<Self> {
+///         let (cents, customer) = bytes.split_at_checked(8).ok_or("the order is cut short")?;
+///         Ok(Self { customer: String::decode(customer)?, cents: u64::decode(cents)? })
+///     }
+/// }
+///
+/// let (order, mut bytes) = (Order { customer: "Ada".into(), cents: 250 }, Vec::new());
+/// order.encode(&mut bytes)?;
+/// assert_eq!(Order::decode(&bytes)?, order);
+/// # TaskResult::Ok(())
+/// ```
 pub trait Codec: Clone + Send + 'static {
     /// Appends the tuple to `out`, and leaves what is there alone. An error fails the sending task.
     fn encode(&self, out: &mut Vec<u8>) -> TaskResult;

@@ -12,6 +12,14 @@ use std::time::Duration;
 pub const FOREVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
 /// Settings of a [`Topology`](crate::harness::Topology), which hold for each of its tasks.
+///
+/// ```
+/// use std::time::Duration;
+/// use taskwire::harness::{Topology, TopologyConfig};
+///
+/// let config = TopologyConfig::new().ackers(2).target_delay(Duration::from_millis(200));
+/// let topology = Topology::builder_with("orders", config);
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct TopologyConfig {
@@ -176,6 +184,17 @@ pub fn check_duration(setting: &'static str, value: Duration) -> Result<(), Topo
 }
 
 /// Settings of a [`Worker`](crate::harness::Worker): its transport, and where its events go.
+///
+/// ```
+/// use taskwire::ClientConfig;
+/// use taskwire::harness::{Event, WorkerConfig};
+///
+/// let config = WorkerConfig::new().client(ClientConfig::new().trust_refusals(true)).on_event(|event| {
+///     if let Event::Redialling { worker, .. } = event {
+///         eprintln!("worker {worker} has to be restarted");
+///     }
+/// });
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct WorkerConfig {

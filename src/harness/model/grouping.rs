@@ -6,6 +6,15 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 /// How a stream's tuples are divided among the tasks of a bolt.
+///
+/// ```
+/// use taskwire::harness::Grouping;
+///
+/// type Order = (String, u64);
+///
+/// let by_customer = Grouping::fields(|(customer, _): &Order| customer);
+/// let by_initial = Grouping::fields_by(|(customer, _): &Order| customer.chars().next());
+/// ```
 pub struct Grouping<T>(pub(in crate::harness) Rule<T>);
 
 pub type KeyHash<T> = Arc<dyn Fn(&T) -> u64 + Send + Sync>;

@@ -33,33 +33,7 @@ use std::path::{self, Path, PathBuf};
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 ///
-/// # Format
-///
-/// This is version 1. Every later release will read it.
-///
-/// | Path | Content |
-/// |---|---|
-/// | `checkpoint-ID/` | One checkpoint. `ID` has 20 decimal digits. |
-/// | `checkpoint-ID/LABEL-HASH.state` | One task's state |
-/// | `checkpoint-ID/commit` | Present once the checkpoint is committed |
-///
-/// `HASH` is the 64-bit FNV-1a hash of the task's name, as 16 lower-case hexadecimal digits. `LABEL` is the name's first
-/// 40 characters, with `_` for each one that is not an ASCII letter or digit. Anything else in the folder is ignored.
-///
-/// Both kinds of file have this layout. Numbers are little-endian.
-///
-/// | Bytes | Content |
-/// |---|---|
-/// | 0 to 7 | `0xff`, then `twstate` in ASCII |
-/// | 8 to 11 | The format's version |
-/// | 12 to 15 | The CRC-32 (IEEE) of all that follows |
-/// | 16 to 23 | The checkpoint's id |
-/// | 24 to 31 | The length of the task's name |
-/// | 32 to 39 | The length of the body |
-/// | From 40 | The task's name in UTF-8, and then the body |
-///
-/// A state file's body is the state. A commit file has an empty name. Its body is `commit` in ASCII, and then 12 bytes
-/// for each state file: the hash of the task's name, and the file's CRC-32.
+/// `docs/harness-state.md` describes the files.
 #[derive(Clone, Debug)]
 pub struct DirectoryStore {
     root: PathBuf,

@@ -1,6 +1,6 @@
 //! What the harness saves in a checkpoint: a snapshot for each task, and the topology's layout.
 //!
-//! `docs/harness-format.md` has their bytes.
+//! `docs/harness-state.md` has their bytes.
 
 use super::Store;
 use crate::harness::model::codec::{Codec, encode_delimited, take_delimited};

@@ -17,6 +17,29 @@ use std::fmt;
 /// Takes a bolt's tuples and acks. `O` is the type of its default stream.
 ///
 /// It batches, waits and fails as a [`SpoutCollector`](super::SpoutCollector) does.
+///
+/// ```
+/// use taskwire::harness::{Anchor, Bolt, Collector, Stream, TaskResult};
+///
+/// /// Adds up each two numbers. If a sum fails, both of its numbers do.
+/// struct Pairs(Option<(u64, Anchor)>);
+///
+/// impl Bolt for Pairs {
+///     type Input = u64;
+///     type Output = u64;
+///
+///     fn execute(&mut self, number: u64, out: &mut Collector<u64>) -> TaskResult {
+///         let Some((first, anchor)) = self.0.take() else {
+///             self.0 = Some((number, out.hold()));
+///             return Ok(());
+///         };
+///         let mut both = [anchor, out.hold()];
+///         out.emit_anchored(Stream::DEFAULT, first + number, &mut both)?;
+///         both.into_iter().for_each(|anchor| out.ack(anchor));
+///         Ok(())
+///     }
+/// }
+/// ```
 pub struct Collector<O> {
     pub(super) emitter: Emitter<O>,
     /// The tuple that is being executed, until it is held or rejected.

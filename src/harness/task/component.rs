@@ -6,6 +6,29 @@ use crate::harness::model::error::TaskResult;
 use std::time::Duration;
 
 /// A source of tuples. Each task has its own instance, which is made, called and dropped on the task's thread.
+///
+/// ```
+/// use std::collections::VecDeque;
+/// use taskwire::harness::{Next, Spout, SpoutCollector, TaskResult};
+///
+/// /// Emits each number until it has been processed.
+/// struct Numbers(VecDeque<u64>);
+///
+/// impl Spout for Numbers {
+///     type Output = u64;
+///
+///     fn next_tuple(&mut self, out: &mut SpoutCollector<u64>) -> TaskResult<Next> {
+///         let Some(number) = self.0.pop_front() else { return Ok(Next::Done) };
+///         out.emit_tracked(number, number)?;
+///         Ok(Next::More)
+///     }
+///
+///     fn fail(&mut self, id: u64) -> TaskResult {
+///         self.0.push_back(id);
+///         Ok(())
+///     }
+/// }
+/// ```
 #[expect(unused_variables, reason = "the names document the arguments")]
 pub trait Spout: 'static {
     /// The tuples of its default stream.
@@ -69,6 +92,22 @@ pub enum Next {
 }
 
 /// A step that processes tuples. Each task has its own instance, which is made, called and dropped on the task's thread.
+///
+/// ```
+/// use taskwire::harness::{Bolt, Collector, TaskResult};
+///
+/// struct Parse;
+///
+/// impl Bolt for Parse {
+///     type Input = String;
+///     type Output = u64;
+///
+///     fn execute(&mut self, line: String, out: &mut Collector<u64>) -> TaskResult {
+///         out.emit(line.parse()?)?;
+///         Ok(())
+///     }
+/// }
+/// ```
 #[expect(unused_variables, reason = "the names document the arguments")]
 pub trait Bolt: 'static {
     /// The tuples that it takes.

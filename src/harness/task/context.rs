@@ -12,6 +12,15 @@ use std::sync::Arc;
 use std::task::Waker;
 
 /// Tells a spout, a bolt or a hook which task it is.
+///
+/// ```
+/// use taskwire::harness::TaskContext;
+///
+/// /// A spout's tasks share the partitions of their source.
+/// fn own_partitions(context: &TaskContext, partitions: usize) -> Vec<usize> {
+///     (context.task().index()..partitions).step_by(context.parallelism()).collect()
+/// }
+/// ```
 #[derive(Clone)]
 pub struct TaskContext {
     pub(super) task: TaskName,
@@ -72,6 +81,20 @@ impl fmt::Debug for TaskContext {
 }
 
 /// Watches one task, on its executor's thread. See [`TopologyBuilder::hook`](crate::harness::TopologyBuilder::hook).
+///
+/// ```
+/// use taskwire::harness::{TaskHook, TaskMetrics, TaskName, Topology};
+///
+/// struct Summary(TaskName);
+///
+/// impl TaskHook for Summary {
+///     fn shutdown(&mut self, metrics: &TaskMetrics) {
+///         println!("{} has emitted {} tuples", self.0, metrics.emitted);
+///     }
+/// }
+///
+/// Topology::builder("orders").hook(|context| Summary(context.task().clone()));
+/// ```
 #[expect(unused_variables, reason = "the names document the arguments")]
 pub trait TaskHook: Send + 'static {
     /// The task has emitted a tuple to `stream`.

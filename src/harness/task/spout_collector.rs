@@ -17,6 +17,21 @@ use std::fmt;
 /// Tuples gather in batches, which leave when they are full, after a short run of calls, and before the executor waits
 /// for anything. An emit waits while a target has no room, and fails only when the topology is stopping. Emitting to a
 /// stream that the component has not declared fails the task.
+///
+/// ```
+/// use taskwire::harness::{SpoutCollector, Stream, TaskResult};
+///
+/// const ALARMS: Stream<String> = Stream::new("alarms");
+///
+/// fn emit_reading(second: u64, degrees: f64, out: &mut SpoutCollector<(u64, f64)>) -> TaskResult {
+///     out.emit_progress(second)?;
+///     out.emit((second, degrees))?;
+///     if degrees > 100.0 {
+///         out.emit_to(ALARMS, format!("{degrees} degrees"))?;
+///     }
+///     Ok(())
+/// }
+/// ```
 pub struct SpoutCollector<O> {
     pub(super) emitter: Emitter<O>,
     pub(super) pending: Pending,

@@ -42,6 +42,25 @@ pub struct Program {
 /// It comes from [`Topology::bind`](crate::harness::Topology::bind). Every process builds the same topology, binds the
 /// worker with its own index, and starts it with the same table of addresses, in any order. Task `n` runs on worker
 /// `n % workers`, and worker 0 also runs the topology master.
+///
+/// ```
+/// # use taskwire::harness::{Next, Spout, SpoutCollector, TaskResult, Topology};
+/// # struct Orders;
+/// # impl Spout for Orders {
+/// #     type Output = u64;
+/// #     fn next_tuple(&mut self, _: &mut SpoutCollector<u64>) -> TaskResult<Next> { Ok(Next::Done) }
+/// # }
+/// # let mut builder = Topology::builder("orders");
+/// # builder.spout("orders", 2, || Orders);
+/// # let topology = builder.build()?;
+/// // Each of these would be in a process of its own.
+/// let (first, second) = (topology.bind(0, "127.0.0.1:0")?, topology.bind(1, "127.0.0.1:0")?);
+/// let table = [first.local_addr(), second.local_addr()];
+/// let (first, second) = (first.start(table)?, second.start(table)?);
+/// first.wait()?;
+/// second.wait()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Worker {
     program: Arc<Program>,
     index: usize,

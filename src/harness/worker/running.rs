@@ -19,6 +19,24 @@ use std::time::{Duration, Instant};
 /// any thread but the topology's own. Each returns when every task is closed, every thread joined and every socket
 /// closed, and all give the same answer: the first failure, or the last [`tasks`](Self::tasks). A call into a spout
 /// or a bolt is never interrupted. Dropping the handle is a `stop`.
+///
+/// ```
+/// # use taskwire::harness::{Next, Spout, SpoutCollector, TaskResult, Topology};
+/// # struct Orders;
+/// # impl Spout for Orders {
+/// #     type Output = u64;
+/// #     fn next_tuple(&mut self, _: &mut SpoutCollector<u64>) -> TaskResult<Next> { Ok(Next::Idle) }
+/// # }
+/// # let mut builder = Topology::builder("orders");
+/// # builder.spout("orders", 2, || Orders);
+/// # let topology = builder.build()?;
+/// let running = topology.start(2)?;
+/// for report in running.tasks() {
+///     println!("{} has emitted {} tuples", report.task, report.metrics.emitted);
+/// }
+/// running.shutdown(std::time::Duration::from_secs(30))?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[must_use = "dropping the handle stops the topology"]
 pub struct Running {
     workers: Vec<Arc<WorkerState>>,
