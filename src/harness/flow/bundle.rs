@@ -111,9 +111,10 @@ pub fn unpack<T: Codec>(mut packet: PacketReader) -> Result<Unpacked, Malformed>
     // The count is the peer's claim.
     let (mut tuples, mut rejects) = (VecDeque::with_capacity(packet.tuples_left().min(1024)), Vec::new());
     while packet.tuples_left() > 0 {
-        match packet.take(T::decode)? {
-            (Ok(tuple), lineage) => tuples.push_back((tuple, lineage)),
-            (Err(cause), lineage) => rejects.push(Reject { lineage, cause }),
+        let (encoding, lineage) = packet.take()?;
+        match T::decode(encoding) {
+            Ok(tuple) => tuples.push_back((tuple, lineage)),
+            Err(cause) => rejects.push(Reject { lineage, cause }),
         }
     }
     Ok((Box::new(Bundle { stream: packet.stream, tuples }), rejects))

@@ -9,6 +9,21 @@ pub struct Branch {
     pub edge: u64,
 }
 
+impl Branch {
+    #[inline(always)]
+    fn encode(self, out: &mut Vec<u8>) {
+        out.extend_from_slice([self.root, self.edge].map(u64::to_le_bytes).as_flattened());
+    }
+
+    #[inline(always)]
+    fn take_from(bytes: &mut &[u8]) -> Option<Self> {
+        let (root, rest) = bytes.split_first_chunk()?;
+        let (edge, rest) = rest.split_first_chunk()?;
+        *bytes = rest;
+        Some(Self { root: u64::from_le_bytes(*root), edge: u64::from_le_bytes(*edge) })
+    }
+}
+
 /// One branch for each spout tuple that a tuple descends from.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub enum Lineage {
@@ -51,29 +66,38 @@ impl Lineage {
         !matches!(self, Self::Untracked)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn encode(&self, out: &mut Vec<u8>) {
-        let branches = self.branches();
-        out.push(branches.len().min(LONG.into()) as u8);
-        if branches.len() >= LONG.into() {
-            out.put_u64_le(branches.len() as u64);
-        }
-        for branch in branches {
-            out.extend_from_slice(&branch.root.to_le_bytes());
-            out.extend_from_slice(&branch.edge.to_le_bytes());
+        match self {
+            Self::Untracked => out.push(0),
+            Self::One(branch) => {
+                out.push(1);
+                branch.encode(out);
+            }
+            Self::Many(branches) => encode_many(branches, out),
         }
     }
 
-    #[inline]
-    pub fn take_from(bytes: &mut &[u8]) -> Option<Self> {
-        let branch =
-            |bytes: &mut &[u8]| Some(Branch { root: bytes.try_get_u64_le().ok()?, edge: bytes.try_get_u64_le().ok()? });
-        let count = match *bytes.split_off_first()? {
-            0 => return Some(Self::Untracked),
-            1 => return branch(bytes).map(Self::One),
-            LONG => bytes.try_get_u64_le().ok()?,
-            count => count.into(),
-        };
-        (0..count).map(|_| branch(bytes)).collect::<Option<_>>().map(Self::Many)
+    /// Also returns the bytes that follow.
+    #[inline(always)]
+    pub fn decode(bytes: &[u8]) -> Option<(Self, &[u8])> {
+        match bytes.split_first()? {
+            (0, rest) => Some((Self::Untracked, rest)),
+            (1, mut rest) => Some((Self::One(Branch::take_from(&mut rest)?), rest)),
+            (&count, rest) => decode_many(count, rest).map(|(branches, rest)| (Self::Many(branches), rest)),
+        }
     }
+}
+
+fn encode_many(branches: &[Branch], out: &mut Vec<u8>) {
+    out.push(branches.len().min(LONG.into()) as u8);
+    if branches.len() >= LONG.into() {
+        out.put_u64_le(branches.len() as u64);
+    }
+    branches.iter().for_each(|branch| branch.encode(out));
+}
+
+fn decode_many(count: u8, mut bytes: &[u8]) -> Option<(Box<[Branch]>, &[u8])> {
+    let count = if count == LONG { bytes.try_get_u64_le().ok()? } else { count.into() };
+    Some(((0..count).map(|_| Branch::take_from(&mut bytes)).collect::<Option<_>>()?, bytes))
 }

@@ -39,7 +39,7 @@ impl PacketWriter {
     }
 
     /// After an error the packet is of no use.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, tuple: &impl Codec, lineage: &Lineage) -> TaskResult {
         lineage.encode(&mut self.bytes);
         self.count += 1;
@@ -60,9 +60,10 @@ impl PacketWriter {
 }
 
 /// What is left of a packet.
-#[derive(Default)]
 pub struct PacketReader {
     bytes: Bytes,
+    /// How many of them have been read.
+    used: usize,
     pub stream: usize,
     left: usize,
 }
@@ -75,7 +76,7 @@ impl PacketReader {
         let mut number = || bytes.try_get_u32_le().map(|number| number as usize).map_err(|_| Malformed);
         let (stream, left) = (number()?, number()?);
         let is_possible = left <= bytes.len() && (left > 0 || bytes.is_empty());
-        if is_possible { Ok(Self { bytes, stream, left }) } else { Err(Malformed) }
+        if is_possible { Ok(Self { bytes, used: 0, stream, left }) } else { Err(Malformed) }
     }
 
     #[inline]
@@ -84,22 +85,16 @@ impl PacketReader {
     }
 
     pub fn bytes_left(&self) -> usize {
-        self.bytes.len()
+        self.bytes.len() - self.used
     }
 
-    /// Takes the next tuple, of which there has to be one, and shows its encoding to `decode`.
-    #[inline]
-    pub fn take<T>(&mut self, decode: impl FnOnce(&[u8]) -> T) -> Result<(T, Lineage), Malformed> {
-        let mut rest = &self.bytes[..];
-        let lineage = Lineage::take_from(&mut rest).ok_or(Malformed)?;
+    /// The encoding of the next tuple, of which there has to be one.
+    #[inline(always)]
+    pub fn take(&mut self) -> Result<(&[u8], Lineage), Malformed> {
+        let (lineage, mut rest) = Lineage::decode(&self.bytes[self.used..]).ok_or(Malformed)?;
         let encoding = take_delimited(&mut rest).ok_or(Malformed)?;
-        self.left -= 1;
-        if self.left == 0 && !rest.is_empty() {
-            return Err(Malformed);
-        }
-        let (tuple, used) = (decode(encoding), self.bytes.len() - rest.len());
-        self.bytes.advance(used);
-        Ok((tuple, lineage))
+        (self.used, self.left) = (self.bytes.len() - rest.len(), self.left - 1);
+        if self.left == 0 && !rest.is_empty() { Err(Malformed) } else { Ok((encoding, lineage)) }
     }
 }
 
@@ -121,7 +116,8 @@ mod tests {
 
     fn read(packet: &[u8]) -> Result<(usize, Vec<(String, Lineage)>), Malformed> {
         let mut reader = PacketReader::new(Bytes::copy_from_slice(packet))?;
-        let tuples = (0..reader.tuples_left()).map(|_| reader.take(|bytes| String::decode(bytes).unwrap()));
+        let tuples = (0..reader.tuples_left())
+            .map(|_| reader.take().map(|(bytes, lineage)| (String::decode(bytes).unwrap(), lineage)));
         let tuples = tuples.collect::<Result<_, _>>()?;
         Ok((reader.stream, tuples))
     }

@@ -16,24 +16,25 @@ pub struct Stopwatch {
 }
 
 impl Stopwatch {
-    /// What has to be passed to [`stop`](Self::stop) after the call.
-    #[inline]
-    pub fn start(&mut self) -> Option<Sample> {
-        let Some(left) = self.untimed_left.checked_sub(1) else { return Some(Sample::start()) };
-        self.untimed_left = left;
-        None
-    }
-
-    #[inline]
-    pub fn stop(&mut self, sample: Option<Sample>) {
-        if let Some(sample) = sample {
-            self.record(&sample);
-        }
+    /// Whether the next call has to go through [`time`](Self::time). The others are made directly: a result that is
+    /// passed through a wrapper is copied, which costs more than a quick codec does.
+    #[inline(always)]
+    pub fn is_due(&mut self) -> bool {
+        let is_due = self.untimed_left == 0;
+        self.untimed_left -= u32::from(!is_due);
+        is_due
     }
 
     #[cold]
-    fn record(&mut self, sample: &Sample) {
-        let time = sample.started.elapsed().saturating_sub(sample.reading).max(Duration::from_nanos(1));
+    pub fn time<T>(&mut self, call: impl FnOnce() -> T) -> T {
+        let (before, started) = (Instant::now(), Instant::now());
+        let outcome = call();
+        // Less what a reading of the clock costs.
+        self.record(started.elapsed().saturating_sub(started - before).max(Duration::from_nanos(1)));
+        outcome
+    }
+
+    fn record(&mut self, time: Duration) {
         self.total += time + std::mem::take(&mut self.untimed_cost);
         // A slow sample stands for itself alone, or one preemption would be counted a hundred times.
         if time < QUICK {
@@ -44,19 +45,5 @@ impl Stopwatch {
     /// The time since this was last called.
     pub fn take(&mut self) -> Duration {
         std::mem::take(&mut self.total)
-    }
-}
-
-pub struct Sample {
-    started: Instant,
-    /// What a reading of the clock costs.
-    reading: Duration,
-}
-
-impl Sample {
-    #[cold]
-    fn start() -> Self {
-        let (before, started) = (Instant::now(), Instant::now());
-        Self { started, reading: started - before }
     }
 }

@@ -144,7 +144,7 @@ impl Codec for () {
 }
 
 /// Appends `value` behind its length.
-#[inline]
+#[inline(always)]
 pub fn encode_delimited(value: &impl Codec, out: &mut Vec<u8>) -> TaskResult {
     out.extend_from_slice(&[0; 4]);
     let start = out.len();

@@ -1,6 +1,7 @@
 //! The acker: a bolt that every other task feeds, and that answers the spouts with control messages.
 
-use super::tracking::{Acks, Trees};
+use super::tracking::Acks;
+use super::trees::Trees;
 use super::{Bolt, Collector, TaskContext};
 use crate::TaskId;
 use crate::harness::control::{Message, Verdicts};
@@ -55,10 +56,10 @@ impl Lane {
 }
 
 impl Acker {
-    pub fn new(links: &Links) -> Self {
+    pub fn new(links: &Links, max_pending: usize) -> Self {
         let lane = |link: &Arc<Link>| Lane { link: link.clone(), unsent: VecDeque::new(), sending: None };
         let lanes = links.iter().map(|(&worker, link)| (worker, lane(link))).collect();
-        Self { trees: Trees::default(), next_expiry: Instant::now(), lanes, waker: Waker::noop().clone() }
+        Self { trees: Trees::new(max_pending), next_expiry: Instant::now(), lanes, waker: Waker::noop().clone() }
     }
 
     /// Never waits for the spout, which may itself be waiting, by way of its bolts, for this acker.

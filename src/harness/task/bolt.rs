@@ -87,11 +87,30 @@ impl<B: Bolt> BoltExecutor<B> {
         // Signals count towards the run's length, but say nothing of how long the bolt's calls take.
         let (stride, mut calls, mut signals) = (self.pace.begin(&mut self.out.emitter), 0, 0);
         let is_dry = loop {
-            match self.next_tuple()? {
-                Some((tuple, lineage)) => self.execute(tuple, lineage)?,
-                None if self.take_other()? => signals += 1,
-                None if self.take_parcel()? => continue,
-                None => break true,
+            match &mut self.in_hand {
+                InHand::Packet(packet) if packet.tuples_left() > 0 => {
+                    let Ok((encoding, lineage)) = packet.take() else {
+                        return Err(self.receiver.fail_malformed(self.origin.0).into());
+                    };
+                    self.out.current = Some(Anchor::new(lineage));
+                    if self.out.emitter.tally.decoding.is_due() {
+                        let decoded = self.out.emitter.tally.decoding.time(|| B::Input::decode(encoding));
+                        self.execute_decoded(decoded)?;
+                    } else {
+                        let decoded = B::Input::decode(encoding);
+                        self.execute_decoded(decoded)?;
+                    }
+                }
+                InHand::Tuples(tuples) if !tuples.is_empty() => {
+                    let Some((tuple, lineage)) = tuples.pop_front() else { continue };
+                    self.out.current = Some(Anchor::new(lineage));
+                    self.execute(tuple)?;
+                }
+                _ => match self.take_other()? {
+                    true => signals += 1,
+                    false if self.take_parcel()? => continue,
+                    false => break true,
+                },
             }
             calls += 1;
             if calls >= stride || self.out.emitter.is_called_away() {
@@ -106,33 +125,26 @@ impl<B: Bolt> BoltExecutor<B> {
         Ok(is_dry)
     }
 
-    #[inline]
-    fn next_tuple(&mut self) -> TaskResult<Option<(B::Input, Lineage)>> {
-        loop {
-            let packet = match &mut self.in_hand {
-                InHand::Packet(packet) if packet.tuples_left() > 0 => packet,
-                InHand::Tuples(tuples) => return Ok(tuples.pop_front()),
-                _ => return Ok(None),
-            };
-            let stopwatch = &mut self.out.emitter.tally.decoding;
-            let sample = stopwatch.start();
-            let taken = packet.take(B::Input::decode);
-            stopwatch.stop(sample);
-            match taken.map_err(|_| self.receiver.fail_malformed(self.origin.0))? {
-                (Ok(tuple), lineage) => return Ok(Some((tuple, lineage))),
-                (Err(cause), lineage) => self.fail_undecodable(Reject { lineage, cause })?,
+    #[inline(always)]
+    fn execute_decoded(&mut self, decoded: TaskResult<B::Input>) -> TaskResult {
+        match decoded {
+            Ok(tuple) => self.execute(tuple),
+            Err(cause) => {
+                let lineage = self.out.hold().lineage;
+                self.fail_undecodable(Reject { lineage, cause })
             }
         }
     }
 
-    #[inline]
-    fn execute(&mut self, tuple: B::Input, lineage: Lineage) -> TaskResult {
-        if self.out.settled.covers(&lineage) {
+    /// The collector has the tuple's anchor already.
+    #[inline(always)]
+    fn execute(&mut self, tuple: B::Input) -> TaskResult {
+        if self.out.current.as_ref().is_some_and(|anchor| self.out.settled.covers(&anchor.lineage)) {
             self.out.emitter.tally.skipped += 1;
+            self.out.current = None;
             return Ok(());
         }
-        self.is_told_of_end = false;
-        (self.out.current, self.out.origin) = (Some(Anchor::new(lineage)), Some(self.origin));
+        (self.is_told_of_end, self.out.origin) = (false, Some(self.origin));
         if let Err(cause) = made(&mut self.bolt).execute(tuple, &mut self.out) {
             self.recover(cause)?;
         }
@@ -141,8 +153,8 @@ impl<B: Bolt> BoltExecutor<B> {
         for hook in &mut out.emitter.hooks {
             hook.executed(out.emitter.state.plan.name_of(self.origin.0));
         }
-        if let Some(anchor) = out.current.take() {
-            out.ack(anchor);
+        if out.ack_current() {
+            out.emitter.count_ack();
         }
         Ok(out.emitter.send_full()?)
     }

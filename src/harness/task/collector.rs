@@ -128,14 +128,14 @@ impl<O: Codec> Collector<O> {
     #[inline]
     pub fn ack(&mut self, anchor: Anchor) {
         if anchor.lineage.is_tracked() {
-            self.report(&anchor, AckKind::Acked);
+            report(&mut self.emitter, &anchor, AckKind::Acked);
             self.emitter.count_ack();
         }
     }
 
     /// Fails a held tuple, and with it every spout tuple that it descends from.
     pub fn fail(&mut self, anchor: Anchor) {
-        self.report(&anchor, AckKind::Failed);
+        report(&mut self.emitter, &anchor, AckKind::Failed);
         self.emitter.count_failure();
         if anchor.lineage.is_tracked() {
             self.emitter.end_run();
@@ -158,18 +158,21 @@ impl<O: Codec> Collector<O> {
         Ok(())
     }
 
-    /// For a window, which is no tuple in the task's metrics.
-    pub(super) fn ack_current_uncounted(&mut self) {
-        if let Some(anchor) = self.current.take() {
-            self.report(&anchor, AckKind::Acked);
-        }
+    /// Says whether there was a tracked tuple, which it does not count.
+    #[inline(always)]
+    pub(super) fn ack_current(&mut self) -> bool {
+        let Some(anchor) = &self.current else { return false };
+        let is_tracked = anchor.lineage.is_tracked();
+        report(&mut self.emitter, anchor, AckKind::Acked);
+        self.current = None;
+        is_tracked
     }
+}
 
-    #[inline]
-    fn report(&mut self, anchor: &Anchor, kind: AckKind) {
-        for branch in anchor.lineage.branches() {
-            self.emitter.push_ack(Ack { root: branch.root, edges: branch.edge ^ anchor.children, kind });
-        }
+#[inline(always)]
+fn report<O: Codec>(emitter: &mut Emitter<O>, anchor: &Anchor, kind: AckKind) {
+    for branch in anchor.lineage.branches() {
+        emitter.push_ack(Ack { root: branch.root, edges: branch.edge ^ anchor.children, kind });
     }
 }
 

@@ -64,8 +64,8 @@ impl Blueprint {
 
     pub fn acker() -> Self {
         Self::new(|task| {
-            let links = task.routes.links.clone();
-            task.start_bolt(move || Acker::new(&links));
+            let (links, max_pending) = (task.routes.links.clone(), task.state.plan.config.max_pending);
+            task.start_bolt(move || Acker::new(&links, max_pending));
         })
     }
 

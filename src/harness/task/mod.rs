@@ -20,6 +20,7 @@ mod spout_collector;
 mod state;
 mod ticks;
 mod tracking;
+mod trees;
 mod window;
 mod windowed;
 

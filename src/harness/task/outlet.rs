@@ -13,7 +13,8 @@ use crate::harness::model::grouping::{Chooser, Grouping, KeyHash, Rule};
 use crate::harness::model::hash::{spread, stable_hash};
 use crate::harness::model::report::TaskName;
 use std::any::Any;
-use std::borrow::Cow;
+use std::borrow::Borrow;
+use std::convert::identity;
 
 pub struct Outlet<T> {
     stream: usize,
@@ -92,13 +93,18 @@ impl<T: Codec> Outlet<T> {
     }
 
     /// Adds the tuple to its targets' batches, each copy with a `lineage` of its own.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, tuple: T, mut lineage: impl FnMut() -> Lineage, packing: &mut Packing) -> TaskResult {
         let Some((last, others)) = self.routes.split_last_mut() else { return Ok(()) };
         for route in others {
-            route.push(Cow::Borrowed(&tuple), &mut lineage, packing)?;
+            if let Some(batch) = route.choose(&tuple, &mut lineage, packing)? {
+                batch.push_copy(&tuple, lineage(), packing)?;
+            }
         }
-        last.push(Cow::Owned(tuple), &mut lineage, packing)
+        match last.choose(&tuple, &mut lineage, packing)? {
+            Some(batch) => batch.push(tuple, identity, lineage(), packing),
+            None => Ok(()),
+        }
     }
 
     pub fn push_direct(&mut self, target: TaskId, tuple: T, lineage: Lineage, packing: &mut Packing) -> TaskResult {
@@ -109,26 +115,32 @@ impl<T: Codec> Outlet<T> {
             route.batches.get_mut(index as usize)
         });
         let batch = batch.ok_or_else(|| format!("task {target} does not take the stream with a direct grouping"))?;
-        batch.push(Cow::Owned(tuple), lineage, packing)
+        batch.push(tuple, identity, lineage, packing)
     }
 }
 
 impl<T: Codec> Route<T> {
+    /// Returns the last batch that is to get the tuple, and gives any others their copies.
     #[inline(always)]
-    fn push(&mut self, tuple: Cow<T>, lineage: &mut impl FnMut() -> Lineage, packing: &mut Packing) -> TaskResult {
+    fn choose(
+        &mut self,
+        tuple: &T,
+        lineage: &mut impl FnMut() -> Lineage,
+        packing: &mut Packing,
+    ) -> TaskResult<Option<&mut Batch<T>>> {
         let count = self.batches.len();
         let chosen = match &mut self.choice {
             Choice::InTurn { next } => std::mem::replace(next, if *next + 1 == count { 0 } else { *next + 1 }),
-            Choice::ByKey(hash) => spread(hash(&tuple), count),
-            _ => match self.push_copies(&tuple, lineage, packing)? {
+            Choice::ByKey(hash) => spread(hash(tuple), count),
+            _ => match self.push_copies(tuple, lineage, packing)? {
                 Some(last) => last,
-                None => return Ok(()),
+                None => return Ok(None),
             },
         };
-        self.batches[chosen].push(tuple, lineage(), packing)
+        Ok(Some(&mut self.batches[chosen]))
     }
 
-    /// For the rarer groupings. Returns the last task that gets the tuple, which can have the original.
+    /// The same for the rarer groupings.
     #[inline(never)]
     fn push_copies(
         &mut self,
@@ -155,14 +167,14 @@ impl<T: Codec> Route<T> {
                     return Err(format!("the grouping of `{bolt}` has chosen index {index} of {count} tasks").into());
                 }
                 let last = chosen.pop();
-                chosen.iter().try_for_each(|&it| self.batches[it].push(Cow::Borrowed(tuple), lineage(), packing))?;
+                chosen.iter().try_for_each(|&it| self.batches[it].push_copy(tuple, lineage(), packing))?;
                 Ok(last)
             }
             Choice::Direct => {
                 Err(format!("`{}` takes the stream directly, so an emit has to name a task", bolt.component()).into())
             }
             _ => {
-                self.batches[1..].iter_mut().try_for_each(|it| it.push(Cow::Borrowed(tuple), lineage(), packing))?;
+                self.batches[1..].iter_mut().try_for_each(|it| it.push_copy(tuple, lineage(), packing))?;
                 Ok(Some(0))
             }
         }
@@ -170,14 +182,29 @@ impl<T: Codec> Route<T> {
 }
 
 impl<T: Codec> Batch<T> {
+    #[inline(never)]
+    fn push_copy(&mut self, tuple: &T, lineage: Lineage, packing: &mut Packing) -> TaskResult {
+        self.push(tuple, T::clone, lineage, packing)
+    }
+
+    /// It takes no `Cow`, into which each tuple would have to be copied.
     #[inline(always)]
-    fn push(&mut self, tuple: Cow<T>, lineage: Lineage, packing: &mut Packing) -> TaskResult {
+    fn push<U: Borrow<T>>(
+        &mut self,
+        tuple: U,
+        into_owned: impl FnOnce(U) -> T,
+        lineage: Lineage,
+        packing: &mut Packing,
+    ) -> TaskResult {
         match &mut self.tuples {
-            Gathered::Values(values) => values.push((tuple.into_owned(), lineage)),
+            Gathered::Values(values) => values.push((into_owned(tuple), lineage)),
             Gathered::Encoded(packet) => {
-                let sample = packing.encoding.start();
-                packet.push(&*tuple, &lineage).map_err(|cause| cannot_encode(&self.target, &cause))?;
-                packing.encoding.stop(sample);
+                let tuple = tuple.borrow();
+                let pushed = match packing.encoding.is_due() {
+                    true => packing.encoding.time(move || packet.push(tuple, &lineage)),
+                    false => packet.push(tuple, &lineage),
+                };
+                pushed.map_err(|cause| cannot_encode(&self.target, &cause))?;
             }
         }
         packing.has_full_batch |= self.is_full();

@@ -13,7 +13,7 @@ const UNSCRAMBLE: u64 = 0xf1de_83e1_9937_733d;
 const FREE_GAPS: usize = 4096;
 
 #[inline]
-fn serial_of(root: u64) -> u64 {
+pub fn serial_of(root: u64) -> u64 {
     root.wrapping_mul(UNSCRAMBLE)
 }
 

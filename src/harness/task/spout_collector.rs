@@ -115,7 +115,7 @@ impl<O: Codec> SpoutCollector<O> {
         Root { id, root: self.emitter.has_ackers().then(|| self.pending.next_root()), edges: 0 }
     }
 
-    #[inline]
+    #[inline(always)]
     fn conclude(&mut self, tracked: Option<Root>) -> Result<(), Stopped> {
         self.emitted += 1;
         match tracked {

@@ -67,7 +67,7 @@ impl<W: WindowBolt> Windowed<W> {
         (out.current, out.origin) = (Some(Anchor::new(descend_from_all(parents, &mut out.emitter.rng))), None);
         let window = Window { start, end: start.saturating_add(size), panes: self.panes.range(panes) };
         self.bolt.execute(window, out).or_else(|cause| out.fail_or_pass_on(cause))?;
-        out.ack_current_uncounted();
+        out.ack_current();
         Ok(out.emitter.send_full()?)
     }
 
