@@ -5,12 +5,12 @@
 
 use crate::error::SendError;
 use crate::ipc::message::Message;
+use crate::ipc::metadata::Writer;
 use crate::ipc::schema::{self, count_dictionaries};
 use crate::ipc::write::Body;
 use crate::trim::{self, Trim};
 use arrow_array::{AnyDictionaryArray, Array, ArrayRef, RecordBatch};
 use arrow_schema::{ArrowError, SchemaRef};
-use flatbuffers::FlatBufferBuilder;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -51,13 +51,13 @@ enum Sent {
 pub struct Encoder {
     schema: Option<SchemaRef>,
     dictionaries: Vec<Sent>,
-    builder: FlatBufferBuilder<'static>,
+    writer: Writer,
 }
 
 impl Encoder {
     /// Every message of the plan has at most `limit` bytes, and the last has rows.
     pub fn plan(&mut self, batch: &RecordBatch, limit: usize) -> Result<Plan, SendError> {
-        let mut planner = Planner::new(&mut self.builder, limit);
+        let mut planner = Planner::new(&mut self.writer, limit);
         if self.schema.as_ref() == Some(batch.schema_ref()) {
             planner.sent.clone_from(&self.dictionaries);
         } else {
@@ -84,7 +84,7 @@ impl Encoder {
 }
 
 struct Planner<'a> {
-    builder: &'a mut FlatBufferBuilder<'static>,
+    writer: &'a mut Writer,
     limit: usize,
     trim: Trim,
     plan: Plan,
@@ -99,9 +99,9 @@ struct Planner<'a> {
 struct Oversize(usize);
 
 impl<'a> Planner<'a> {
-    fn new(builder: &'a mut FlatBufferBuilder<'static>, limit: usize) -> Self {
+    fn new(writer: &'a mut Writer, limit: usize) -> Self {
         let trim = Trim::IfWorthIt;
-        Self { builder, limit, trim, plan: Plan::new(), sent: Vec::new(), changes: Vec::new(), rows: 0 }
+        Self { writer, limit, trim, plan: Plan::new(), sent: Vec::new(), changes: Vec::new(), rows: 0 }
     }
 
     fn split(&mut self, batch: &RecordBatch, first_row: usize) -> Result<(), SendError> {
@@ -120,7 +120,7 @@ impl<'a> Planner<'a> {
     fn add_if_it_fits(&mut self, batch: &RecordBatch) -> Result<Result<(), Oversize>, ArrowError> {
         let (steps, sent) = (self.plan.len(), self.sent.clone());
         self.rows = batch.num_rows();
-        let message = self.body(batch.columns(), 0)?.finish(self.builder, batch.num_rows(), None);
+        let message = self.body(batch.columns(), 0)?.finish(self.writer, batch.num_rows(), None);
         self.add(message, Kind::Rows);
         let largest = self.plan.range(steps..).map(|step| step.message.size()).max().unwrap_or(0);
         if largest <= self.limit {
@@ -170,7 +170,7 @@ impl<'a> Planner<'a> {
 
     fn add_dictionary(&mut self, id: usize, values: &ArrayRef, sent: Sent) -> Result<(), ArrowError> {
         let body = self.body(std::slice::from_ref(values), id - count_dictionaries(values.data_type()))?;
-        let message = body.finish(self.builder, values.len(), Some(id));
+        let message = body.finish(self.writer, values.len(), Some(id));
         self.change(id, sent);
         self.add(message, Kind::Dictionary);
         Ok(())

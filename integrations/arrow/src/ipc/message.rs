@@ -1,14 +1,14 @@
 //! The frame around a message: a prefix, the metadata as a flatbuffer, and a body of aligned buffers.
 
+use super::metadata::{self, Header, Writer};
 use crate::ALIGNMENT;
 use crate::error::Problem;
 use arrow_buffer::Buffer;
-use arrow_ipc::{MessageBuilder, MessageHeader, MetadataVersion};
-use flatbuffers::{FlatBufferBuilder, UnionWIPOffset, VerifierOptions, WIPOffset};
 use taskwire::Bytes;
 
 const CONTINUATION: [u8; 4] = [0xff; 4];
 const PREFIX_LEN: usize = 8;
+const USUAL_HEAD_LEN: usize = 1024;
 static PADDING: [u8; ALIGNMENT] = [0; ALIGNMENT];
 
 pub fn padded(len: usize) -> usize {
@@ -24,31 +24,15 @@ pub struct Message {
 }
 
 impl Message {
-    /// Finishes the metadata whose `header` is in `builder`, and leaves that empty.
-    pub fn new(
-        builder: &mut FlatBufferBuilder<'_>,
-        kind: MessageHeader,
-        header: WIPOffset<UnionWIPOffset>,
-        buffers: Vec<Buffer>,
-    ) -> Self {
-        let body_len: usize = buffers.iter().map(|buffer| padded(buffer.len())).sum();
-        let mut message = MessageBuilder::new(builder);
-        message.add_version(MetadataVersion::V5);
-        message.add_header_type(kind);
-        message.add_header(header);
-        message.add_bodyLength(body_len as i64);
-        let root = message.finish();
-        builder.finish(root, None);
-
-        let metadata = builder.finished_data();
-        let head_len = padded(PREFIX_LEN + metadata.len());
-        let mut head = Vec::with_capacity(head_len);
-        head.extend(CONTINUATION);
-        head.extend(((head_len - PREFIX_LEN) as u32).to_le_bytes());
-        head.extend(metadata);
-        head.resize(head_len, 0);
-        builder.reset();
-        Self { head, buffers, size: head_len + body_len }
+    pub fn new(writer: &mut Writer, header: Header<'_>, buffers: Vec<Buffer>) -> Self {
+        let mut head = Vec::with_capacity(USUAL_HEAD_LEN);
+        head.extend([CONTINUATION, [0; 4]].as_flattened());
+        writer.append(header, &mut head);
+        head.resize(padded(head.len()), 0);
+        let metadata_len = (head.len() - PREFIX_LEN) as u32;
+        head[CONTINUATION.len()..PREFIX_LEN].copy_from_slice(&metadata_len.to_le_bytes());
+        let size = head.len() + buffers.iter().map(|buffer| padded(buffer.len())).sum::<usize>();
+        Self { head, buffers, size }
     }
 
     pub fn size(&self) -> usize {
@@ -90,14 +74,7 @@ pub fn parse(payload: &Buffer) -> Result<(arrow_ipc::Message<'_>, Buffer), Probl
         .split_at_checked(u32::from_le_bytes(*len) as usize)
         .ok_or_else(|| Problem::invalid("the metadata is cut short"))?;
 
-    // A flatbuffer can point at one table many times, and so describe a schema far larger than itself.
-    let max_apparent_size = metadata.len().saturating_mul(8);
-    let options = VerifierOptions { max_apparent_size, max_tables: usize::MAX, ..Default::default() };
-    let message = arrow_ipc::root_as_message_with_opts(&options, metadata)
-        .map_err(|error| Problem::invalid(format!("bad metadata: {:?}", error.to_string().trim_end())))?;
-    if message.version() != MetadataVersion::V5 {
-        return Err(Problem::invalid(format!("the metadata has version {:?}, not V5", message.version())));
-    }
+    let message = metadata::verify(metadata)?;
     if message.bodyLength() != body.len() as i64 {
         return Err(Problem::invalid(format!("the body has {} bytes, not {}", body.len(), message.bodyLength())));
     }

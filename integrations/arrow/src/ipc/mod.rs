@@ -13,6 +13,7 @@
 //! The tests check that `arrow-ipc` reads all that is written here.
 
 pub mod message;
+pub mod metadata;
 pub mod read;
 pub mod schema;
 pub mod stream;

@@ -17,8 +17,8 @@ use arrow_buffer::{ArrowNativeType, BooleanBuffer, Buffer, NullBuffer, OffsetBuf
 use arrow_data::ArrayData;
 use arrow_ipc::FieldNode;
 use arrow_schema::{DataType, FieldRef, UnionMode};
-use flatbuffers::VectorIter;
 use std::sync::Arc;
+use std::vec::IntoIter;
 
 /// A dictionary that a channel has sent.
 #[derive(Debug)]
@@ -37,9 +37,9 @@ pub struct Dictionary {
 /// Takes a message's arrays in the format's order.
 pub struct Reader<'a> {
     body: &'a Buffer,
-    nodes: VectorIter<'a, FieldNode>,
-    places: VectorIter<'a, arrow_ipc::Buffer>,
-    view_buffers: Option<VectorIter<'a, i64>>,
+    nodes: IntoIter<FieldNode>,
+    places: IntoIter<arrow_ipc::Buffer>,
+    view_buffers: IntoIter<i64>,
     /// Where the last buffer ended. Overlapping buffers would have the same bytes checked many times.
     position: usize,
     dictionaries: &'a [Option<Arc<Dictionary>>],
@@ -73,11 +73,13 @@ impl<'a> Reader<'a> {
         if batch.compression().is_some() {
             return Err(Problem::invalid("the buffers are compressed; use taskwire's own compression"));
         }
+        let nodes = batch.nodes().ok_or_else(|| missing("the list of arrays"))?;
+        let places = batch.buffers().ok_or_else(|| missing("the list of buffers"))?;
         let mut reader = Self {
             body,
-            nodes: batch.nodes().ok_or_else(|| missing("the list of arrays"))?.iter(),
-            places: batch.buffers().ok_or_else(|| missing("the list of buffers"))?.iter(),
-            view_buffers: batch.variadicBufferCounts().map(|counts| counts.iter()),
+            nodes: Vec::from_iter(nodes.iter().copied()).into_iter(),
+            places: Vec::from_iter(places.iter().copied()).into_iter(),
+            view_buffers: Vec::from_iter(batch.variadicBufferCounts().into_iter().flatten()).into_iter(),
             position: 0,
             dictionaries,
             next_id: first_id,
@@ -93,7 +95,7 @@ impl<'a> Reader<'a> {
 
     /// Fails if the message has more than was taken.
     pub fn finish(&self) -> Result<(), Problem> {
-        match self.nodes.len() + self.places.len() + self.view_buffers.as_ref().map_or(0, ExactSizeIterator::len) {
+        match self.nodes.len() + self.places.len() + self.view_buffers.len() {
             0 => Ok(()),
             _ => Err(Problem::invalid("the message has more arrays or buffers than its schema")),
         }
@@ -197,8 +199,7 @@ impl<'a> Reader<'a> {
         let views = self.values::<u128>(node.len)?;
         // Each view's text is checked, and many views can point at the same long text.
         self.spend(views.iter().fold(0, |sum: usize, &view| sum.saturating_add(view as u32 as usize)))?;
-        let buffers = self.view_buffers.as_mut().and_then(Iterator::next);
-        let buffers = count(buffers.ok_or_else(|| missing("a count of data buffers"))?)?;
+        let buffers = count(self.view_buffers.next().ok_or_else(|| missing("a count of data buffers"))?)?;
         let data = (0..buffers).map(|_| self.buffer()).collect::<Result<Vec<_>, _>>()?;
         Ok(Arc::new(GenericByteViewArray::<T>::try_new(views, data, node.nulls)?))
     }

@@ -3,21 +3,18 @@
 //! The dictionaries are numbered from 0 in the order of the fields. One that is nested in another's values comes first.
 
 use super::message::{self, Message};
+use super::metadata::{Header, Writer};
 use crate::error::Problem;
 use arrow_array::types::{
     Decimal32Type, Decimal64Type, Decimal128Type, Decimal256Type, validate_decimal_precision_and_scale as check_decimal,
 };
-use arrow_ipc::convert::{IpcSchemaEncoder, try_fb_to_schema};
-use arrow_ipc::writer::DictionaryTracker;
-use arrow_ipc::{Endianness, MessageHeader};
+use arrow_ipc::Endianness;
+use arrow_ipc::convert::try_fb_to_schema;
 use arrow_schema::{ArrowError, DataType, Schema};
-use flatbuffers::FlatBufferBuilder;
 
 /// Fails for a schema that a receiver would refuse or read differently, such as a dictionary of dictionaries.
 pub fn encode(schema: &Schema) -> Result<Message, ArrowError> {
-    let (mut builder, mut ids) = (FlatBufferBuilder::new(), DictionaryTracker::new(false));
-    let header = IpcSchemaEncoder::new().with_dictionary_tracker(&mut ids).schema_to_fb_offset(&mut builder, schema);
-    let message = Message::new(&mut builder, MessageHeader::Schema, header.as_union_value(), Vec::new());
+    let message = Message::new(&mut Writer::default(), Header::Schema(schema), Vec::new());
     let payload = message.to_bytes().into();
     let problem = match message::parse(&payload).and_then(|(metadata, _)| decode(metadata)) {
         Ok(decoded) if decoded == *schema => return Ok(message),

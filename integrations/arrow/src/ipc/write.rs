@@ -1,6 +1,7 @@
 //! Arrays to a message that shares their buffers.
 
 use super::message::{Message, padded};
+use super::metadata::{Header, Layout, Writer};
 use crate::trim::{self, Trim};
 use arrow_array::cast::AsArray;
 use arrow_array::types::{ByteArrayType, ByteViewType, RunEndIndexType};
@@ -9,55 +10,32 @@ use arrow_array::{
     PrimitiveArray, RunArray, downcast_primitive_array, downcast_run_array,
 };
 use arrow_buffer::{Buffer, OffsetBuffer};
-use arrow_ipc::{DictionaryBatchArgs, FieldNode, MessageHeader, RecordBatchArgs};
+use arrow_ipc::FieldNode;
 use arrow_schema::{ArrowError, DataType};
-use flatbuffers::FlatBufferBuilder;
 
 /// Sees to it that the receiver has an array's dictionary. Returns new keys if the array's own do not refer to that.
 pub type OnDictionary<'a> = dyn FnMut(&dyn AnyDictionaryArray) -> Result<Option<ArrayRef>, ArrowError> + 'a;
 
-/// The arrays of one message, flattened in the format's order.
+/// The arrays of one message.
 pub struct Body {
     trim: Trim,
-    nodes: Vec<FieldNode>,
-    places: Vec<arrow_ipc::Buffer>,
-    /// How many data buffers each view array has.
-    view_buffers: Vec<i64>,
+    layout: Layout,
     /// Those that are not empty.
     buffers: Vec<Buffer>,
-    size: usize,
 }
 
 impl Body {
     pub fn new(columns: &[ArrayRef], trim: Trim, on_dictionary: &mut OnDictionary<'_>) -> Result<Self, ArrowError> {
-        let mut body = Self {
-            trim,
-            nodes: Vec::with_capacity(columns.len()),
-            places: Vec::with_capacity(3 * columns.len()),
-            view_buffers: Vec::new(),
-            buffers: Vec::with_capacity(2 * columns.len()),
-            size: 0,
-        };
+        let (nodes, places) = (Vec::with_capacity(columns.len()), Vec::with_capacity(3 * columns.len()));
+        let layout = Layout { nodes, places, view_buffers: Vec::new(), size: 0 };
+        let mut body = Self { trim, layout, buffers: Vec::with_capacity(2 * columns.len()) };
         columns.iter().try_for_each(|column| body.array(column, on_dictionary))?;
         Ok(body)
     }
 
     /// A record batch, or with an id the values of that dictionary.
-    pub fn finish(self, builder: &mut FlatBufferBuilder<'_>, rows: usize, dictionary: Option<usize>) -> Message {
-        let batch = RecordBatchArgs {
-            length: rows as i64,
-            nodes: Some(builder.create_vector(&self.nodes)),
-            buffers: Some(builder.create_vector(&self.places)),
-            variadicBufferCounts: (!self.view_buffers.is_empty()).then(|| builder.create_vector(&self.view_buffers)),
-            compression: None,
-        };
-        let batch = arrow_ipc::RecordBatch::create(builder, &batch);
-        let Some(id) = dictionary else {
-            return Message::new(builder, MessageHeader::RecordBatch, batch.as_union_value(), self.buffers);
-        };
-        let dictionary = DictionaryBatchArgs { id: id as i64, data: Some(batch), isDelta: false };
-        let dictionary = arrow_ipc::DictionaryBatch::create(builder, &dictionary);
-        Message::new(builder, MessageHeader::DictionaryBatch, dictionary.as_union_value(), self.buffers)
+    pub fn finish(self, writer: &mut Writer, rows: usize, dictionary: Option<usize>) -> Message {
+        Message::new(writer, Header::Arrays { rows, dictionary, layout: &self.layout }, self.buffers)
     }
 
     fn array(&mut self, array: &dyn Array, on_dictionary: &mut OnDictionary<'_>) -> Result<(), ArrowError> {
@@ -111,18 +89,18 @@ impl Body {
 
     fn node(&mut self, array: &dyn Array) {
         let nulls = if array.data_type().is_null() { array.len() } else { array.null_count() };
-        self.nodes.push(FieldNode::new(array.len() as i64, nulls as i64));
+        self.layout.nodes.push(FieldNode::new(array.len() as i64, nulls as i64));
         if has_validity(array.data_type()) {
             match array.nulls() {
                 Some(validity) if nulls > 0 => self.buffer(validity.inner().sliced()),
-                _ => self.places.push(arrow_ipc::Buffer::new(self.size as i64, 0)),
+                _ => self.layout.places.push(arrow_ipc::Buffer::new(self.layout.size as i64, 0)),
             }
         }
     }
 
     fn buffer(&mut self, buffer: Buffer) {
-        self.places.push(arrow_ipc::Buffer::new(self.size as i64, buffer.len() as i64));
-        self.size += padded(buffer.len());
+        self.layout.places.push(arrow_ipc::Buffer::new(self.layout.size as i64, buffer.len() as i64));
+        self.layout.size += padded(buffer.len());
         if !buffer.is_empty() {
             self.buffers.push(buffer);
         }
@@ -146,7 +124,7 @@ impl Body {
     fn views<T: ByteViewType>(&mut self, array: &GenericByteViewArray<T>) {
         let (views, data) = trim::views(array, self.trim);
         self.buffer(views.into_inner());
-        self.view_buffers.push(data.len() as i64);
+        self.layout.view_buffers.push(data.len() as i64);
         data.iter().for_each(|buffer| self.buffer(buffer.clone()));
     }
 
