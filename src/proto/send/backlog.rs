@@ -4,13 +4,11 @@ use super::chunk::Chunk;
 use super::credit::SendCredit;
 use super::message::{Cursor, Message};
 use super::signals::Signals;
-use super::sink::{Run, Sink};
+use super::sink::{LONGEST_PLACED_FRAGMENT, Run, Sink};
 use crate::proto::data::{Data, Passed};
 use crate::stats::Traffic;
 use crate::wire::messages::{self, Extent};
-use crate::wire::{
-    ChannelNumber, FRAME_TARGET, MIN_FRAGMENTED_LEN, MIN_PLACED_LEN, PROGRESS_COST, Payment, Record, marker_cost,
-};
+use crate::wire::{ChannelNumber, MIN_FRAGMENTED_LEN, MIN_PLACED_LEN, PROGRESS_COST, Payment, Record, marker_cost};
 use bytes::Bytes;
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -310,7 +308,7 @@ impl Backlog {
                 if self.is_placed {
                     sink.start_frame();
                 }
-                let most = if self.is_placed { FRAME_TARGET } else { sink.room() };
+                let most = if self.is_placed { LONGEST_PLACED_FRAGMENT } else { sink.room() };
                 sink.fragment(channel, &message.next_fragment(cursor, most));
                 cursor.sent == message.len()
             }

@@ -9,6 +9,9 @@ use std::sync::Arc;
 
 /// In a frame, a longer message goes in fragments, between other channels' data.
 pub(crate) const LONGEST_UNFRAGMENTED: usize = FRAME_TARGET / 2;
+/// With its headers, it fills four of the kernel's largest packets, which hold a little less than 64 KiB. A fifth
+/// packet for the last few bytes would cost a sixth of the rate.
+pub(super) const LONGEST_PLACED_FRAGMENT: usize = FRAME_TARGET - 2048;
 
 /// Takes one frame's worth of records, under the client's lock.
 pub(crate) trait Sink {
@@ -26,7 +29,7 @@ pub(crate) trait Sink {
         fragment.pieces().for_each(|piece| self.record(&Record::Fragment { channel, bytes: &piece.bytes }));
     }
 
-    /// Makes the next record the first of its frame.
+    /// Makes the next record, a placed fragment, the first of its frame.
     fn start_frame(&mut self) {}
 }
 
@@ -70,11 +73,13 @@ pub(crate) struct Frames {
     closed_len: usize,
     open: FrameBuilder,
     seq: Seq,
+    /// The length at which it is full.
+    target: usize,
 }
 
 impl Frames {
     pub fn new(first: Seq) -> Self {
-        Self { closed: Vec::new(), closed_len: 0, open: FrameBuilder::data(first), seq: first }
+        Self { closed: Vec::new(), closed_len: 0, open: FrameBuilder::data(first), seq: first, target: FRAME_TARGET }
     }
 
     /// All but the last frame, and that one, unless nothing was added at all.
@@ -85,7 +90,7 @@ impl Frames {
 
 impl Sink for Frames {
     fn room(&self) -> usize {
-        FRAME_TARGET.saturating_sub(self.closed_len + self.open.len())
+        self.target.saturating_sub(self.closed_len + self.open.len())
     }
 
     fn record(&mut self, record: &Record<'_>) {
@@ -110,9 +115,27 @@ impl Sink for Frames {
     }
 
     fn start_frame(&mut self) {
+        self.target = LONGEST_PLACED_FRAGMENT;
         if !self.open.is_empty() {
             (self.seq, self.closed_len) = (self.seq.next(), self.closed_len + self.open.len());
             self.closed.push(std::mem::replace(&mut self.open, FrameBuilder::data(self.seq)));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::message::Cursor;
+    use super::*;
+
+    #[test]
+    fn the_longest_placed_fragment_is_a_write_of_four_packets() {
+        // What Linux passes to an Ethernet device at once: 45 segments. On loopback it is a little more.
+        const PACKET: usize = 45 * 1448;
+        let (message, mut frames) = (Message::from(Bytes::from(vec![0; 1 << 20])), Frames::new(Seq(u64::MAX)));
+        frames.start_frame();
+        frames.fragment(ChannelNumber(7), &message.next_fragment(&mut Cursor::default(), LONGEST_PLACED_FRAGMENT));
+        assert_eq!(frames.room(), 0);
+        assert_eq!(frames.finish().unwrap().1.finish().wire_len().div_ceil(PACKET), 4);
     }
 }
