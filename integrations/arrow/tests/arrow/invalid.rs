@@ -196,3 +196,25 @@ fn damaged_streams_give_errors_or_valid_arrays() {
     }
     assert!(accepted > 1000 && refused > 1000, "{accepted} accepted, {refused} refused");
 }
+
+#[test]
+fn the_fuzzers_corpus_gives_errors_or_valid_arrays() {
+    let unhex = |line: &str| {
+        Vec::from_iter((0..line.len()).step_by(2).map(|at| u8::from_str_radix(&line[at..][..2], 16).unwrap()))
+    };
+    let verdicts: Vec<_> =
+        include_str!("../../fuzz/corpus.hex").lines().map(|line| fuzzed::receive(&unhex(line))).collect();
+    assert!(verdicts.contains(&true) && verdicts.contains(&false));
+}
+
+/// A long run of the fuzzer starts from these, since it would take long to invent a valid message.
+#[test]
+#[ignore = "writes the fuzzer's seeds"]
+fn write_seeds() {
+    let ((_, server), corpus) = (serve(ServerConfig::new()), concat!(env!("CARGO_MANIFEST_DIR"), "/fuzz/corpus"));
+    std::fs::create_dir_all(corpus).unwrap();
+    for seed in 0..2000 {
+        let stream = encode(&server, &Arbitrary::new(seed).stream(2, 4)).concat();
+        std::fs::write(format!("{corpus}/seed-{seed}"), stream).unwrap();
+    }
+}
