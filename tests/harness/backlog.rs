@@ -214,6 +214,23 @@ fn a_backlog_longer_than_the_timeout_causes_no_storm_of_replays() {
 }
 
 #[test]
+fn after_timeouts_a_spout_keeps_fewer_tuples_pending() {
+    let config = acking().ack_timeout(100 * MILLISECOND).max_pending(2000);
+    let mut topology = Topology::builder_with("test", config);
+    topology.spout("endless", 1, spout(|out| Ok(out.emit_tracked(0u64, 0).map(|()| Next::More)?)));
+    topology.bolt("slow", 1, sink(|_: u64| thread::sleep(MILLISECOND))).input("endless", Grouping::shuffle());
+    let running = topology.build().unwrap().start(1).unwrap();
+    let mut acked_before = 0;
+    wait_until("few are pending while many are acked", || {
+        let spout = running.tasks().remove(0).metrics;
+        if spout.failed == 0 || spout.emitted > spout.acked + spout.failed + 500 {
+            acked_before = spout.acked;
+        }
+        spout.acked > acked_before + 100
+    });
+}
+
+#[test]
 fn tuples_that_have_timed_out_are_executed_if_skipping_is_off() {
     let (numbers, running) = overrun(TopologyConfig::new().skip_timed_out(false), 2);
     wait_until("tuples have timed out", || numbers.failed.len() > 0);

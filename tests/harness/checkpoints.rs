@@ -2,17 +2,18 @@
 
 use crate::cluster::Cluster;
 use crate::kit::*;
+use crate::support::proxy::Faults;
 use crate::support::{DEADLINE, wait_until};
 use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
-use taskwire::ServerConfig;
 use taskwire::harness::{
     Bolt, Collector, DirectoryStore, ErrorPolicy, Event, Grouping, Next, RunError, Spout, SpoutCollector, State, Store,
     StoreError, TaskResult, TaskStatus, Topology, TopologyBuilder, TopologyConfig, WorkerConfig,
 };
+use taskwire::{ServerConfig, TaskId};
 
 const KEYS: u64 = 50;
 
@@ -246,9 +247,12 @@ fn a_refused_channel_that_carries_only_barriers_stops_the_topology() {
     let (folder, mut topology) = (tempfile::tempdir().unwrap(), Topology::builder("test"));
     topology.checkpoints(DirectoryStore::open(folder.path()).unwrap(), MILLISECOND);
     topology.spout("idle", 1, spout::<u64, _>(|_| Ok(Next::Idle)));
-    topology.bolt("sink", 3, sink(drop::<u64>)).input("idle", Grouping::global());
-    let config = WorkerConfig::new().server(ServerConfig::new().max_channels(1));
-    let error = outcome(&topology.build().unwrap().start_with(1, config).unwrap()).unwrap_err();
+    topology.bolt("sink", 1, sink(drop::<u64>)).input("idle", Grouping::global());
+    let config = WorkerConfig::new().server(ServerConfig::new().admit(|_, source, _| source != TaskId(0)));
+    // The refusal has to come after the barrier could have been sent.
+    let slow = Faults { delay: 20 * MILLISECOND, ..Faults::default() };
+    let (workers, _proxies) = start_with_faults(&topology.build().unwrap(), 2, &config, slow);
+    let error = outcome(&workers[0]).unwrap_err();
     assert!(error.to_string().starts_with("task idle[0] failed: cannot send"), "{error}");
 }
 

@@ -1,6 +1,8 @@
 //! The harness's behaviour through its public API, over real sockets.
 #![cfg(feature = "harness")]
 
+#[path = "../faults/log.rs"]
+mod log;
 #[path = "../support/mod.rs"]
 mod support;
 
@@ -15,6 +17,7 @@ mod codecs;
 mod ending;
 mod executors;
 mod kit;
+mod logging;
 mod meters;
 mod policies;
 mod processes;
