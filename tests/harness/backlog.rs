@@ -194,12 +194,12 @@ fn a_full_remote_target_does_not_hold_back_what_is_left_for_another() {
     }
 }
 
-/// A bolt that takes a millisecond for each of 500 tuples, which time out after 100 ms.
+/// A bolt that takes 2 ms for each of 500 tuples, which time out after 400 ms.
 fn overrun(config: TopologyConfig, workers: usize) -> (Replaying, Running) {
     let numbers = Replaying::new(500);
-    let mut topology = Topology::builder_with("test", config.ackers(1).ack_timeout(100 * MILLISECOND));
+    let mut topology = Topology::builder_with("test", config.ackers(1).ack_timeout(400 * MILLISECOND));
     topology.spout("numbers", 1, clones(&numbers));
-    topology.bolt("slow", 1, sink(|_: u64| thread::sleep(MILLISECOND))).input("numbers", Grouping::shuffle());
+    topology.bolt("slow", 1, sink(|_: u64| thread::sleep(2 * MILLISECOND))).input("numbers", Grouping::shuffle());
     (numbers, topology.build().unwrap().start(workers).unwrap())
 }
 
