@@ -11,6 +11,8 @@ use std::path::PathBuf;
 /// A sum of 64-bit integers would wrap around silently.
 const WHOLE_NUMBER: DataType = DataType::Decimal128(20, 0);
 
+type Aggregate = fn(Expr) -> Expr;
+
 #[derive(clap::Args)]
 pub struct Query {
     /// A Parquet file, or CSV in UTF-8 whose first line names the columns, separated by , ; | or a tab
@@ -53,7 +55,7 @@ impl Query {
             keys.push(key);
         }
         let mut aggregates = vec![count(lit(1)).alias("count(*)")];
-        let functions: [(_, _, fn(Expr) -> Expr); 4] =
+        let functions: [(_, _, Aggregate); 4] =
             [("sum", &self.sum, sum), ("avg", &self.avg, avg), ("min", &self.min, min), ("max", &self.max, max)];
         for (label, names, function) in functions {
             for name in names {
