@@ -1,6 +1,7 @@
 //! The first part of a run: random work and random faults.
 
 use super::flow::Item;
+use super::ledger::Ledger;
 use super::producer::Job;
 use super::sender::Sender;
 use super::settings::{KIB, LONGEST_CHAOS, LONGEST_MESSAGE};
@@ -136,7 +137,8 @@ impl World {
                 }
             }
             5 if self.settings.is_harsh => {
-                dice.pick(&[|_: &mut _, _: &mut _| {}, Sender::flush, Sender::close])(sender, ledger);
+                let last_acts: [fn(&mut Sender, &mut Ledger); 3] = [|_, _| {}, Sender::flush, Sender::close];
+                dice.pick(&last_acts)(sender, ledger);
                 sender.abort(ledger);
             }
             _ => sender.take_loss(ledger),
