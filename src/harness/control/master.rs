@@ -86,7 +86,9 @@ impl Master {
         if merged != self.orders {
             self.announce(merged);
         } else if merged != standing.orders {
-            self.actions.push(Action::Send { worker: standing.worker, message: Message::Orders(merged) });
+            self.send_orders(standing.worker);
+        } else if merged.phase == Phase::Draining && standing.worker != Placement::MASTER {
+            self.send_orders(Placement::MASTER);
         }
     }
 
@@ -170,11 +172,43 @@ impl Master {
 
     fn announce(&mut self, orders: Orders) {
         self.orders = orders;
-        self.tell_all(&Message::Orders(orders));
+        (0..self.placement.workers).for_each(|worker| self.send_orders(worker));
+    }
+
+    /// The master's own worker drains last. If it died as the only one that knew, its successor would start the spouts
+    /// again, for bolts that have finished.
+    fn send_orders(&mut self, worker: usize) {
+        let drains = |peer: usize| self.standings[peer].is_some_and(|it| it.orders.phase == Phase::Draining);
+        if worker != Placement::MASTER || self.orders.phase < Phase::Draining || self.placement.peers().all(drains) {
+            self.actions.push(Action::Send { worker, message: Message::Orders(self.orders) });
+        }
     }
 
     fn tell_all(&mut self, message: &Message) {
         let send = |worker| Action::Send { worker, message: message.clone() };
         self.actions.extend((0..self.placement.workers).map(send));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::harness::model::config::TopologyConfig;
+    use crate::harness::model::plan::Component;
+
+    #[test]
+    fn its_own_worker_drains_only_when_every_other_has_said_that_it_does() {
+        let spout = Component::new("spout", Role::Spout, 1, Vec::new());
+        let plan = Plan::new("test".into(), TopologyConfig::new(), None, vec![spout]).unwrap();
+        let (mut master, now) = (Master::new(plan.into(), Placement { worker: 0, workers: 3 }, 0, 0), Instant::now());
+        master.hear_task(TaskId(0), Heartbeat { status: TaskStatus::Exhausted, ..Heartbeat::default() }, now);
+        let mut told_after = |worker, phase| {
+            let orders = Orders { phase, ..Orders::default() };
+            master.hear_worker(Standing { worker, workers: 3, orders, reaches_all: true });
+            let told = |action| if let Action::Send { worker, .. } = action { Some(worker) } else { None };
+            Vec::from_iter(master.decide(now).into_iter().filter_map(told))
+        };
+        assert_eq!([0, 1, 2].map(|worker| told_after(worker, Phase::Starting)), [vec![], vec![], vec![1, 2]]);
+        assert_eq!([1, 2].map(|worker| told_after(worker, Phase::Draining)), [vec![], vec![0]]);
     }
 }
