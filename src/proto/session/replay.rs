@@ -52,6 +52,8 @@ impl<R> Replay<R> {
         let kept = if self.acked < seq { self.frames.pop_front()? } else { return None };
         self.acked = self.acked.next();
         self.footprint -= kept.footprint;
+        // A payload's owner may panic in its `drop`, and Rust would then leak a return value that is already made.
+        drop(kept.frame);
         Some(kept.receipts)
     }
 
