@@ -104,3 +104,56 @@ fn after_spouts_that_were_done_a_later_run_has_windows_for_later_times() {
     assert_eq!(windows_of(&[Tuple(1)]), (vec![(0, 10, vec![1]), (200, 210, vec![200])], vec![]));
     assert_eq!(windows_of(&[Tuple(1), Tuple(205), Tuple(210)]), (vec![(210, 220, vec![210])], vec![205]));
 }
+
+#[test]
+fn what_a_bolt_has_emitted_at_the_end_of_its_input_is_not_emitted_again_after_a_restore() {
+    struct Total(u64);
+
+    impl Bolt for Total {
+        type Input = u64;
+        type Output = u64;
+
+        fn execute(&mut self, _: u64, _: &mut Collector<u64>) -> TaskResult {
+            self.0 += 1;
+            Ok(())
+        }
+
+        fn checkpoint_state(&mut self, state: &mut State) -> TaskResult {
+            state.keep("total", &mut self.0)
+        }
+
+        fn end_of_input(&mut self, out: &mut Collector<u64>) -> TaskResult {
+            Ok(out.emit(self.0)?)
+        }
+    }
+
+    let folder = tempfile::tempdir().unwrap();
+    let totals_of = |steps: &[Step]| {
+        let (counts, mut topology) = (Log::new(), Topology::builder("test"));
+        topology.checkpoints(DirectoryStore::open(&folder).unwrap(), DEADLINE);
+        topology.spout("times", 1, scripted(steps.into(), Next::Done));
+        topology.bolt("total", 1, || Total(0)).input("times", Grouping::global());
+        topology.bolt("count", 1, clones(&Count(HashMap::new(), counts.clone()))).input("total", Grouping::global());
+        run(topology, 2).unwrap();
+        counts.sorted()
+    };
+    assert_eq!(totals_of(&[Tuple(1), Tuple(2)]), [(2, 1)]);
+    assert_eq!(totals_of(&[Tuple(1), Tuple(2)]), [(2, 1)]);
+    assert_eq!(totals_of(&[Tuple(1), Tuple(2), Tuple(3)]), [(2, 1), (3, 1)]);
+}
+
+#[test]
+fn a_promise_of_the_greatest_time_holds_only_for_its_own_run() {
+    let folder = tempfile::tempdir().unwrap();
+    let steps = [Tuple(1), Progress(u64::MAX), Tuple(31), Progress(40)];
+    for (steps, window) in [(&steps[..2], (0, 10, vec![1])), (&steps[..], (30, 40, vec![31]))] {
+        let mut topology = Topology::builder("test");
+        topology.checkpoints(DirectoryStore::open(&folder).unwrap(), DEADLINE);
+        topology.spout("times", 1, scripted(steps.into(), Next::Idle));
+        let closed = record(&mut topology, "windows", by_time(10), &["times"]);
+        let running = topology.build().unwrap().start(1).unwrap();
+        wait_until("a window closes", || closed.len() == 1);
+        running.shutdown(DEADLINE).unwrap();
+        assert_eq!(closed.all(), [window]);
+    }
+}

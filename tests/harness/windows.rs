@@ -233,3 +233,77 @@ fn a_tuple_that_times_out_leaves_its_window_by_time() {
     let [(0, 10, tuples)] = &closed.all()[..] else { panic!("{:?}", closed.all()) };
     assert!(tuples.is_sorted_by(|a, b| a < b) && tuples.contains(&7), "{tuples:?}");
 }
+
+#[test]
+fn what_several_tasks_emit_in_finish_goes_into_the_same_windows() {
+    struct Totals;
+
+    impl Bolt for Totals {
+        type Input = u64;
+        type Output = u64;
+
+        fn execute(&mut self, _: u64, _: &mut Collector<u64>) -> TaskResult {
+            Ok(())
+        }
+
+        fn finish(&mut self, out: &mut Collector<u64>) -> TaskResult {
+            Ok((0..3).try_for_each(|time| out.emit(time))?)
+        }
+    }
+
+    for (windows, size) in [(by_time(10), 10), (Windows::by_count(100), 100)] {
+        let mut topology = Topology::builder("test");
+        topology.spout("numbers", 1, emitting(0..4u64));
+        topology.bolt("totals", 2, || Totals).input("numbers", Grouping::shuffle());
+        let closed = record(&mut topology, "windows", windows, &["totals"]);
+        run(topology, 2).unwrap();
+        assert_eq!(closed.all(), [(0, size, vec![0, 0, 1, 1, 2, 2])]);
+    }
+}
+
+#[test]
+fn a_window_that_closes_before_any_replay_keeps_its_timed_out_tuples() {
+    /// Promises the window's end when its one tuple has failed.
+    struct Impatient(Option<Step>);
+
+    impl Spout for Impatient {
+        type Output = u64;
+
+        fn next_tuple(&mut self, out: &mut SpoutCollector<u64>) -> TaskResult<Next> {
+            match self.0.take() {
+                Some(Tuple(time)) => out.emit_tracked(time, time)?,
+                Some(Progress(time)) => return Ok(out.emit_progress(time).map(|()| Next::Done)?),
+                None => {}
+            }
+            Ok(Next::Idle)
+        }
+
+        fn fail(&mut self, _: u64) -> TaskResult {
+            self.0 = Some(Progress(10));
+            Ok(())
+        }
+    }
+
+    let mut topology = Topology::builder_with("test", acking().ack_timeout(200 * MILLISECOND));
+    topology.spout("times", 1, || Impatient(Some(Tuple(3))));
+    let closed = record(&mut topology, "windows", by_time(10), &["times"]);
+    // On a busy machine the tuple can time out before the bolt has it.
+    let executed = run(topology, 1).unwrap()[1].metrics.executed;
+    assert_eq!(closed.all(), vec![(0, 10, vec![3]); executed as usize]);
+}
+
+#[test]
+fn a_restarted_worker_waits_for_the_replays_of_every_spout() {
+    let (forgotten, mut topology) = (Log::new(), Topology::builder_with("test", acking()));
+    topology.spout("few", 1, clones(&Replaying::new(1)));
+    let closed = record(&mut topology, "windows", by_time(10_000), &["few", "many"]);
+    // It takes far longer than the other to fail its tuples.
+    topology.spout("many", 1, clones(&Replaying::new(10_000)));
+    topology.bolt("sink", 1, forgetful(&forgotten, 1)).input("windows", Grouping::global());
+    let mut cluster = Cluster::start(topology.build().unwrap(), 2);
+    wait_until("the window is lost", || forgotten.len() == 1);
+    cluster.kill(1, || ());
+    cluster.restart(1);
+    cluster.finish();
+    assert_eq!(Vec::from_iter(closed.all().iter().map(|window| window.2.len())), [10_001; 2]);
+}

@@ -28,6 +28,9 @@ pub struct Entry {
 }
 
 impl Snapshot {
+    /// The empty entry of a bolt that has had `end_of_input`, and no tuple since.
+    pub const ENDED: &str = "__ended";
+
     pub fn save(&self, store: &dyn Store, checkpoint: u64, component: &str, index: usize) -> TaskResult {
         Ok(store.save(checkpoint, &format!("{component}[{index}]"), &self.encode()?)?)
     }
@@ -89,7 +92,7 @@ impl Layout {
         }
         for (name, &count) in stored.parallelism.iter().filter(|(name, _)| !self.parallelism.contains_key(*name)) {
             for index in 0..count {
-                if !Snapshot::load(store, checkpoint, name, index)?.entries.is_empty() {
+                if Snapshot::load(store, checkpoint, name, index)?.entries.keys().any(|it| it != Snapshot::ENDED) {
                     return Err(format!("checkpoint {checkpoint} has state of {name:?}, which is no component").into());
                 }
             }

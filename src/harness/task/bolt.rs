@@ -41,8 +41,19 @@ pub struct BoltExecutor<B: Bolt> {
     pace: Pace,
     sizing: Option<Sizing>,
     sources: Sources,
-    /// Whether the bolt has had `end_of_input`, and no tuple since.
-    is_told_of_end: bool,
+    input: Input,
+}
+
+/// Whether the bolt is owed a call of `end_of_input`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Input {
+    /// Yes, as soon as its sources are done.
+    Open,
+    /// No: it has had one, and no tuple since.
+    Ended,
+    /// Yes, when its sources have ended. They have sent untracked tuples while done, from `tick` or `finish`. Nothing
+    /// waits for those, and an earlier call would cut them into arbitrary windows.
+    Trailing,
 }
 
 /// What is left of a parcel.
@@ -77,7 +88,7 @@ impl<B: Bolt> BoltExecutor<B> {
             pace: Pace::new(),
             sizing: target_delay.map(|delay| Sizing::new(delay, plan.config.queue_capacity, Instant::now())),
             sources: Sources::new(&plan.sources_of(task)),
-            is_told_of_end: false,
+            input: Input::Open,
             out: Collector::new(emitter),
         }
     }
@@ -144,7 +155,11 @@ impl<B: Bolt> BoltExecutor<B> {
             self.out.current = None;
             return Ok(());
         }
-        (self.is_told_of_end, self.out.origin) = (false, Some(self.origin));
+        if self.input != Input::Open {
+            let is_tracked = self.out.current.as_ref().is_some_and(|anchor| anchor.lineage.is_tracked());
+            self.input = if is_tracked || !self.sources.are_done() { Input::Open } else { Input::Trailing };
+        }
+        self.out.origin = Some(self.origin);
         if let Err(cause) = made(&mut self.bolt).execute(tuple, &mut self.out) {
             self.recover(cause)?;
         }
@@ -250,7 +265,6 @@ impl<B: Bolt> BoltExecutor<B> {
         }
         // Not later, so that what the bolt then emits precedes the last barrier.
         let Some(time) = self.sources.least_progress() else { return self.end_input() };
-        self.is_told_of_end = false;
         self.out.emitter.set_done(false)?;
         self.advance(time)
     }
@@ -304,13 +318,26 @@ impl<B: Bolt> BoltExecutor<B> {
     }
 
     fn end_input(&mut self) -> TaskResult {
-        if std::mem::replace(&mut self.is_told_of_end, true) {
+        // Once one source has ended, nothing waits for this bolt, and the others may yet emit in `finish`.
+        if self.sources.has_any_ended() && !self.sources.have_all_ended() {
             return Ok(());
         }
-        self.tell_progress(u64::MAX)?;
-        made(&mut self.bolt).end_of_input(&mut self.out)?;
+        if self.input == Input::Open || (self.input == Input::Trailing && self.sources.have_all_ended()) {
+            self.input = Input::Ended;
+            self.tell_progress(u64::MAX)?;
+            made(&mut self.bolt).end_of_input(&mut self.out)?;
+        }
         self.out.emitter.set_done(true)?;
         Ok(self.out.emitter.flush()?)
+    }
+
+    fn finish(&mut self) -> TaskResult {
+        // Or a bolt downstream could end its input between these tuples and those of a slower task. With checkpoints,
+        // the last barrier has made sure that it has ended it before either.
+        if self.setup.store.is_none() {
+            self.out.emitter.set_done(false)?;
+        }
+        made(&mut self.bolt).finish(&mut self.out)
     }
 }
 
@@ -322,6 +349,10 @@ impl<B: Bolt> Executor for BoltExecutor<B> {
     }
 
     fn checkpoint_state(&mut self, state: &mut State) -> TaskResult {
+        // What `end_of_input` has emitted is in the state downstream, so a restore must not call it again.
+        if state.keep_end_of_input(self.input == Input::Ended)? {
+            self.input = Input::Ended;
+        }
         made(&mut self.bolt).checkpoint_state(state)
     }
 
@@ -353,7 +384,7 @@ impl<B: Bolt> Executor for BoltExecutor<B> {
                 self.end_input()?;
             }
             if is_dry && self.sources.have_all_ended() {
-                return made(&mut self.bolt).finish(&mut self.out);
+                return self.finish();
             }
             // A flush may have waited, and used up the wake-up for a parcel or for mail that came meanwhile.
             is_dry = is_dry && !self.take_parcel()?;

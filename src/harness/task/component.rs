@@ -148,7 +148,8 @@ pub trait Bolt: 'static {
 
     /// Called when every spout upstream is done or shutting down, and the bolt has executed all that they led to. This
     /// is the place to write out a last batch and to ack held tuples, since the topology waits for those. If replays
-    /// follow, it is called again after them.
+    /// follow, it is called again after them. If other tuples follow, such as those from a [`finish`](Self::finish)
+    /// upstream, it is called once more before this bolt's own `finish`.
     ///
     /// With checkpoints a shutdown is only a pause, and does not call it.
     fn end_of_input(&mut self, out: &mut Collector<Self::Output>) -> TaskResult {

@@ -190,6 +190,10 @@ impl<O: Codec> Emitter<O> {
         self.signals.progress()
     }
 
+    pub fn lasting_progress(&self) -> u64 {
+        self.signals.lasting_progress()
+    }
+
     /// Tells the bolts whether their input from this task has ended, for now.
     pub fn set_done(&mut self, is_done: bool) -> Result<(), Stopped> {
         self.signals.set_done(is_done).try_for_each(|signal| self.signal(signal))

@@ -50,7 +50,7 @@ pub trait Executor {
         let (emitter, setup) = self.parts();
         // The barrier goes first, so that the tasks downstream store their state at the same time.
         emitter.send_barrier(barrier)?;
-        let mut state = State::saving(&setup.context, emitter.progress());
+        let mut state = State::saving(&setup.context, emitter.lasting_progress());
         self.checkpoint_state(&mut state)?;
         let (emitter, Setup { context, store: Some(store), .. }) = self.parts() else { return Ok(()) };
         state.save(&**store, barrier.id(), context)?;

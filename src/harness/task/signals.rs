@@ -12,6 +12,8 @@ pub struct Signals {
     /// The task's own progress, and the last that it has sent. Zero promises nothing, and is never sent.
     progress: u64,
     sent_progress: u64,
+    /// The progress for a checkpoint. The greatest time ends only this run, and would freeze the next.
+    lasting_progress: u64,
     is_done: bool,
     has_aligners: bool,
 }
@@ -24,6 +26,7 @@ impl Signals {
             time_step: plan.time_step_after(task),
             progress: 0,
             sent_progress: 0,
+            lasting_progress: 0,
             is_done: false,
             has_aligners: plan.checkpoints.is_some(),
         }
@@ -31,6 +34,10 @@ impl Signals {
 
     pub fn progress(&self) -> u64 {
         self.progress
+    }
+
+    pub fn lasting_progress(&self) -> u64 {
+        self.lasting_progress
     }
 
     pub fn targets_of(&self, signal: Signal) -> &[TaskId] {
@@ -41,6 +48,9 @@ impl Signals {
     #[inline]
     pub fn advance(&mut self, time: u64) -> Option<Signal> {
         self.progress = self.progress.max(time);
+        if self.progress < u64::MAX {
+            self.lasting_progress = self.progress;
+        }
         let next = self.sent_progress.saturating_add(self.time_step);
         if self.time_step == 0 || self.sent_progress == u64::MAX || time < next {
             return None;

@@ -25,6 +25,8 @@ pub struct SpoutExecutor<S: Spout> {
     is_active: bool,
     /// Whether it has ever been done, so that what it emits now are replays.
     is_replaying: bool,
+    /// Whether a session is lost, and the pending tuples have not yet been failed for it.
+    expects_replays: bool,
     next_rotation: Instant,
     wait_per_tuple: Duration,
     throttled_until: Instant,
@@ -49,6 +51,7 @@ impl<S: Spout> SpoutExecutor<S> {
             mood: Mood::Eager,
             is_active: false,
             is_replaying: false,
+            expects_replays: false,
             next_rotation: now,
             wait_per_tuple: Duration::ZERO,
             throttled_until: now,
@@ -95,13 +98,18 @@ impl<S: Spout> SpoutExecutor<S> {
             }
         }
         self.limit.note_answers(pending - self.out.pending.len());
+        if mail.has_new_session {
+            // A restarted bolt that heard `Done` now would close its windows on another spout's replays alone.
+            self.expects_replays = self.out.pending.len() > 0;
+            if self.expects_replays {
+                self.out.emitter.set_done(false)?;
+            }
+            self.out.emitter.repeat_signals()?;
+        }
         // Nobody knows which of them went with the session.
         if mail.has_lost_tuples {
             let ids = self.out.pending.take_all();
             self.give_up(ids)?;
-        }
-        if mail.has_new_session {
-            self.out.emitter.repeat_signals()?;
         }
         mail.checkpoint.map_or(Ok(()), |id| self.checkpoint(Barrier::new(id)))
     }
@@ -118,6 +126,7 @@ impl<S: Spout> SpoutExecutor<S> {
 
     /// Fails tuples that may still be queued somewhere, and tells the bolts to skip them.
     fn give_up(&mut self, ids: Vec<u64>) -> TaskResult {
+        self.expects_replays &= ids.is_empty();
         let (state, cell) = (&self.out.emitter.state, &self.out.emitter.cell);
         if !ids.is_empty() && state.plan.config.skips_timed_out {
             cell.vitals(|vitals| vitals.settled = Some(self.out.pending.settled()));
@@ -141,7 +150,8 @@ impl<S: Spout> SpoutExecutor<S> {
         self.is_replaying |= is_done;
         // Bolts that wait for the end of the replays would hold the very tuples that keep the spout at its limit.
         let is_held_up = self.is_replaying && !self.has_room();
-        Ok(self.out.emitter.set_done((is_done || is_held_up) && !is_pause)?)
+        self.expects_replays &= self.out.pending.len() > 0;
+        Ok(self.out.emitter.set_done((is_done || is_held_up) && !is_pause && !self.expects_replays)?)
     }
 
     fn has_room(&self) -> bool {

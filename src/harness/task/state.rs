@@ -115,6 +115,17 @@ impl State {
         self.snapshots.iter_mut().filter_map(|snapshot| snapshot.entries.remove(name)).collect()
     }
 
+    /// Saves whether a bolt has had the end of its input. Returns that, or what the checkpoint has.
+    pub(super) fn keep_end_of_input(&mut self, has_ended: bool) -> TaskResult<bool> {
+        if self.direction != Direction::Saving {
+            return Ok(self.take(Snapshot::ENDED).len() == self.snapshots.len());
+        }
+        if has_ended {
+            self.put(Snapshot::ENDED, false, &())?;
+        }
+        Ok(has_ended)
+    }
+
     pub(super) fn refuse_rescaling(&self, subject: &str) -> TaskResult {
         if self.direction == Direction::Rescaling {
             return Err(format!("{subject} not keyed, so the parallelism has to stay {}", self.snapshots.len()).into());

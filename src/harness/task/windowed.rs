@@ -143,7 +143,7 @@ impl<W: WindowBolt> Bolt for Windowed<W> {
     }
 
     fn on_progress(&mut self, time: u64, out: &mut Collector<W::Output>) -> TaskResult {
-        self.drop_settled(out);
+        // Tuples that were given up stay in a window that closes now, since their replays would be late for it.
         if self.windows.time_of.is_some() { self.advance(time, out) } else { Ok(()) }
     }
 
