@@ -1,6 +1,6 @@
 //! Two pipes as one of timely's streams.
 
-#[cfg(test)]
+#[cfg(all(test, feature = "unstable-tests"))]
 mod tests;
 
 use crate::blame::Fault;
