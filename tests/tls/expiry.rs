@@ -3,7 +3,7 @@
 use crate::mock::hello;
 use crate::pki::{SERVER_NAME, new_key};
 use crate::rig::*;
-use crate::{authority_for_each_version, scripted_client, tls_client};
+use crate::{authority_for_each_version, mentions, scripted_client, tls_client};
 use rustls::HandshakeKind;
 use rustls::pki_types::UnixTime;
 use rustls::time_provider::TimeProvider;
@@ -30,7 +30,7 @@ impl TimeProvider for Calendar {
 #[track_caller]
 fn assert_refused(client: &AsyncClient, cause: &str) {
     let reason = end_of(client);
-    assert!(matches!(&reason, LostReason::Tls(text) if text.contains(cause)), "{reason}");
+    assert!(matches!(&reason, LostReason::Tls(text) if mentions(text, cause)), "{reason}");
 }
 
 #[test]

@@ -58,3 +58,9 @@ fn scripted_client(rig: &Rig, tls: &Arc<rustls::ClientConfig>) -> Peer<StreamOwn
     let connection = ClientConnection::new(tls.clone(), SERVER_NAME.try_into().unwrap()).unwrap();
     Peer::over(StreamOwned::new(connection, Peer::connect(address).stream))
 }
+
+/// Releases of rustls differ in the letter case and the spaces of their messages.
+fn mentions(text: &str, cause: &str) -> bool {
+    let plain = |text: &str| text.to_lowercase().replace(' ', "");
+    plain(text).contains(&plain(cause))
+}

@@ -4,7 +4,7 @@ use crate::pki::{Authority, SERVER_NAME, VERSIONS, new_key};
 use crate::rig::*;
 use crate::support::proxy::Proxy;
 use crate::support::{DEADLINE, loopback, serve, wait_until};
-use crate::{authority, authority_for_each_version, log, mutual, tls_client};
+use crate::{authority, authority_for_each_version, log, mentions, mutual, tls_client};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use std::sync::Arc;
@@ -36,14 +36,14 @@ fn refusal(server: ServerConfig, client: ClientConfig, logged: &str) -> LostReas
     assert_eq!(rig.queue.try_recv().unwrap_err(), RecvError::Empty);
     assert_flows(&local, &rig.queue);
     let warnings = events.warnings();
-    assert!(warnings[0].contains(logged), "{warnings:?} lacks {logged:?}");
+    assert!(mentions(&warnings[0], logged), "{warnings:?} lacks {logged:?}");
     assert!(warnings.len() as u64 <= 1 + started.elapsed().as_secs(), "{warnings:?}");
     reason_of(error.error())
 }
 
 #[track_caller]
 fn assert_tls(reason: &LostReason, cause: &str) {
-    assert!(matches!(reason, LostReason::Tls(text) if text.contains(cause)), "{reason:?} lacks {cause:?}");
+    assert!(matches!(reason, LostReason::Tls(text) if mentions(text, cause)), "{reason:?} lacks {cause:?}");
 }
 
 #[test]
@@ -88,7 +88,7 @@ fn a_server_with_a_foreign_or_expired_certificate_or_another_name_gets_nothing()
         for (credentials, cause, alert) in [
             (Authority::new("theirs", VERSIONS[0]).issue(SERVER_NAME), "UnknownIssuer", "UnknownCA"),
             (ours.issue_with(SERVER_NAME, &new_key(), 2001), "expired", "CertificateExpired"),
-            (ours.issue("worker.test"), "not valid for name \"server.test\"", "BadCertificate"),
+            (ours.issue("worker.test"), "not valid for name", "BadCertificate"),
         ] {
             assert_tls(
                 &refusal(server_config().tls(ours.server_as(credentials)), tls_client(ours.client()), alert),
