@@ -5,8 +5,12 @@ use crate::error::{Error, RecvError};
 use crate::io::{self, EventLoop};
 use crate::shared::before_sleeping;
 use crate::wake::{Wait, Waiter};
-use std::sync::Arc;
-use std::task::Poll;
+use parking_lot::Mutex;
+use std::cell::Cell;
+use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+use std::task::{self, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
 /// How long a call may wait.
@@ -73,6 +77,50 @@ impl Runtime {
                 Err(GaveUp::WouldDeadlock.into())
             }
             Poll::Pending => block(deadline, self.loop_to_borrow(), self.busy_poll, &mut attempt),
+        }
+    }
+
+    /// Polls `future` on this thread each time that it is woken, until it is ready or the deadline passes.
+    pub(super) fn block_on<F: Future>(&self, deadline: Deadline, future: F) -> Result<F::Output, Error> {
+        thread_local! {
+            /// Empty during a call, so that a nested one cannot use up the outer one's wake-up.
+            static SPARE: Cell<Option<(Arc<Relay>, Waker)>> = const { Cell::new(None) };
+        }
+        let (relay, waker) = SPARE.try_with(Cell::take).ok().flatten().unwrap_or_else(|| {
+            let relay = Arc::<Relay>::default();
+            (relay.clone(), relay.into())
+        });
+        let mut future = pin!(future);
+        let outcome = self.wait(deadline, |wait| {
+            if let Wait::With(waiter) = wait {
+                *relay.waiter.lock() = Arc::downgrade(waiter);
+            }
+            let is_due = relay.is_woken.swap(false, Ordering::AcqRel) || !matches!(wait, Wait::With(_));
+            if is_due { future.as_mut().poll(&mut task::Context::from_waker(&waker)).map(Ok) } else { Poll::Pending }
+        });
+        _ = SPARE.try_with(|spare| spare.set(Some((relay, waker))));
+        outcome
+    }
+}
+
+/// A thread's waker, which passes a wake-up on to the call that the thread is blocked in.
+///
+/// It outlasts the call. With a new waker for each, a quiet source that is polled in a loop would collect them all.
+#[derive(Default)]
+struct Relay {
+    is_woken: AtomicBool,
+    waiter: Mutex<Weak<Waiter>>,
+}
+
+impl Wake for Relay {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        if !self.is_woken.swap(true, Ordering::AcqRel) {
+            let waiter = self.waiter.lock().upgrade();
+            waiter.inspect(|waiter| waiter.wake());
         }
     }
 }

@@ -144,6 +144,32 @@ impl Context {
         Core::dial(&self.runtime, address.into(), config).map(Client)
     }
 
+    /// Runs `future` on the calling thread for at most `timeout`, and does this context's I/O while it waits, as the
+    /// other blocking calls do. So one thread can wait for queues, for room and for the engine's own channels at once.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use taskwire::{Context, Error, TaskId};
+    ///
+    /// let context = Context::new()?;
+    /// let server = context.bind("127.0.0.1:0")?;
+    /// let queue = server.register_queue(TaskId(7))?;
+    /// let outcome = context.block_on(Duration::from_millis(10), queue.recv_async());
+    /// assert!(matches!(outcome, Err(Error::TimedOut)));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// The future is polled at least once, and is dropped if the call fails with [`Error::TimedOut`]. Pass a pinned
+    /// reference to keep it, or `Duration::MAX` for no timeout. On a thread that
+    /// [does the context's I/O](Self::would_deadlock), a future that is not ready at once gives
+    /// [`Error::WouldDeadlock`].
+    ///
+    /// A thread's calls all use the same waker, unless they are nested. They leave its
+    /// [park token](std::thread::park) alone.
+    pub fn block_on<F: Future>(&self, timeout: Duration, future: F) -> Result<F::Output, Error> {
+        self.runtime.block_on(Deadline::after(timeout), future)
+    }
+
     /// Whether the calling thread is one that does this context's I/O, as it is inside an event hook.
     ///
     /// Such a thread would wait for itself, so the context's blocking calls fail on it with [`Error::WouldDeadlock`].

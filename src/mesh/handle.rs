@@ -4,7 +4,7 @@ use super::driver::{Driver, Remote};
 use super::member::Member;
 use super::state::{Phase, State};
 use super::table::Table;
-use super::wait::{GaveUp, Key, block_on, join_all};
+use super::wait::{Key, join_all};
 use super::{Error, Event, MeshConfig};
 use crate::{Address, AsyncClient, Context, FlushError, IConnection, RecvError, Server};
 use std::fmt;
@@ -106,10 +106,10 @@ impl Mesh {
     /// It fails at once with [`Error::Unreachable`] if a client has given up without ever connecting. If a peer is lost
     /// in any other way, it waits for that peer to come back.
     pub fn wait(&self, timeout: Duration) -> Result<(), Error> {
-        match self.block_on(self.wait_async(), timeout) {
+        match self.0.context.block_on(timeout, self.wait_async()) {
             Ok(outcome) => outcome,
-            Err(GaveUp::TimedOut) => self.try_wait(),
-            Err(GaveUp::WouldDeadlock) => Err(crate::Error::WouldDeadlock.into()),
+            Err(crate::Error::TimedOut) => self.try_wait(),
+            Err(error) => Err(error.into()),
         }
     }
 
@@ -140,9 +140,9 @@ impl Mesh {
 
     /// Like [`recv`](Self::recv), for at most `timeout`.
     pub fn recv_timeout(&self, timeout: Duration) -> Result<Event, RecvError> {
-        self.block_on(self.recv_async(), timeout).map_err(|why| match why {
-            GaveUp::TimedOut => RecvError::TimedOut,
-            GaveUp::WouldDeadlock => RecvError::WouldDeadlock,
+        self.0.context.block_on(timeout, self.recv_async()).map_err(|why| match why {
+            crate::Error::TimedOut => RecvError::TimedOut,
+            _ => RecvError::WouldDeadlock,
         })?
     }
 
@@ -198,10 +198,10 @@ impl Mesh {
     /// passes, the remaining messages are discarded and the mesh closes anyway. With `Duration::ZERO` it closes without
     /// waiting.
     pub fn close(&self, timeout: Duration) -> Result<(), Error> {
-        match self.block_on(self.close_async(), timeout) {
+        match self.0.context.block_on(timeout, self.close_async()) {
             Ok(outcome) => outcome,
-            Err(GaveUp::TimedOut) => self.conclude_close(),
-            Err(GaveUp::WouldDeadlock) => Err(crate::Error::WouldDeadlock.into()),
+            Err(crate::Error::TimedOut) => self.conclude_close(),
+            Err(error) => Err(error.into()),
         }
     }
 
@@ -253,10 +253,6 @@ impl Mesh {
             outcome = outcome.and(Err(Error::Waiting(missing)));
         }
         outcome.and(driver.server.close(Duration::ZERO).map_err(|error| error.error().clone().into()))
-    }
-
-    fn block_on<T>(&self, future: impl Future<Output = T>, timeout: Duration) -> Result<T, GaveUp> {
-        block_on(future, timeout, !self.0.context.would_deadlock())
     }
 }
 

@@ -1,11 +1,8 @@
 //! Waiting without a runtime.
 
-use parking_lot::{Condvar, Mutex};
 use std::collections::BTreeMap;
-use std::pin::{Pin, pin};
-use std::sync::Arc;
-use std::task::{Context, Poll, Wake, Waker};
-use std::time::{Duration, Instant};
+use std::pin::Pin;
+use std::task::{Poll, Waker};
 
 /// Names a waiter, so that it has one waker at most and can take that back.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,53 +47,4 @@ pub(super) async fn join_all(futures: impl IntoIterator<Item = impl Future<Outpu
         if pending.is_empty() { Poll::Ready(()) } else { Poll::Pending }
     })
     .await;
-}
-
-pub(super) enum GaveUp {
-    TimedOut,
-    WouldDeadlock,
-}
-
-/// Not `thread::park`, whose token belongs to the caller: an engine may be about to park on it.
-#[derive(Default)]
-struct Alarm {
-    has_rung: Mutex<bool>,
-    rung: Condvar,
-}
-
-impl Alarm {
-    fn wait(&self, deadline: Option<Instant>) {
-        let mut has_rung = self.has_rung.lock();
-        match deadline {
-            Some(deadline) => _ = self.rung.wait_while_until(&mut has_rung, |has_rung| !*has_rung, deadline),
-            None => self.rung.wait_while(&mut has_rung, |has_rung| !*has_rung),
-        }
-        *has_rung = false;
-    }
-}
-
-impl Wake for Alarm {
-    fn wake(self: Arc<Self>) {
-        *self.has_rung.lock() = true;
-        self.rung.notify_one();
-    }
-}
-
-/// Runs `future` on this thread for at most `timeout`.
-pub(super) fn block_on<T>(future: impl Future<Output = T>, timeout: Duration, may_wait: bool) -> Result<T, GaveUp> {
-    let (deadline, alarm) = (Instant::now().checked_add(timeout), Arc::new(Alarm::default()));
-    let (mut future, waker) = (pin!(future), Waker::from(alarm.clone()));
-    loop {
-        if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
-            return Ok(output);
-        }
-        if !may_wait {
-            return Err(GaveUp::WouldDeadlock);
-        }
-        alarm.wait(deadline);
-        // As in the core there is no last attempt, which would hide a lost wake-up.
-        if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
-            return Err(GaveUp::TimedOut);
-        }
-    }
 }

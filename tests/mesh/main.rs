@@ -7,6 +7,7 @@ mod pki;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod block_on;
 #[cfg(unix)]
 mod child;
 mod closing;
