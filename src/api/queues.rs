@@ -96,6 +96,15 @@ impl TaskQueue {
     pub(super) fn take(&self, wait: Wait<'_>) -> Poll<Result<Delivery, RecvError>> {
         self.0.queue.take(wait)
     }
+
+    pub(super) fn poll_closed(&self, wait: Wait<'_>) -> Poll<()> {
+        self.0.queue.poll_closed(wait)
+    }
+
+    /// Each channel's source, with all that the channel has left if it has finished.
+    pub(crate) fn backlogs(&self) -> Vec<(TaskId, Option<crate::Overtaken>)> {
+        self.0.queue.backlogs()
+    }
 }
 
 impl fmt::Debug for TaskQueue {

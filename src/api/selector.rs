@@ -83,12 +83,13 @@ struct Member {
 enum Queue {
     Task(TaskQueue),
     Control(ControlQueue),
+    Closing(TaskQueue),
 }
 
 impl Queue {
     fn runtime(&self) -> &Arc<Runtime> {
         match self {
-            Self::Task(queue) => queue.runtime(),
+            Self::Task(queue) | Self::Closing(queue) => queue.runtime(),
             Self::Control(queue) => queue.runtime(),
         }
     }
@@ -97,6 +98,7 @@ impl Queue {
         match self {
             Self::Task(queue) => queue.take(wait).map_ok(Selected::Delivery),
             Self::Control(queue) => queue.take(wait).map_ok(Selected::Control),
+            Self::Closing(queue) => queue.poll_closed(wait).map(|()| Err(RecvError::Closed)),
         }
     }
 }
@@ -179,6 +181,11 @@ impl Selector {
     /// Like [`insert`](Self::insert), for a control queue. It takes its turn with the others.
     pub fn insert_control(&self, key: usize, queue: &ControlQueue) -> bool {
         self.add(key, Queue::Control(queue.clone()))
+    }
+
+    /// Takes nothing from `queue`, and yields [`Selected::Closed`] as soon as its server has closed.
+    pub(crate) fn insert_closing(&self, key: usize, queue: &TaskQueue) {
+        self.add(key, Queue::Closing(queue.clone()));
     }
 
     /// Drops the clone of the queue under `key`, and says whether there was one.

@@ -1,5 +1,6 @@
 //! One server behind its lock, and its tasks behind theirs.
 
+use super::Overtaken;
 use super::delivery::{Delivery, Hold};
 use super::table::Sessions;
 use crate::alignment::Alignment;
@@ -12,7 +13,7 @@ use crate::pool::BufferPool;
 use crate::proto::recv::{Access, Call, Common, Key, Resource, Stage, Task, Tasks};
 use crate::stats::{Stats, Traffic};
 use crate::sync::{Mutex, MutexGuard};
-use crate::wake::{Wait, Wakes};
+use crate::wake::{Wait, WaitList, Wakes};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
@@ -34,6 +35,7 @@ pub(super) struct State {
     tasks: BTreeMap<TaskId, SharedTask>,
     /// Whether every session has ended for good.
     is_closed: bool,
+    awaiting_close: WaitList,
     /// What dropped queues carried, and how often they paused.
     past_traffic: Traffic,
     past_pauses: u64,
@@ -72,8 +74,8 @@ impl Inbox {
         clock: Clock,
         sweeper: Waker,
     ) -> Self {
-        let (common, (tasks, past_traffic)) = (Common::new(config, sweeper), Default::default());
-        let state = State { common, sessions, tasks, is_closed: false, past_traffic, past_pauses: 0 };
+        let (common, (tasks, awaiting_close, past_traffic)) = (Common::new(config, sweeper), Default::default());
+        let state = State { common, sessions, tasks, is_closed: false, awaiting_close, past_traffic, past_pauses: 0 };
         Self { config: config.without_hooks(), pool, clock, state: Mutex::new(state) }
     }
 
@@ -118,6 +120,7 @@ impl Inbox {
     pub(super) fn close_queues(&self, wakes: &mut Wakes) {
         let mut state = self.state.lock();
         state.is_closed = true;
+        state.awaiting_close.wake_all(wakes);
         state.common.control.close(wakes);
         drop(state);
         self.all_tasks().iter().for_each(|task| self.tasks(self.clock.now(), wakes).with(task, Task::close));
@@ -263,6 +266,18 @@ impl Queue {
             taken.align(self.alignment, &self.inbox.pool);
             Delivery::new(key, origin, taken, || self.clone())
         })
+    }
+
+    /// See [`Task::backlogs`].
+    pub fn backlogs(&self) -> Vec<(TaskId, Option<Overtaken>)> {
+        let backlogs = self.task.lock().backlogs();
+        backlogs.into_iter().map(|(source, rest)| (source, rest.map(Overtaken::new))).collect()
+    }
+
+    /// Ready once the server has closed, so that no channel will be added.
+    pub fn poll_closed(&self, wait: Wait<'_>) -> Poll<()> {
+        let mut state = self.inbox.state.lock();
+        if state.is_closed { Poll::Ready(()) } else { state.awaiting_close.add(wait) }
     }
 
     pub fn unregister(&self) {

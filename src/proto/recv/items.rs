@@ -131,6 +131,11 @@ impl Items {
         view
     }
 
+    /// Shares all that is left, if the channel has finished.
+    pub fn view_to_end(&mut self) -> Option<Vec<Passed>> {
+        matches!(self.closed.back(), Some((_, Item::End(Ending::Finished)))).then(|| self.view(usize::MAX))
+    }
+
     /// A view closes the tail however short it is. Left so, each message could come to have an entry of its own.
     fn reopen_tail(&mut self) {
         if let Some(&(arrived, Item::Data(Data::Run { ref bytes, count, .. }, _))) = self.closed.back()

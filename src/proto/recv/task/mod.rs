@@ -20,6 +20,7 @@ use crate::alignment::Alignment;
 use crate::config::{QueueConfig, ServerConfig};
 use crate::error::RecvError;
 use crate::id::{ChannelId, TaskId};
+use crate::proto::data::Passed;
 use crate::stats::{ChannelStats, Rate, TaskStats, Traffic};
 use crate::wake::{Wait, WaitList};
 use crate::wire::{Payment, WireError, require};
@@ -251,6 +252,12 @@ impl Task {
             self.show_consumer_is_at_work(index, call);
         }
         Some(item)
+    }
+
+    /// Each channel's source. One that has finished, and has no urgent marker left, comes with all that it has queued.
+    pub fn backlogs(&mut self) -> Vec<(TaskId, Option<Vec<Passed>>)> {
+        let channels = self.channels.iter_mut().map(|(_, channel)| channel);
+        channels.map(|it| (it.origin.source, it.items.view_to_end().filter(|_| it.urgent.is_empty()))).collect()
     }
 
     /// The marker that held the channel has been dropped.
