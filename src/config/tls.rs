@@ -1,6 +1,7 @@
 use crate::address::{Address, Form};
 use crate::error::Error;
 use rustls::pki_types::ServerName;
+use rustls::server::{NoServerSessionStorage, ProducesTickets};
 use std::sync::Arc;
 
 /// A client's TLS settings, for [`ClientConfig::tls`](crate::ClientConfig::tls). Make it from an
@@ -16,12 +17,16 @@ use std::sync::Arc;
 ///
 /// # let made = rcgen::generate_simple_self_signed(["worker.example".to_owned()])?;
 /// # let (authority, key) = (made.cert.der().clone(), made.signing_key.serialize_der().try_into()?);
-/// # let server_tls = rustls::ServerConfig::builder().with_no_client_auth().with_single_cert(vec![authority.clone()], key)?;
+/// # #[allow(deprecated)]
+/// # let provider = Arc::new(rustls::crypto::ring::default_provider());
+/// # let server_tls = rustls::ServerConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
+/// # let server_tls = server_tls.with_no_client_auth().with_single_cert(vec![authority.clone()], key)?;
 /// # let context = Context::new()?;
 /// # let server = context.bind_with("127.0.0.1:0", ServerConfig::new().tls(Arc::new(server_tls)))?;
 /// let mut roots = rustls::RootCertStore::empty();
 /// roots.add(authority)?;
-/// let tls = rustls::ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+/// let tls = rustls::ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+/// let tls = tls.with_root_certificates(roots).with_no_client_auth();
 ///
 /// // The client dials an IP address, but the server's certificate is for a name.
 /// let tls = ClientTls::from(Arc::new(tls)).server_name("worker.example");
@@ -39,7 +44,10 @@ pub struct ClientTls {
 
 impl From<Arc<rustls::ClientConfig>> for ClientTls {
     fn from(rustls: Arc<rustls::ClientConfig>) -> Self {
-        Self { rustls, server_name: None }
+        // A resumed TLS session would skip the verifier, and so outlive its certificate's expiry or revocation.
+        let mut rustls = Arc::unwrap_or_clone(rustls);
+        rustls.resumption = rustls::client::Resumption::disabled();
+        Self { rustls: rustls.into(), server_name: None }
     }
 }
 
@@ -76,7 +84,10 @@ impl ClientTls {
 ///
 /// # let made = rcgen::generate_simple_self_signed(["worker.example".to_owned()])?;
 /// # let (chain, key) = (vec![made.cert.der().clone()], made.signing_key.serialize_der().try_into()?);
-/// let tls = rustls::ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key)?;
+/// # #[allow(deprecated)]
+/// # let provider = Arc::new(rustls::crypto::ring::default_provider());
+/// let tls = rustls::ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+/// let tls = tls.with_no_client_auth().with_single_cert(chain, key)?;
 /// let context = Context::new()?;
 /// let server = context.bind_with("127.0.0.1:0", ServerConfig::new().tls(ServerTls::from(Arc::new(tls))))?;
 ///
@@ -93,7 +104,31 @@ pub struct ServerTls {
 
 impl From<Arc<rustls::ServerConfig>> for ServerTls {
     fn from(rustls: Arc<rustls::ServerConfig>) -> Self {
-        Self { rustls }
+        // As for a client: every connection has to pass the verifier.
+        let mut rustls = Arc::unwrap_or_clone(rustls);
+        (rustls.session_storage, rustls.ticketer) = (Arc::new(NoServerSessionStorage {}), Arc::new(NoTickets));
+        Self { rustls: rustls.into() }
+    }
+}
+
+#[derive(Debug)]
+struct NoTickets;
+
+impl ProducesTickets for NoTickets {
+    fn enabled(&self) -> bool {
+        false
+    }
+
+    fn lifetime(&self) -> u32 {
+        0
+    }
+
+    fn encrypt(&self, _: &[u8]) -> Option<Vec<u8>> {
+        None
+    }
+
+    fn decrypt(&self, _: &[u8]) -> Option<Vec<u8>> {
+        None
     }
 }
 

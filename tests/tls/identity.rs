@@ -5,7 +5,6 @@ use crate::pki::new_key;
 use crate::rig::*;
 use crate::support::take_payloads;
 use crate::{authority, authority_for_each_version, scripted_client};
-use rustls::HandshakeKind;
 use taskwire::internals::wire::{ChannelNumber, Hello, Record};
 use taskwire::{IConnection, LostReason};
 
@@ -15,7 +14,6 @@ fn another_identity_can_neither_resume_a_session_nor_disturb_it() {
         let rig = Rig::new(server_config().tls(ours.open_server()));
         // The two certificates have the same name.
         let identities = [ours.client(), ours.client(), ours.anonymous_client()];
-        let mut tls_resumptions = 0;
         for (owner, other) in [(0, 1), (1, 0), (0, 2), (2, 0)].map(|(a, b)| (&identities[a], &identities[b])) {
             let mut first = scripted_client(&rig, owner);
             let resume = Some(first.greet(&hello()).unwrap().session);
@@ -24,7 +22,6 @@ fn another_identity_can_neither_resume_a_session_nor_disturb_it() {
                 let mut intruder = scripted_client(&rig, other);
                 let reason = intruder.greet(&Hello { connection: 99, resume, ..hello() }).unwrap_err();
                 assert!(matches!(&reason, LostReason::WrongPeer(text) if text.contains("identity")), "{reason}");
-                tls_resumptions += u32::from(intruder.stream.conn.handshake_kind() == Some(HandshakeKind::Resumed));
             }
             first.send(&[open(0, TASK), Record::Segment { channel: ChannelNumber(0), run: b"\x01a" }]);
             assert_eq!(take_payloads(&rig.queue, 1), [b"a"]);
@@ -33,9 +30,7 @@ fn another_identity_can_neither_resume_a_session_nor_disturb_it() {
             // The intruder's connection number has not fenced the owner off.
             let mut second = scripted_client(&rig, owner);
             assert_eq!(Some(second.greet(&Hello { connection: 2, resume, ..hello() }).unwrap().session), resume);
-            assert_eq!(second.stream.conn.handshake_kind(), Some(HandshakeKind::Resumed));
         }
-        assert!(tls_resumptions >= 4, "{tls_resumptions}");
         assert_eq!(rig.server.stats().rejected_connections, 8);
     }
 }

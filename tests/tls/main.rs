@@ -19,11 +19,11 @@ mod rig;
 
 mod checksums;
 mod damage;
-mod expiry;
 mod identity;
 mod refusals;
 mod strangers;
 mod traffic;
+mod verifying;
 
 use mock::Peer;
 use pki::{Authority, SERVER_NAME, VERSIONS};

@@ -11,8 +11,6 @@ const REFUSALS_IN_A_ROW: u32 = 3;
 pub(super) enum Failure {
     /// The peer began with taskwire's own magic.
     PlainPeer,
-    /// TLS resumed a session whose certificate has expired. A full handshake has to decide.
-    Outlived,
     Handshake(rustls::Error),
     /// After this side's handshake. In TLS 1.3 that is where a client hears that its certificate is refused.
     Traffic(rustls::Error),
@@ -40,7 +38,6 @@ impl Failure {
         match self {
             Self::PlainPeer if on_server => LostReason::Incompatible("the server uses TLS, the client does not".into()),
             Self::PlainPeer => LostReason::Incompatible("the client uses TLS, the server does not".into()),
-            Self::Outlived => LostReason::Tls("the certificate of a resumed TLS session has expired".into()),
             Self::Handshake(error) | Self::Traffic(error) => LostReason::Tls(error.to_string().into()),
         }
     }

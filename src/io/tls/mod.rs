@@ -2,7 +2,6 @@
 //! covers this handshake too.
 
 mod failure;
-mod resumption;
 mod stream;
 
 use super::layer::Layer;
@@ -48,21 +47,11 @@ impl Side {
             Self::Client { config, name, refusals } => {
                 refusals.dialled();
                 let connection = ClientConnection::new(config.clone(), name.clone())?;
-                Ok(Records::new(connection.into(), config.time_provider.clone()))
+                Ok(Records::new(connection.into()))
             }
-            Self::Server(config) => {
-                Ok(Records::new(ServerConnection::new(config.clone())?.into(), config.time_provider.clone()))
-            }
+            Self::Server(config) => Ok(Records::new(ServerConnection::new(config.clone())?.into())),
         });
         records.map_err(Failure::Handshake)
-    }
-
-    /// For a client that means all its later connections, and for a server this one.
-    fn stop_resuming(&mut self) {
-        match self {
-            Self::Client { config, .. } => *config = resumption::client_without(config),
-            Self::Server(config) => *config = resumption::server_without(config),
-        }
     }
 
     /// Tells `endpoint`, and a client that does not speak TLS. Returns the cause to drop the connection with.
@@ -131,15 +120,6 @@ impl Layer for Tls {
             has_more => return has_more,
         };
         let Some(failure) = (!turn.is_write_only).then(|| records.take_failure()).flatten() else { return Err(error) };
-        if matches!(failure, Failure::Outlived) {
-            self.side.stop_resuming();
-            // The client has heard nothing yet, so it need never know. It may have a renewed certificate to show.
-            if let Some(hello) = records.take_unanswered() {
-                *records = self.side.start().map_err(|why| self.side.fail(&why, endpoint, socket, turn))?;
-                records.replay(hello);
-                return Ok(true);
-            }
-        }
         let cause = self.side.fail(&failure, endpoint, socket, turn);
         // A server stays until the client hangs up: closing with unread input could lose the alert that says why.
         if endpoint.want() == Want::HalfClose { Ok(true) } else { Err(cause) }

@@ -2,23 +2,18 @@
 //! only when the socket has, so an event will follow.
 
 use super::failure::{Failure, guarded};
-use super::resumption::has_outlived_certificate;
 use crate::io::socket::Socket;
 use crate::peer::Identity;
 use crate::wire::MAGIC;
 use rustls::server::ParsedCertificate;
-use rustls::time_provider::TimeProvider;
 use rustls::{Connection, InvalidMessage};
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::ops::Range;
-use std::sync::Arc;
 
 /// rustls reads 4 KiB at a time, which is too little for a system call. Only a busy connection's buffer grows.
 const READ_AHEAD: Range<usize> = 2 * 1024..64 * 1024;
 /// The most that is encrypted for one write.
 const WRITE_AHEAD: usize = 128 * 1024;
-/// A longer hello is not kept for a second try.
-const LONGEST_HELLO: usize = 16 * 1024;
 
 /// What a connection keeps between turns.
 pub(super) struct Records {
@@ -30,9 +25,6 @@ pub(super) struct Records {
     /// Plaintext that is encrypted, and that the writer has not yet been told is written.
     unreported: usize,
     failure: Option<Failure>,
-    /// All that rustls has been fed, for as long as this side has said nothing. So only a server has it.
-    unanswered: Option<Vec<u8>>,
-    time: Arc<dyn TimeProvider>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,39 +38,17 @@ enum Stage {
 }
 
 impl Records {
-    pub fn new(mut connection: Connection, time: Arc<dyn TimeProvider>) -> Self {
+    pub fn new(mut connection: Connection) -> Self {
         connection.set_buffer_limit(Some(WRITE_AHEAD));
         let input = vec![0; READ_AHEAD.start];
-        let unanswered = (!connection.wants_write()).then(Vec::new);
-        Self {
-            connection,
-            stage: Stage::FirstBytes,
-            input,
-            unfed: 0..0,
-            unreported: 0,
-            failure: None,
-            unanswered,
-            time,
-        }
-    }
-
-    /// All that the peer has sent, if none of it has been answered.
-    pub fn take_unanswered(&mut self) -> Option<Vec<u8>> {
-        Some([&self.unanswered.take()?, &self.input[self.unfed.clone()]].concat())
-    }
-
-    /// Begins the handshake with what another connection has read.
-    pub fn replay(&mut self, input: Vec<u8>) {
-        (self.stage, self.unfed, self.input) = (Stage::Handshake, 0..input.len(), input);
-        self.input.resize(self.input.len().max(READ_AHEAD.start), 0);
-        self.feed_handshake();
+        Self { connection, stage: Stage::FirstBytes, input, unfed: 0..0, unreported: 0, failure: None }
     }
 
     pub fn is_handshaking(&self) -> bool {
         matches!(self.stage, Stage::FirstBytes | Stage::Handshake)
     }
 
-    /// The public key that the peer has proved to hold. A resumed TLS session has that of its first handshake.
+    /// The public key that the peer has proved to hold.
     pub fn peer_identity(&self) -> Option<Identity> {
         let chain = self.connection.peer_certificates().filter(|_| self.stage == Stage::Open)?;
         let (leaf, certificates) = (chain.first()?, chain.iter().map(|it| it.as_ref().into()).collect());
@@ -98,23 +68,6 @@ impl Records {
 
     fn fail(&mut self, failure: Failure) {
         (self.stage, self.failure) = (Stage::Over, Some(failure));
-    }
-
-    fn feed_handshake(&mut self) {
-        while self.stage == Stage::Handshake && !self.unfed.is_empty() {
-            let start = self.unfed.start;
-            self.feed();
-            self.unanswered.iter_mut().for_each(|fed| fed.extend(&self.input[start..self.unfed.start]));
-            if self.stage != Stage::Over && self.has_outlived_certificate() {
-                return self.fail(Failure::Outlived);
-            }
-            self.unanswered.take_if(|fed| self.connection.wants_write() || fed.len() > LONGEST_HELLO);
-        }
-    }
-
-    fn has_outlived_certificate(&self) -> bool {
-        let now = guarded(|| self.time.current_time().ok_or(rustls::Error::FailedToGetCurrentTime));
-        has_outlived_certificate(&self.connection, now.ok())
     }
 
     /// Has rustls take and process some of the input. It takes none while it holds plaintext.
@@ -156,7 +109,9 @@ impl Stream<'_> {
                 records.stage = Stage::Handshake;
             }
         }
-        records.feed_handshake();
+        while records.stage == Stage::Handshake && !records.unfed.is_empty() {
+            records.feed();
+        }
         records.check()
     }
 

@@ -1,16 +1,17 @@
-//! TLS resumption does not let a certificate outlive its date.
+//! Every connection is verified, whatever the configurations say of TLS resumption.
 
-use crate::mock::hello;
+use crate::mock::{Listener, Peer, hello, welcome};
 use crate::pki::{SERVER_NAME, new_key};
 use crate::rig::*;
+use crate::support::wait_until;
 use crate::{authority_for_each_version, mentions, scripted_client, tls_client};
-use rustls::HandshakeKind;
 use rustls::pki_types::UnixTime;
 use rustls::time_provider::TimeProvider;
+use rustls::{HandshakeKind, ServerConnection, StreamOwned};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
-use taskwire::{AsyncClient, LostReason};
+use taskwire::{AsyncClient, IConnection, LostReason};
 
 const LAST_YEAR: i32 = 2999;
 
@@ -34,7 +35,7 @@ fn assert_refused(client: &AsyncClient, cause: &str) {
 }
 
 #[test]
-fn a_client_with_tickets_is_refused_once_its_certificate_has_expired() {
+fn a_server_verifies_a_client_that_it_has_seen_before() {
     for (ours, is_stateless) in [false, true].into_iter().flat_map(|it| authority_for_each_version().map(|a| (a, it))) {
         let (mut server, calendar) = (Arc::unwrap_or_clone(ours.server()), Arc::<Calendar>::default());
         server.time_provider = calendar.clone();
@@ -49,17 +50,33 @@ fn a_client_with_tickets_is_refused_once_its_certificate_has_expired() {
             peer.stream.conn.handshake_kind().unwrap()
         };
         for tls in [&expiring, &valid] {
-            assert_eq!([handshake(tls), handshake(tls)], [HandshakeKind::Full, HandshakeKind::Resumed]);
+            assert_eq!([handshake(tls), handshake(tls)], [HandshakeKind::Full; 2]);
         }
 
         calendar.is_past.store(true, SeqCst);
         assert_refused(&rig.client_with(tls_client(expiring.clone())), "CertificateExpired");
-        assert_eq!(handshake(&valid), HandshakeKind::Resumed);
+        assert_eq!(handshake(&valid), HandshakeKind::Full);
     }
 }
 
 #[test]
-fn a_client_with_tickets_refuses_a_server_whose_certificate_has_expired() {
+fn a_client_verifies_a_server_that_hands_out_tickets() {
+    for ours in authority_for_each_version() {
+        let (listener, server, config) = (Listener::new(), ours.server(), tls_client(ours.client()));
+        for _ in 0..2 {
+            let client = listener.client(config.clone());
+            let connection = ServerConnection::new(server.clone()).unwrap();
+            let mut peer = Peer::over(StreamOwned::new(connection, listener.accept().stream));
+            peer.reply(&welcome().encode().to_vec());
+            wait_until("the client has read all", || client.stats().connections == 1);
+            assert_eq!(peer.stream.conn.handshake_kind(), Some(HandshakeKind::Full));
+            client.abort();
+        }
+    }
+}
+
+#[test]
+fn a_client_refuses_a_known_server_whose_certificate_has_expired() {
     for ours in authority_for_each_version() {
         let rig = Rig::new(server_config().tls(ours.server_as(ours.issue_with(SERVER_NAME, &new_key(), LAST_YEAR))));
         let (mut tls, calendar) = (Arc::unwrap_or_clone(ours.client()), Arc::<Calendar>::default());
