@@ -7,6 +7,7 @@
 
 use super::mailbox::{Mail, Stop};
 use super::reactor::Reactor;
+use super::system::Process;
 use crate::sync::{AtomicBool, Condvar, Mutex, MutexGuard, Ordering, Poller, PollerWaker, thread_local};
 use crate::wake::{Waiter, contain_panic};
 use mio::{Registry, Token};
@@ -34,6 +35,7 @@ pub(crate) struct EventLoop {
     pub(super) standby: Condvar,
     pub(super) interrupt: Waker,
     registry: Arc<Registry>,
+    pub(super) process: Arc<Process>,
     /// False for a manual loop, and while an event hook runs or is about to.
     pub(super) admits_writers: AtomicBool,
     is_manual: bool,
@@ -91,7 +93,8 @@ impl EventLoop {
             followers: Vec::new(),
         });
         let (registry, admits_writers) = (poll.registry().try_clone()?.into(), AtomicBool::new(!is_manual));
-        let event_loop = Self { state, standby: Condvar::default(), interrupt, registry, admits_writers, is_manual };
+        let (standby, process) = (Condvar::default(), Process::current().into());
+        let event_loop = Self { state, standby, interrupt, registry, process, admits_writers, is_manual };
         Ok((Arc::new(event_loop), Box::new(Reactor::new(poll))))
     }
 
@@ -103,9 +106,10 @@ impl EventLoop {
         std::ptr::from_ref(self).addr()
     }
 
-    /// Whether this thread is the one that would have to turn it.
+    /// Whether this thread is the one that would have to turn it. In a forked child no other is left to.
     pub fn is_turned_by_this_thread(&self) -> bool {
-        TURNED.try_with(|turned| turned.borrow().contains(&self.address())).unwrap_or(false)
+        !self.process.is_current()
+            || TURNED.try_with(|turned| turned.borrow().contains(&self.address())).unwrap_or(false)
     }
 
     pub(super) fn set_turned_by_this_thread(&self, is_turned: bool) {

@@ -12,7 +12,7 @@ use crate::shared::{Inbox, Incident, Sweeper};
 use mio::Interest;
 use mio::net::{TcpListener, TcpStream};
 use std::io;
-use std::net::SocketAddr;
+use std::net::{Shutdown, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -108,9 +108,8 @@ impl Service for Listener {
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        self.registrar.deregister(&mut self.socket);
         // A forked child may hold a copy of the descriptor. On Linux this stops the listening all the same.
-        _ = socket2::SockRef::from(&self.socket).shutdown(std::net::Shutdown::Both);
+        self.registrar.close(&mut self.socket, |socket| _ = socket2::SockRef::from(socket).shutdown(Shutdown::Both));
     }
 }
 

@@ -58,7 +58,10 @@ impl Owner {
     }
 
     /// Waits up to `timeout` for work, and does one round of it. Says whether there was any.
+    ///
+    /// A forked child that does so goes on in its parent's place, as a daemon does.
     pub fn turn(&mut self, timeout: Option<Duration>) -> io::Result<bool> {
+        self.event_loop.process.take_over();
         let Some(reactor) = &mut self.reactor else { return Ok(false) };
         self.event_loop.turn(self.event_loop.state.lock(), reactor, timeout, None)
     }

@@ -1,7 +1,7 @@
 //! Making sockets, and remembering what each is ready for.
 
 use super::service::Readiness;
-use super::system::{self, is_in_progress};
+use super::system::{self, Process, is_in_progress};
 use crate::config::{LinkConfig, ServerConfig};
 use crate::endpoint::Stream;
 use crate::stats::{SocketBuffers, Stats};
@@ -22,6 +22,7 @@ const BOTH_WAYS: Interest = Interest::READABLE.add(Interest::WRITABLE);
 pub(crate) struct Registrar {
     pub(super) registry: Arc<Registry>,
     pub(super) token: Token,
+    pub(super) process: Arc<Process>,
 }
 
 impl Registrar {
@@ -29,9 +30,14 @@ impl Registrar {
         self.registry.register(source, self.token, interest)
     }
 
-    pub(super) fn deregister(&self, source: &mut impl Source) {
-        // It fails only for a socket that was never registered.
-        _ = self.registry.deregister(source);
+    /// Takes a socket off the poller, and has `end` end it for every process that has a copy. A forked child does
+    /// neither to its parent's sockets.
+    pub(super) fn close<S: Source>(&self, source: &mut S, end: impl FnOnce(&S)) {
+        if self.process.is_current() {
+            // It fails only for a socket that was never registered.
+            _ = self.registry.deregister(source);
+            end(source);
+        }
     }
 }
 
@@ -174,9 +180,7 @@ impl Socket {
 
 impl Drop for Socket {
     fn drop(&mut self) {
-        self.registrar.deregister(&mut self.stream);
-        #[cfg(unix)]
-        system::disconnect(&self.stream);
+        self.registrar.close(&mut self.stream, system::disconnect);
     }
 }
 
@@ -241,7 +245,10 @@ mod tests {
         let address = raw.local_addr().unwrap();
         raw.connect(&address).and_then(|()| raw.set_nonblocking(true)).unwrap();
         let registry = mio::Poll::new().unwrap().registry().try_clone().unwrap().into();
-        let mut socket = Socket::new(TcpStream::from_std(raw.into()), Registrar { registry, token: Token(1) });
+        let mut socket = Socket::new(
+            TcpStream::from_std(raw.into()),
+            Registrar { registry, token: Token(1), process: Process::current().into() },
+        );
 
         assert_eq!(socket.is_connected().unwrap_err().kind(), io::ErrorKind::ConnectionRefused);
         drop(socket);

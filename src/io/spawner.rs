@@ -43,7 +43,8 @@ impl Driver for Home {
     }
 
     fn admit_writer(&self) -> Option<Instant> {
-        self.event_loop.admits_writers.load(Ordering::SeqCst).then(Instant::now)
+        (self.event_loop.admits_writers.load(Ordering::SeqCst) && self.event_loop.process.is_current())
+            .then(Instant::now)
     }
 }
 
@@ -89,7 +90,8 @@ impl Place {
     }
 
     pub fn registrar(&self) -> Registrar {
-        Registrar { registry: self.home.event_loop.registry().clone(), token: self.home.token }
+        let Home { event_loop, token } = &self.home;
+        Registrar { registry: event_loop.registry().clone(), token: *token, process: event_loop.process.clone() }
     }
 
     /// Starts `service`, or drops it if the loop has stopped.

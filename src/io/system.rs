@@ -2,6 +2,42 @@
 
 use mio::net::TcpStream;
 use std::io::{self, IoSlice};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+/// How many forks lie between the first use of a [`Process`] and this process. Asking for the process's id instead
+/// would cost each write another system call.
+static FORKS: AtomicU32 = AtomicU32::new(0);
+
+/// The process that a poller and its sockets belong to. A forked child shares them with it, so whatever the child did
+/// to them, other than closing its descriptors, would be done to its parent.
+pub(super) struct Process(AtomicU32);
+
+impl Process {
+    pub fn current() -> Self {
+        #[cfg(unix)]
+        count_forks();
+        Self(FORKS.load(Relaxed).into())
+    }
+
+    pub fn is_current(&self) -> bool {
+        self.0.load(Relaxed) == FORKS.load(Relaxed)
+    }
+
+    pub fn take_over(&self) {
+        self.0.store(FORKS.load(Relaxed), Relaxed);
+    }
+}
+
+#[cfg(unix)]
+#[expect(unsafe_code, reason = "no safe wrapper has this call")]
+fn count_forks() {
+    extern "C" fn in_child() {
+        FORKS.fetch_add(1, Relaxed);
+    }
+    static ONCE: std::sync::Once = std::sync::Once::new();
+    // SAFETY: the handler only adds to an atomic, which is safe after a fork.
+    ONCE.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(in_child)) });
+}
 
 /// Writes without raising SIGPIPE, which a host program need not be ignoring.
 #[cfg(all(unix, not(target_vendor = "apple")))]
@@ -79,6 +115,9 @@ pub(super) fn disconnect(stream: &TcpStream) {
         _ = stream.shutdown(std::net::Shutdown::Both);
     }
 }
+
+#[cfg(not(unix))]
+pub(super) fn disconnect(_: &TcpStream) {}
 
 /// Connecting to no address dissolves a connection; see connect(2).
 #[cfg(any(target_os = "linux", target_os = "android"))]
