@@ -48,6 +48,7 @@ mod config;
 mod endpoint;
 mod error;
 mod event;
+mod guide;
 mod id;
 mod io;
 #[cfg(feature = "jstorm")]

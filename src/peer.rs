@@ -1,5 +1,6 @@
 //! Who is at the other end.
 
+use crate::guide::Origin;
 use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -38,6 +39,7 @@ pub(crate) struct Facts {
     /// The host name and port that a client dials, if it was given no plain address.
     pub host: Option<String>,
     pub identity: Option<Identity>,
+    pub origin: Option<Origin>,
 }
 
 /// What a peer has proved with TLS.
@@ -92,6 +94,11 @@ impl Peer {
 
     pub(crate) fn identity(&self) -> Option<&Identity> {
         self.0.identity.as_ref()
+    }
+
+    /// Only a session from a mesh has one.
+    pub(crate) fn origin(&self) -> Option<Origin> {
+        self.0.origin
     }
 
     /// Whether both are known to be sessions of one worker.

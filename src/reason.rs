@@ -27,8 +27,9 @@ pub enum LostReason {
     /// The link stayed broken for longer than the session timeout.
     #[error("the session expired before its link was repaired")]
     SessionExpired,
-    /// Another server now answers at the address, and it does not have the session.
-    #[error("the server restarted")]
+    /// Another server now answers at the address, and it does not have the session. In a [mesh](crate::mesh), consumers
+    /// get it too when a new process has taken their sender's place.
+    #[error("the peer has restarted")]
     ServerRestarted,
     /// The job name, epoch or worker name differs between the two sides. Holds both values.
     ///
@@ -75,7 +76,8 @@ pub enum LostReason {
     #[error("the server does not admit this sender to the task")]
     NotAdmitted,
     /// The server's address refused a connection, and [`trust_refusals`](crate::ClientConfig::trust_refusals) is on.
-    #[error("the server is gone")]
+    /// In a [mesh](crate::mesh), consumers get it too when their sender is found dead in that way.
+    #[error("the peer is gone: its port refuses connections")]
     ServerGone,
     /// The peer gave a reason that this version does not know. Holds the peer's words.
     #[error("{0}")]

@@ -66,7 +66,8 @@ fn handshake_frames_are_pinned_and_may_grow() {
         assert_eq!(hello.encode().to_vec(), hex(bytes));
         assert_eq!(Hello::decode(&grown(bytes)).as_ref(), Ok(&hello));
 
-        let introduction = Introduction { name: "me".into(), nonce: 0x100f_0e0d_0c0b_0a09_0807_0605_0403_0201 };
+        let introduction =
+            Introduction { name: "me".into(), nonce: 0x100f_0e0d_0c0b_0a09_0807_0605_0403_0201, origin: None };
         let named = Hello { features: 16, introduction: Some(introduction), ..hello };
         assert_eq!(named.encode().to_vec(), hex(named_bytes));
         assert_eq!(Hello::decode(&grown(named_bytes)), Ok(named));

@@ -6,6 +6,7 @@ mod cancel;
 mod channel;
 mod client;
 mod context;
+mod guided;
 mod manual;
 #[cfg(all(test, loom))]
 mod model;

@@ -166,13 +166,13 @@ impl Server {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn evict(&self, name: &str) -> usize {
-        self.serving.inbox.evict(|peer| peer.name() == name)
+        self.serving.inbox.evict(|peer| peer.name() == name, &LostReason::Evicted)
     }
 
     /// Like [`evict`](Self::evict), but ends only the session of `peer`, and not a newer one of the same name. Returns
     /// whether that session was still alive.
     pub fn evict_session(&self, peer: &Peer) -> bool {
-        self.serving.inbox.evict(|other| other == peer) > 0
+        self.serving.inbox.evict(|other| other == peer, &LostReason::Evicted) > 0
     }
 
     /// The current [epoch](crate::LinkConfig::epoch). The server refuses a client with any other.

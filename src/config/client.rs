@@ -3,6 +3,7 @@ use super::{
     check_range,
 };
 use crate::error::Error;
+use crate::guide::Guide;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -40,6 +41,8 @@ pub struct ClientConfig {
     pub(crate) longest_redial: Duration,
     pub(crate) trusts_refusals: bool,
     pub(crate) waits_for_epoch: bool,
+    /// Only a mesh's clients have one.
+    pub(crate) guide: Option<Arc<Guide>>,
     pub(crate) compresses: bool,
     pub(crate) has_tls: bool,
     #[cfg(feature = "tls")]
@@ -64,6 +67,7 @@ impl Default for ClientConfig {
             longest_redial: Duration::from_secs(1),
             trusts_refusals: false,
             waits_for_epoch: false,
+            guide: None,
             compresses: false,
             has_tls: false,
             #[cfg(feature = "tls")]

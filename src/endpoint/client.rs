@@ -136,7 +136,9 @@ impl Endpoint for ClientEndpoint {
             self.sender_deadline = sender.deadline();
             sender.ending()
         });
-        if let Some(reason) = ending.filter(|_| !self.session.is_over()) {
+        if let Some(reason) = ending.filter(|_| !self.session.is_over())
+            && (reason.is_some() || self.session.may_close(turn.now))
+        {
             self.session.leave(reason.clone(), turn.now);
             self.client.report(reason.map_or(LinkChange::Closed, LinkChange::Lost), turn);
         }

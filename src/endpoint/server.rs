@@ -97,7 +97,7 @@ impl ServerEndpoint {
         let mut verdict = None;
         let read = link.read(input, turn.scratch, turn.now, &mut |frame: Frame<'_>| {
             require(verdict.is_none(), "the client did not wait for its welcome")?;
-            verdict = Some(judge_hello(frame, &self.membership.inbox.config.link, self.membership.inbox.epoch())?);
+            verdict = Some(judge_hello(frame, &self.membership.inbox.config.link, self.membership.inbox.place())?);
             Ok(())
         })?;
         if let Err(error @ WireError::Tls) = read {
@@ -111,6 +111,10 @@ impl ServerEndpoint {
         let refusal = match verdict.filter(|_| read.is_ok()) {
             None => None,
             Some(Verdict::Refuse(reason)) => Some(reason),
+            Some(Verdict::Early) => {
+                self.connection = None;
+                None
+            }
             Some(Verdict::Admit(hello)) => self.attach(&hello, turn).err(),
         };
         if let Some(reason) = refusal {
@@ -125,13 +129,14 @@ impl ServerEndpoint {
     }
 
     fn attach(&mut self, hello: &Hello, turn: &mut Turn<'_>) -> Result<(), LostReason> {
-        let (name, nonce) = hello.introduction.as_ref().map(|it| (it.name.clone(), it.nonce)).unwrap_or_default();
+        let (name, nonce, origin) =
+            hello.introduction.as_ref().map(|it| (it.name.clone(), it.nonce, it.origin)).unwrap_or_default();
         let found = if let Some(key) = hello.resume {
             Some(self.inbox().find_session(key, self.identity.as_ref())?)
         } else {
             let (epoch, address, identity) = (hello.epoch, self.peer, self.identity.clone());
             self.inbox().start_session(
-                &Facts { name, epoch, address, host: None, identity }.into(),
+                &Facts { name, epoch, address, host: None, identity, origin }.into(),
                 nonce,
                 turn.wakes,
             )?

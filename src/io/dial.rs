@@ -6,10 +6,12 @@ use super::socket::{Registrar, Socket};
 use crate::address::{Address, Form};
 use crate::clock::Absence;
 use crate::config::{ClientConfig, LinkConfig};
+use crate::guide::Guide;
 use crate::proto::session::Certainty;
 use std::collections::VecDeque;
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
@@ -21,6 +23,7 @@ pub(crate) struct Dialler {
     address: Address,
     config: LinkConfig,
     trusts_refusals: bool,
+    guide: Option<Arc<Guide>>,
     resolver: Resolver,
     registrar: Registrar,
     waker: Waker,
@@ -57,6 +60,7 @@ impl Dialler {
             address,
             config: config.link.clone(),
             trusts_refusals: config.trusts_refusals,
+            guide: config.guide.clone(),
             resolver,
             registrar,
             waker,
@@ -186,12 +190,16 @@ impl Dialler {
         self.untried = addresses.into();
     }
 
+    fn trusts_refusals(&self) -> bool {
+        self.trusts_refusals && !self.guide.as_deref().is_some_and(Guide::is_peer_alive)
+    }
+
     fn fail(&mut self, address: SocketAddr, error: &io::Error) {
         let mut kind = error.kind();
         if kind == io::ErrorKind::ConnectionRefused && self.proven.is_some_and(|proven| proven != address) {
             // See `Transport::dial`.
             kind = io::ErrorKind::Other;
-        } else if kind == io::ErrorKind::ConnectionRefused && self.proven.is_some() && self.trusts_refusals {
+        } else if kind == io::ErrorKind::ConnectionRefused && self.proven.is_some() && self.trusts_refusals() {
             self.untried.clear();
         }
         self.failure = Some(io::Error::new(kind, format!("{address}: {error}")));

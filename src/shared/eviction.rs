@@ -6,6 +6,7 @@ use crate::proto::recv::{Remote, SessionId};
 use crate::proto::session::wrong_epoch;
 use crate::reason::LostReason;
 use crate::wake::Wakes;
+use std::sync::Arc;
 
 impl Inbox {
     /// Ends each session for which `verdict` has a reason, and returns how many. The caller holds no session's lock.
@@ -32,8 +33,22 @@ impl Inbox {
         count
     }
 
-    pub fn evict(&self, is_chosen: impl Fn(&Peer) -> bool) -> usize {
-        self.end_sessions(|_, remote| is_chosen(&remote.peer).then_some(LostReason::Evicted), &mut Wakes::default())
+    pub fn evict(&self, is_chosen: impl Fn(&Peer) -> bool, reason: &LostReason) -> usize {
+        self.end_sessions(|_, remote| is_chosen(&remote.peer).then(|| reason.clone()), &mut Wakes::default())
+    }
+
+    pub fn incarnation(&self) -> u64 {
+        self.state.lock().sessions.incarnation
+    }
+
+    /// The epoch and the worker's name that a hello has to match.
+    pub fn place(&self) -> (u64, Arc<str>) {
+        let sessions = &self.state.lock().sessions;
+        (sessions.epoch, sessions.worker.clone())
+    }
+
+    pub fn set_worker(&self, name: &str) {
+        self.state.lock().sessions.worker = name.into();
     }
 
     pub fn epoch(&self) -> u64 {

@@ -182,6 +182,10 @@ impl Outbox {
         self.end(Sender::abort);
     }
 
+    pub fn wake_connection(&self) {
+        self.connection.turn.wake_by_ref();
+    }
+
     pub fn server(&self) -> &Peer {
         &self.connection.server
     }

@@ -233,7 +233,8 @@ impl Sweeper {
     /// Starts a server. `waker` makes the owner call [`run`](Self::run), and `incarnation` is random.
     pub fn start(config: &ServerConfig, pool: BufferPool, clock: Clock, waker: Waker, incarnation: u64) -> Self {
         let (on_event, admit) = (Some(Arc::new(config.link.on_event.clone().into())), config.admit.clone());
-        let sessions = Sessions { incarnation, epoch: config.link.epoch, on_event, admit, ..Sessions::default() };
+        let (epoch, worker) = (config.link.epoch, config.link.worker.clone());
+        let sessions = Sessions { incarnation, epoch, worker, on_event, admit, ..Sessions::default() };
         let inbox = Arc::new(Inbox::new(config, sessions, pool, clock, waker.clone()));
         Self { membership: inbox.join(waker), next_sweep: None }
     }

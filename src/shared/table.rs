@@ -41,6 +41,7 @@ pub(super) type ServerHook = Arc<parking_lot::Mutex<Option<EventHook>>>;
 pub(super) struct Sessions {
     pub incarnation: u64,
     pub epoch: u64,
+    pub worker: Arc<str>,
     pub by_secret: HashMap<u128, Entry>,
     /// The secret of each session whose client gave a nonce.
     pub by_nonce: HashMap<u128, u128>,

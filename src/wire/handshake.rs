@@ -2,6 +2,7 @@
 
 use super::field::{Fields, Put};
 use super::{EncodedFrame, FrameBuilder, FrameKind, Seq, WireError, require};
+use crate::guide::Origin;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
@@ -50,6 +51,8 @@ pub struct Introduction {
     pub name: Arc<str>,
     /// Random, secret, and the same in all of its hellos. It finds the session whose welcome was lost. Zero is none.
     pub nonce: u128,
+    /// Only a mesh's client has one.
+    pub origin: Option<Origin>,
 }
 
 /// A client's request for a new session, or for its old one.
@@ -86,8 +89,11 @@ impl Hello {
         if let Some(key) = &self.resume {
             key.encode(&mut put);
         }
-        if let Some(Introduction { name, nonce }) = &self.introduction {
+        if let Some(Introduction { name, nonce, origin }) = &self.introduction {
             put.text(name).bytes(&nonce.to_le_bytes());
+            if let Some(origin) = origin {
+                put.bytes(&origin.incarnation.to_le_bytes()).varint(origin.serial);
+            }
         }
         frame.finish()
     }
@@ -115,7 +121,11 @@ impl Hello {
         if hello.features & NAMED != 0 && !fields.0.is_empty() {
             let (name, nonce) = (fields.text()?, u128::from_le_bytes(fields.array()?));
             require(name.len() <= 255, "a name is above 255 bytes")?;
-            hello.introduction = Some(Introduction { name, nonce });
+            let origin = match fields.0.is_empty() {
+                true => None,
+                false => Some(Origin { incarnation: u64::from_le_bytes(fields.array()?), serial: fields.varint()? }),
+            };
+            hello.introduction = Some(Introduction { name, nonce, origin });
         }
         Ok(hello)
     }

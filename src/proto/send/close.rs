@@ -145,7 +145,7 @@ impl Sender {
         self.total_loss().map(|losses| losses.error().clone())
     }
 
-    pub(super) fn total_loss(&self) -> Option<FlushError> {
+    pub fn total_loss(&self) -> Option<FlushError> {
         self.losses.total().filter(|_| !self.is_aborted)
     }
 

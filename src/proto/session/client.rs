@@ -7,6 +7,7 @@ use super::replay::Replay;
 use super::{Link, Want, features, invalid_data};
 use crate::clock::Absence;
 use crate::config::ClientConfig;
+use crate::guide::Guide;
 use crate::pool::BufferPool;
 use crate::reason::LostReason;
 use crate::wire::{
@@ -22,6 +23,8 @@ use std::time::{Duration, Instant};
 /// When two connections in a row cannot get one frame through, the replay is cut into frames of this size. A link
 /// that breaks every few kilobytes then still makes progress.
 const RESCUE_FRAME_LEN: usize = 4096;
+/// How long a mesh's client that closes waits for the answer to a dial, so that its peer hears a goodbye.
+const LAST_DIAL: Duration = Duration::from_secs(1);
 
 /// What a [`ClientSession`] has learnt, in the order in which it has to be acted on.
 pub(crate) enum ClientEvent<R> {
@@ -73,6 +76,9 @@ pub(crate) struct ClientSession<R> {
     refusal: Option<LostReason>,
     /// Of the latest connection.
     certainty: Certainty,
+    /// When a clean close stops waiting for the first welcome.
+    leave_by: Option<Instant>,
+    was_standing_by: bool,
     last_progress: Instant,
     started: Instant,
     heartbeat: Duration,
@@ -109,6 +115,8 @@ impl<R> ClientSession<R> {
             last_failure: "no answer".into(),
             refusal: None,
             certainty: Certainty::Fixed,
+            leave_by: None,
+            was_standing_by: false,
             last_progress: now,
             started: now,
             next_ping: now,
@@ -155,7 +163,11 @@ impl<R> ClientSession<R> {
             silence_timeout: config.silence_timeout,
             connection: self.connections,
             resume: self.key,
-            introduction: Some(Introduction { name: self.config.name.clone(), nonce: self.nonce }),
+            introduction: Some(Introduction {
+                name: self.config.name.clone(),
+                nonce: self.nonce,
+                origin: self.guide().map(|it| it.origin),
+            }),
         };
         let mut link = Link::new(config, self.pool.clone(), now);
         link.send_magic();
@@ -169,14 +181,17 @@ impl<R> ClientSession<R> {
 
     /// The connection broke, or the dial failed.
     pub fn disconnected(&mut self, cause: &io::Error, now: Instant) {
-        let is_gone = self.config.trusts_refusals && cause.kind() == io::ErrorKind::ConnectionRefused;
-        match self.state {
-            // This is how a refused connection ends.
-            State::Resting { .. } => return,
-            State::Dialling if is_gone && self.key.is_some() && !self.over => {
-                return self.lose(LostReason::ServerGone, now);
-            }
-            _ => {}
+        // This is how a refused connection ends.
+        if matches!(self.state, State::Resting { .. }) {
+            return;
+        }
+        let is_refusal = matches!(self.state, State::Dialling) && cause.kind() == io::ErrorKind::ConnectionRefused;
+        let verdict = match self.guide() {
+            Some(guide) => guide.judge_failure(is_refusal, self.config.trusts_refusals),
+            None => (is_refusal && self.config.trusts_refusals && self.key.is_some()).then_some(LostReason::ServerGone),
+        };
+        if let Some(reason) = verdict.filter(|_| !self.over) {
+            return self.lose(reason, now);
         }
         (self.last_failure, self.refusal) = (cause.to_string().into(), None);
         if self.is_open() {
@@ -190,12 +205,20 @@ impl<R> ClientSession<R> {
         if self.over {
             return;
         }
-        if is_final(&reason, self.certainty, self.key.is_some(), &self.config) {
+        if !self.is_standing_by() && is_final(&reason, self.certainty, self.key.is_some(), &self.config) {
             return self.lose(reason, now);
         }
         (self.last_failure, self.refusal) = (reason.to_string().into(), Some(reason));
         self.events.push_back(ClientEvent::Refused(self.last_failure.clone()));
         self.rest(now);
+    }
+
+    fn guide(&self) -> Option<&Guide> {
+        self.config.guide.as_deref()
+    }
+
+    fn is_standing_by(&self) -> bool {
+        self.key.is_none() && self.guide().is_some_and(Guide::is_standby)
     }
 
     fn rest(&mut self, now: Instant) {
@@ -210,9 +233,16 @@ impl<R> ClientSession<R> {
         }
     }
 
+    /// Whether a clean close can go ahead. A mesh's peer would take a handshake that is cut short for a death, and
+    /// would wait for a worker that it has never heard from.
+    pub fn may_close(&mut self, now: Instant) -> bool {
+        let is_opening = self.key.is_none() && !matches!(self.state, State::Resting { .. });
+        !is_opening || self.guide().is_none() || now >= *self.leave_by.get_or_insert(now + LAST_DIAL)
+    }
+
     /// Ends the session, with a goodbye if there is a connection to say it on. No reason means a clean close.
     pub fn leave(&mut self, reason: Option<LostReason>, now: Instant) {
-        self.over = true;
+        (self.over, self.leave_by) = (true, None);
         match &mut self.state {
             State::Connected(link) if link.is_open() => link.leave(reason, now),
             _ => self.state = State::Resting { until: now },
@@ -226,10 +256,15 @@ impl<R> ClientSession<R> {
             State::Connected(link) if link.is_open() => Some(link.deadline().min(self.next_ping)),
             State::Connected(link) => Some(link.deadline()),
         };
-        own.into_iter().chain(self.give_up_at()).min()
+        own.into_iter().chain(self.give_up_at()).chain(self.leave_by).min()
     }
 
     pub fn on_timeout(&mut self, now: Instant) {
+        // The connect timeout runs from when somebody is given the client.
+        let is_standing_by = self.is_standing_by();
+        if std::mem::replace(&mut self.was_standing_by, is_standing_by) || is_standing_by {
+            self.broken_since = Some(now);
+        }
         if self.give_up_at().is_some_and(|deadline| now >= deadline) {
             let reason = self.refusal.take().unwrap_or_else(|| match self.key {
                 None => LostReason::Unreachable(self.last_failure.clone()),
@@ -238,7 +273,11 @@ impl<R> ClientSession<R> {
             self.lose(reason, now);
         }
         match &mut self.state {
-            State::Resting { until } if now >= *until => self.state = State::Dialling,
+            State::Resting { until }
+                if now >= *until || self.config.guide.as_deref().is_some_and(Guide::take_hurry) =>
+            {
+                self.state = State::Dialling
+            }
             State::Connected(link) => {
                 if let Err(cause) = link.check_deadline(now) {
                     self.disconnected(&cause, now);
@@ -410,7 +449,8 @@ impl<R> ClientSession<R> {
         self.heartbeat = self.config.link.heartbeat.min(Link::heartbeat_for(shortest_timeout, 3));
         // A new session learns its round trip at once.
         self.next_ping = if self.key.is_none() { now } else { now + self.heartbeat };
-        self.refusal = None;
+        self.guide().inspect(|guide| guide.on_welcome(welcome.session.incarnation));
+        (self.refusal, self.was_standing_by) = (None, false);
         self.backoff.connected(now);
         if self.replay.is_empty() {
             self.made_progress(now);

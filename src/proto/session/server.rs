@@ -7,6 +7,7 @@ use crate::wire::{
     Frame, FrameKind, Hello, Limits, LinkMessage, Record, Seq, SessionKey, VERSION, Welcome, WireError, data_frame,
     require,
 };
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// Unless the client asks, an acknowledgement waits for this many bytes or this long. A lone message then costs one
@@ -18,9 +19,15 @@ const ACK_DELAY: Duration = Duration::from_millis(25);
 pub(crate) enum Verdict {
     Admit(Hello),
     Refuse(LostReason),
+    /// The client is a mesh's, and no mesh has taken this server over and named it yet. It should try again.
+    Early,
 }
 
-pub(crate) fn judge_hello(frame: Frame<'_>, config: &LinkConfig, epoch: u64) -> Result<Verdict, WireError> {
+pub(crate) fn judge_hello(
+    frame: Frame<'_>,
+    config: &LinkConfig,
+    (epoch, worker): (u64, Arc<str>),
+) -> Result<Verdict, WireError> {
     require(frame.kind == FrameKind::Hello, "the client did not begin with a hello")?;
     let versions = Hello::versions(frame.body)?;
     if !versions.contains(&VERSION) {
@@ -33,8 +40,10 @@ pub(crate) fn judge_hello(frame: Frame<'_>, config: &LinkConfig, epoch: u64) -> 
         format!("the client is of job {:?}, the server of job {:?}", hello.job, config.job)
     } else if hello.epoch != epoch {
         return Ok(Verdict::Refuse(wrong_epoch(hello.epoch, epoch)));
-    } else if !hello.worker.is_empty() && hello.worker != config.worker {
-        format!("the client expects worker {:?}, the server is worker {:?}", hello.worker, config.worker)
+    } else if worker.is_empty() && hello.introduction.as_ref().is_some_and(|it| it.origin.is_some()) {
+        return Ok(Verdict::Early);
+    } else if !hello.worker.is_empty() && hello.worker != worker {
+        format!("the client expects worker {:?}, the server is worker {worker:?}", hello.worker)
     } else {
         return Ok(Verdict::Admit(hello));
     };

@@ -147,8 +147,11 @@ pub fn hello(dice: &mut Dice<'_>) -> Hello {
         silence_timeout: Duration::from_millis(number(dice)),
         connection: number(dice),
         resume: dice.one_in(2).then(|| key(dice)),
-        introduction: (features & NAMED != 0 && !dice.one_in(4))
-            .then(|| Introduction { name: text(dice), nonce: key(dice).id }),
+        introduction: (features & NAMED != 0 && !dice.one_in(4)).then(|| Introduction {
+            name: text(dice),
+            nonce: key(dice).id,
+            origin: None,
+        }),
     }
 }
 

@@ -100,7 +100,7 @@ impl Stranger {
     /// Asks for a new session, as the successor of its earlier ones if it has the feature.
     fn start(&mut self, network: &mut Network, features: u64) {
         let nonce = u128::from(self.connections) + 1;
-        let introduction = (features & NAMED != 0).then(|| Introduction { name: NAME.into(), nonce });
+        let introduction = (features & NAMED != 0).then(|| Introduction { name: NAME.into(), nonce, origin: None });
         self.greet(network, &Hello { introduction, ..invent::plain_hello(features, 0, None) });
     }
 

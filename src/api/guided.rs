@@ -1,0 +1,39 @@
+//! What a mesh does to its server and its clients beyond the public calls.
+
+use super::{AsyncClient, Server};
+use crate::error::FlushError;
+use crate::peer::Peer;
+use crate::reason::LostReason;
+
+impl AsyncClient {
+    /// Ends the session as `abort` does, but what that loses is still reported.
+    pub(crate) fn fail(&self, reason: &LostReason) {
+        self.0.outbox().fail(reason);
+    }
+
+    /// What `take_loss` would return.
+    pub(crate) fn loss(&self) -> Option<FlushError> {
+        self.0.outbox().look(|sender| sender.total_loss())
+    }
+
+    /// Has the connection look at its guide.
+    pub(crate) fn wake(&self) {
+        self.0.outbox().wake_connection();
+    }
+}
+
+impl Server {
+    pub(crate) fn incarnation(&self) -> u64 {
+        self.serving.inbox.incarnation()
+    }
+
+    /// Replaces the `worker` name of its settings.
+    pub(crate) fn set_worker(&self, name: &str) {
+        self.serving.inbox.set_worker(name);
+    }
+
+    /// Like `evict_session`, with the reason that both ends are given.
+    pub(crate) fn end_session(&self, peer: &Peer, reason: &LostReason) {
+        self.serving.inbox.evict(|other| other == peer, reason);
+    }
+}
