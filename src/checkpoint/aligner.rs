@@ -47,7 +47,11 @@ use std::time::{Duration, Instant};
 ///
 /// It has to be the only reader of its queues. Dropping it lets the inputs that it has stopped flow again.
 pub struct Aligner {
-    queues: Selector,
+    queues: Vec<Queue>,
+    /// For the queue at index `i`, the key `2 * i` has its deliveries, and the next one the close of its server.
+    selector: Selector,
+    /// How many more deliveries to take before the next [`survey`](Self::survey).
+    until_survey: usize,
     state: State,
     timeout: Option<Duration>,
     /// When the last checkpoint that started has to stop aligning.
@@ -56,11 +60,21 @@ pub struct Aligner {
     clock: Clock,
 }
 
+struct Queue {
+    task: TaskId,
+    /// `None` once it is closed and drained.
+    handle: Option<TaskQueue>,
+    /// Whether its server has closed. A held marker keeps it from draining.
+    is_closed: bool,
+}
+
 impl Aligner {
     /// An aligner with no queue yet.
     pub fn new(config: AlignerConfig) -> Self {
         Self {
-            queues: Selector::new(),
+            queues: Vec::new(),
+            selector: Selector::new(),
+            until_survey: 0,
             state: State::new(config.max_in_flight),
             timeout: config.timeout,
             deadline: None,
@@ -73,8 +87,16 @@ impl Aligner {
     /// If it already reads a queue of the same task, this one replaces it.
     pub fn add_queue(&mut self, queue: &TaskQueue, sources: impl IntoIterator<Item = TaskId>) {
         self.clock = queue.clock();
-        self.queues.insert(queue.task().0 as usize, queue);
-        sources.into_iter().for_each(|source| self.add_input(Input::new(source, queue.task())));
+        let task = queue.task();
+        let index = self.queues.iter().position(|known| known.task == task).unwrap_or(self.queues.len());
+        let new = Queue { task, handle: Some(queue.clone()), is_closed: false };
+        match self.queues.get_mut(index) {
+            Some(old) => *old = new,
+            None => self.queues.push(new),
+        }
+        self.selector.insert(2 * index, queue);
+        self.selector.insert_closing(2 * index + 1, queue);
+        sources.into_iter().for_each(|source| self.state.add_input(Input::new(source, task), false));
     }
 
     /// Declares one more input of a queue. Checkpoints and progress wait for it from now on.
@@ -82,8 +104,12 @@ impl Aligner {
     /// For an input that has ended or is lost, this declares that a new channel will follow. Call it right after that
     /// [`End`](Event::End) or [`Lost`](Event::Lost), before the next receive. Otherwise a checkpoint can complete
     /// without waiting for the new channel.
+    ///
+    /// With unaligned checkpoints, also call it at the start for each input that may have more than one channel in turn.
+    /// Such a checkpoint does not wait for the `End` of any other input that has finished.
     pub fn add_input(&mut self, input: Input) {
-        self.state.add_input(input);
+        self.state.add_input(input, true);
+        self.until_survey = 0;
     }
 
     /// Goes on without `input`, even if it is lost. Whatever it still delivers is [`Undeclared`](Event::Undeclared).
@@ -110,7 +136,7 @@ impl Aligner {
             if let Some(event) = self.next_event() {
                 return Ok(event);
             }
-            self.accept(self.queues.try_recv()?);
+            self.accept(self.selector.try_recv()?);
         }
     }
 
@@ -128,7 +154,7 @@ impl Aligner {
             if let Some(event) = self.next_event() {
                 return Ok(event);
             }
-            let selected = self.queues.recv_async().await?;
+            let selected = self.selector.recv_async().await?;
             self.accept(selected);
         }
     }
@@ -165,8 +191,8 @@ impl Aligner {
             let to_deadline = self.deadline().map(|deadline| deadline.saturating_duration_since(self.clock.now()));
             let to_timeout = until.map(|until| until.saturating_duration_since(Instant::now()));
             let selected = match to_deadline.into_iter().chain(to_timeout).min() {
-                Some(first) => self.queues.recv_timeout(first),
-                None => self.queues.recv(),
+                Some(first) => self.selector.recv_timeout(first),
+                None => self.selector.recv(),
             };
             match selected {
                 Ok(selected) => self.accept(selected),
@@ -182,18 +208,50 @@ impl Aligner {
         if self.deadline().is_some_and(|deadline| self.clock.now() >= deadline) {
             self.state.stop_aligning();
         }
-        let event = self.state.next_event()?;
-        if let Event::Started(barrier) = event {
-            self.deadline = self.timeout.and_then(|timeout| Some((barrier, self.clock.now().checked_add(timeout)?)));
+        let event = self.state.next_event().or_else(|| {
+            self.survey();
+            self.state.next_event()
+        })?;
+        match event {
+            Event::Started(barrier) => {
+                self.deadline =
+                    self.timeout.and_then(|timeout| Some((barrier, self.clock.now().checked_add(timeout)?)));
+            }
+            Event::Snapshot { .. } => self.until_survey = 0,
+            _ => {}
         }
         Some(event)
     }
 
+    /// Looks into the queues for what no delivery would tell in time: that an input has finished, or will never come.
+    /// That takes a step for each channel, so it is done once in as many deliveries.
+    fn survey(&mut self) {
+        if self.until_survey > 0 {
+            return;
+        }
+        self.until_survey = if self.state.wants_backlogs() { self.queues.len() } else { usize::MAX };
+        for queue in &self.queues {
+            if queue.is_closed || self.state.wants_backlogs() {
+                let backlogs = queue.handle.as_ref().map(TaskQueue::backlogs);
+                // One that has just drained is left to its `Closed`.
+                let is_closed = queue.is_closed && backlogs.as_ref().is_none_or(|backlogs| !backlogs.is_empty());
+                let backlogs = backlogs.unwrap_or_default();
+                self.until_survey = self.until_survey.saturating_add(backlogs.len().saturating_sub(1));
+                self.state.on_backlogs(queue.task, backlogs, is_closed);
+            }
+        }
+    }
+
     fn accept(&mut self, (key, selected): (usize, Selected)) {
-        let target = TaskId(key as u32);
+        let queue = &mut self.queues[key / 2];
+        self.until_survey = self.until_survey.saturating_sub(1);
         match selected {
-            Selected::Delivery(delivery) => self.state.on_delivery(target, delivery),
-            Selected::Closed => self.state.on_closed(target),
+            Selected::Delivery(delivery) => self.state.on_delivery(queue.task, delivery),
+            Selected::Closed if key % 2 == 1 => (queue.is_closed, self.until_survey) = (true, 0),
+            Selected::Closed => {
+                (queue.handle, queue.is_closed) = (None, true);
+                self.state.on_closed(queue.task);
+            }
             Selected::Control(_) => unreachable!("the selector has no control queue"),
         }
     }
@@ -202,7 +260,7 @@ impl Aligner {
 impl fmt::Debug for Aligner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Aligner")
-            .field("queues", &self.queues)
+            .field("queues", &Vec::from_iter(self.queues.iter().map(|queue| queue.task)))
             .field("aligning", &self.state.aligning())
             .finish_non_exhaustive()
     }

@@ -13,6 +13,7 @@ pub enum Event {
     /// Messages of an input. Process all of them, whether or not a checkpoint also stores them.
     Batch(Batch),
     /// Every input has reached at least this event time. Inputs that have ended or are idle do not count.
+    /// Once only idle ones are left, it is the greatest time that any input has reached.
     Progress(u64),
     /// A checkpoint's first barrier has arrived, and its [`deadline`](super::Aligner::deadline) is set.
     Started(Barrier),
@@ -69,7 +70,7 @@ pub enum Cause {
     /// Its in-flight messages came to more than [`max_in_flight`](super::AlignerConfig::max_in_flight).
     #[error("its in-flight messages are above the limit")]
     TooLarge,
-    /// This input was lost before it brought the barrier.
+    /// This input was lost, or its server closed, before it brought the barrier.
     #[error("the input {0} is lost")]
     Lost(Input),
     /// This input had two channels at once, from different clients. They have no common order for a barrier to divide.

@@ -43,14 +43,13 @@ impl Checkpoint {
 
     pub(super) fn add_batch(&mut self, input: Input, batch: &Batch) {
         self.count(batch.iter());
-        self.entry(input).taken.push(batch.clone());
+        self.push(input, Part::Taken(batch.clone()));
     }
 
-    /// The view is the last that `input` adds.
     pub(super) fn add_view(&mut self, input: Input, view: Overtaken) {
         if !view.is_empty() {
             self.count(view.iter());
-            self.entry(input).overtaken = view;
+            self.push(input, Part::Queued(view));
         }
     }
 
@@ -59,12 +58,8 @@ impl Checkpoint {
         self.size = sizes.chain([PART_OVERHEAD]).fold(self.size, usize::saturating_add);
     }
 
-    fn entry(&mut self, input: Input) -> &mut InFlight {
-        self.inputs.entry(input).or_insert_with(|| InFlight {
-            input,
-            taken: Vec::new(),
-            overtaken: Overtaken::default(),
-        })
+    fn push(&mut self, input: Input, part: Part) {
+        self.inputs.entry(input).or_insert_with(|| InFlight { input, parts: Vec::new() }).parts.push(part);
     }
 }
 
@@ -72,10 +67,32 @@ impl Checkpoint {
 #[derive(Clone, Debug)]
 pub struct InFlight {
     input: Input,
+    parts: Vec<Part>,
+}
+
+#[derive(Clone, Debug)]
+enum Part {
     /// What the task took between its snapshot and this input's barrier.
-    taken: Vec<Batch>,
-    /// What that barrier passed in the queue.
-    overtaken: Overtaken,
+    Taken(Batch),
+    /// What that barrier, or the end of a channel, had in front of it in the queue.
+    Queued(Overtaken),
+}
+
+impl Part {
+    fn len(&self) -> usize {
+        match self {
+            Self::Taken(batch) => batch.len(),
+            Self::Queued(view) => view.len(),
+        }
+    }
+
+    fn iter(&self) -> impl Iterator<Item = &[u8]> + Clone {
+        let (batch, view) = match self {
+            Self::Taken(batch) => (Some(batch.iter()), None),
+            Self::Queued(view) => (None, Some(view.iter())),
+        };
+        batch.into_iter().flatten().chain(view.into_iter().flatten())
+    }
 }
 
 #[expect(clippy::len_without_is_empty, reason = "it never is")]
@@ -87,11 +104,11 @@ impl InFlight {
 
     /// How many messages it has.
     pub fn len(&self) -> usize {
-        self.taken.iter().map(Batch::len).sum::<usize>() + self.overtaken.len()
+        self.parts.iter().map(Part::len).sum()
     }
 
     /// The payloads, in the order sent.
     pub fn iter(&self) -> impl Iterator<Item = &[u8]> + Clone {
-        self.taken.iter().flatten().chain(self.overtaken.iter())
+        self.parts.iter().flat_map(Part::iter)
     }
 }

@@ -58,6 +58,10 @@ struct Entry {
     channels: BTreeSet<ChannelId>,
     /// The last barrier that it brought in time.
     barrier: Option<Barrier>,
+    /// Whether `barrier` stands for the end of a channel that is still being read.
+    is_passed_by_end: bool,
+    /// Whether the engine has said that one channel may follow another.
+    has_successors: bool,
     time: Option<u64>,
     is_idle: bool,
 }
@@ -100,11 +104,19 @@ pub(super) struct Inputs {
     faults: BTreeMap<Input, Cause>,
     /// The progress of those that count. One that has sent none sorts first.
     times: BTreeSet<(Option<u64>, Input)>,
+    /// The most that any input has promised.
+    greatest_time: Option<u64>,
 }
 
 impl Inputs {
-    pub fn add(&mut self, input: Input) {
-        self.entries.entry(input).or_default();
+    pub fn add(&mut self, input: Input, has_successors: bool) {
+        let entry = self.entries.entry(input).or_default();
+        if has_successors && !entry.has_successors && entry.is_passed_by_end {
+            tracing::warn!(
+                "a checkpoint took the end of the input {input} for its last: call `add_input` at the start"
+            );
+        }
+        entry.has_successors |= has_successors;
         self.change(input, |entry| entry.stage = Stage::Open);
     }
 
@@ -135,6 +147,8 @@ impl Inputs {
             if entry.stage == Stage::Open && entry.channels.is_empty() {
                 entry.stage = Stage::Ended;
             }
+            // A channel that follows after all has yet to bring the barrier.
+            entry.barrier.take_if(|_| entry.is_passed_by_end);
         });
     }
 
@@ -156,11 +170,14 @@ impl Inputs {
     }
 
     pub fn advance(&mut self, input: Input, time: u64) {
+        self.greatest_time = self.greatest_time.max(Some(time));
         self.change(input, |entry| (entry.time, entry.is_idle) = (entry.time.max(Some(time)), false));
     }
 
-    pub fn least_progress(&self) -> Option<u64> {
-        self.times.first()?.0
+    /// The least progress of those that count. If only idle ones are left it is the greatest, which it would be anyway
+    /// had they fallen idle in the order of their times.
+    pub fn progress(&self) -> Option<u64> {
+        self.times.first().map_or(self.greatest_time.filter(|_| !self.are_finished()), |&(time, _)| time)
     }
 
     /// `barrier` is later than any that an input has brought.
@@ -170,7 +187,16 @@ impl Inputs {
 
     pub fn pass_barrier(&mut self, input: Input) {
         let latest = self.latest;
-        self.change(input, |entry| entry.barrier = latest);
+        self.change(input, |entry| (entry.barrier, entry.is_passed_by_end) = (latest, false));
+    }
+
+    /// Takes an end that is still queued for the barrier, unless another channel may follow. Says whether it has.
+    pub fn pass_end(&mut self, input: Input) -> bool {
+        let (latest, is_last) = (self.latest, self.entries.get(&input).is_some_and(|entry| !entry.has_successors));
+        if is_last {
+            self.change(input, |entry| (entry.barrier, entry.is_passed_by_end) = (latest, true));
+        }
+        is_last
     }
 
     pub fn is_awaited(&self, input: Input) -> bool {

@@ -3,7 +3,7 @@
 use super::inputs::Inputs;
 use super::{Barrier, Cause, Checkpoint, Event, Input};
 use crate::{Batch, Delivery, Marker, Overtaken, TaskId};
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 
 /// | Phase | Entered on | An awaited input's batch | Its marker |
@@ -99,14 +99,35 @@ impl State {
         }
     }
 
-    /// An input that never opened a channel gets no `Lost` from its queue, and would be awaited for ever.
     pub fn on_closed(&mut self, target: TaskId) {
         self.events.push_back(Event::Closed(target));
-        self.inputs.of_queue(target).into_iter().for_each(|input| self.lose(input));
+        self.on_backlogs(target, Vec::new(), true);
     }
 
-    pub fn add_input(&mut self, input: Input) {
-        self.inputs.add(input);
+    /// Whether an unaligned checkpoint waits for an input, which may have finished behind a backlog.
+    pub fn wants_backlogs(&self) -> bool {
+        self.is_in(Phase::Storing) && self.inputs.awaits_any()
+    }
+
+    /// Takes the source of each channel in a queue, with all that the channel has left if it has finished.
+    pub fn on_backlogs(&mut self, target: TaskId, backlogs: Vec<(TaskId, Option<Overtaken>)>, is_closed: bool) {
+        let mut by_source = BTreeMap::new();
+        for (source, rest) in backlogs {
+            // With a second channel, the end of one is not the input's.
+            by_source.entry(source).and_modify(|rest| *rest = None).or_insert(rest);
+        }
+        for input in self.inputs.of_queue(target) {
+            match by_source.remove(&input.source()) {
+                Some(Some(rest)) => self.on_rest(input, rest),
+                // Without a channel it gets no `Lost` from its queue, and would be awaited for ever.
+                None if is_closed => self.lose(input),
+                _ => {}
+            }
+        }
+    }
+
+    pub fn add_input(&mut self, input: Input, has_successors: bool) {
+        self.inputs.add(input, has_successors);
     }
 
     pub fn remove_input(&mut self, input: Input) {
@@ -184,6 +205,21 @@ impl State {
         }
     }
 
+    /// An end overtakes nothing by itself, so an unaligned checkpoint takes what lies in front of it as in flight.
+    fn on_rest(&mut self, input: Input, mut rest: Overtaken) {
+        let Some(barrier) = self.current().filter(|_| self.is_in(Phase::Storing)) else { return };
+        if !self.inputs.is_awaited(input) {
+            return;
+        }
+        if let Some(in_front) = barrier.position_in(&rest) {
+            rest.truncate(in_front);
+            self.inputs.pass_barrier(input);
+        } else if rest.is_empty() || !self.inputs.pass_end(input) {
+            return;
+        }
+        self.store(|checkpoint| checkpoint.add_view(input, rest));
+    }
+
     /// Starts the checkpoint of `barrier` if that is new. Says whether it is the one under way.
     fn join(&mut self, barrier: Barrier) -> bool {
         // The end of one checkpoint can start another, from its early markers.
@@ -258,9 +294,9 @@ impl State {
     }
 
     fn advance_progress(&mut self) -> Option<Event> {
-        let least = self.inputs.least_progress().filter(|&least| Some(least) > self.progress)?;
-        self.progress = Some(least);
-        Some(Event::Progress(least))
+        let time = self.inputs.progress().filter(|&time| Some(time) > self.progress)?;
+        self.progress = Some(time);
+        Some(Event::Progress(time))
     }
 
     fn finish(&mut self) -> Option<Event> {

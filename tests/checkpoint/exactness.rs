@@ -25,6 +25,8 @@ struct Source {
     /// For each barrier, how many messages came before it, and what the sender has stored.
     cuts: BTreeMap<Barrier, (u64, Overtaken)>,
     upgradable: Vec<Barrier>,
+    /// Whether another channel may follow one that it finishes.
+    has_successors: bool,
     /// How many of its ends, still to be taken, another channel follows.
     reopened: u32,
     is_lost: bool,
@@ -122,7 +124,7 @@ impl Run<'_> {
         let source = &mut self.sources[index];
         let Some(channel) = source.channel.take() else { return };
         channel.finish().unwrap();
-        if is_followed {
+        if is_followed && source.has_successors {
             source.channel = Some(self.client.channel(source.input.source(), source.input.target()).unwrap());
             source.reopened += 1;
         }
@@ -216,13 +218,17 @@ fn run(seed: u64, reach: &mut Reach) {
     let client = client.unwrap();
 
     let mut aligner = Aligner::new(AlignerConfig::new());
-    let queues = rng.u32(1..=2);
+    let (queues, sources) = (rng.u32(1..=2), rng.u32(1..=4));
     for task in (0..queues).map(TaskId) {
-        aligner.add_queue(&server.register_queue_with(task, QueueConfig::new().capacity(4 * KIB)).unwrap(), []);
+        let queue = server.register_queue_with(task, QueueConfig::new().capacity(4 * KIB)).unwrap();
+        aligner.add_queue(&queue, (0..sources).filter(|source| source % queues == task.0).map(TaskId));
     }
-    let sources = (0..rng.u32(1..=4)).map(|source| {
+    let sources = (0..sources).map(|source| {
         let input = Input::new(TaskId(source), TaskId(source % queues));
-        aligner.add_input(input);
+        let has_successors = rng.u32(..3) > 0;
+        if has_successors {
+            aligner.add_input(input);
+        }
         let channel = Some(client.channel(input.source(), input.target()).unwrap());
         Source {
             input,
@@ -231,6 +237,7 @@ fn run(seed: u64, reach: &mut Reach) {
             taken: 0,
             cuts: BTreeMap::new(),
             upgradable: Vec::new(),
+            has_successors,
             reopened: 0,
             is_lost: false,
         }

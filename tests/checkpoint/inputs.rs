@@ -1,7 +1,7 @@
 //! Inputs that end, are lost, come back, or were never declared.
 
 use crate::rig::{Rig, Source, TARGET, input};
-use crate::support::{DEADLINE, serve};
+use crate::support::{DEADLINE, serve, wait_until};
 use taskwire::checkpoint::Input;
 use taskwire::{IConnection, RecvError, ServerConfig, TaskId};
 
@@ -165,4 +165,103 @@ fn one_source_is_an_input_of_each_queue_and_a_closed_queue_loses_its_own() {
     rig.server.close(DEADLINE).unwrap();
     rig.take(&["lost 0", &format!("closed {TARGET}")]);
     assert_eq!(rig.aligner.recv_timeout(DEADLINE).unwrap_err(), RecvError::Closed);
+}
+
+#[test]
+fn a_held_barrier_does_not_hide_that_the_server_has_closed() {
+    let (mut rig, [mut a]) = Rig::new();
+    rig.aligner.add_input(input(1));
+    a.marker(1).send("a1");
+    a.finish();
+    rig.expect(&["started 1"]);
+    rig.server.close(DEADLINE).unwrap();
+    rig.take(&["1 lost 1", "a1", "end 0", &format!("closed {TARGET}")]);
+    assert_eq!(rig.aligner.try_recv().unwrap_err(), RecvError::Closed);
+}
+
+#[test]
+fn no_channel_follows_an_end_on_a_closed_server() {
+    let (mut rig, [mut a, mut b]) = Rig::new();
+    a.marker(1);
+    b.send("b1");
+    [a, b].into_iter().for_each(Source::finish);
+    rig.server.close(DEADLINE).unwrap();
+    rig.take(&["started 1", "b1", "end 1"]);
+    rig.aligner.add_input(input(1));
+    rig.take(&["1 lost 1", "end 0", &format!("closed {TARGET}")]);
+}
+
+#[test]
+fn a_checkpoint_completes_from_what_a_closed_server_still_holds() {
+    let (mut rig, [mut a, mut b]) = Rig::new();
+    a.marker(1);
+    rig.expect(&["started 1"]);
+    b.send("b1").marker(1);
+    rig.server.close(DEADLINE).unwrap();
+    rig.take(&["b1", "aligned 1", "complete 1"]);
+}
+
+#[test]
+fn an_unaligned_checkpoint_stores_a_finished_inputs_backlog_without_waiting_for_it() {
+    let (mut rig, [mut live, mut finished, mut cut]) = Rig::new();
+    finished.send("f1").progress(1).send("f2");
+    cut.send("c1").marker(1).send("c2");
+    [finished, cut].into_iter().for_each(Source::finish);
+    live.urgent(1);
+    rig.take(&["started 1", "unaligned 1", "complete 1, 1: f1 f2, 2: c1", "f1"]);
+    live.urgent(2);
+    rig.take(&["started 2", "unaligned 2", "complete 2, 1: f2, 2: c1 c2"]);
+}
+
+#[test]
+fn an_input_that_finishes_during_an_unaligned_checkpoint_is_not_waited_for_either() {
+    let (mut rig, [mut live, mut late]) = Rig::new();
+    live.urgent(1);
+    rig.expect(&["started 1", "unaligned 1"]);
+    // Progress keeps the messages in batches of their own.
+    (1..=6).for_each(|time| _ = late.send("m").progress(time));
+    late.finish();
+    rig.take(&["m", "complete 1, 1: m m m m m m", "m"]);
+}
+
+#[test]
+fn an_unaligned_checkpoint_waits_for_the_channel_that_follows_a_finished_one() {
+    for is_announced in [false, true] {
+        let (mut rig, [mut live, mut old]) = Rig::new();
+        old.send("o1");
+        old.finish();
+        let early = (!is_announced).then(|| rig.open(1)).map(|mut new| {
+            new.channel.send(b"n1").unwrap();
+            wait_until("the server knows of it", || {
+                rig.server.stats().channels.iter().filter(|it| it.source.0 == 1).count() == 2
+            });
+            new
+        });
+        if is_announced {
+            rig.aligner.add_input(input(1));
+        }
+        live.urgent(1);
+        rig.take(&["started 1", "unaligned 1", "o1", "end 1"]);
+        rig.aligner.add_input(input(1));
+        let mut new = early.unwrap_or_else(|| rig.open(1));
+        if is_announced {
+            new.send("n1");
+        }
+        new.marker(1);
+        rig.expect(&["n1", "complete 1, 1: o1 n1"]);
+    }
+}
+
+#[test]
+fn a_new_channel_is_stored_behind_the_backlog_of_the_finished_one() {
+    let (mut rig, [mut live, mut old, mut slow]) = Rig::new();
+    old.send("o1");
+    old.finish();
+    live.urgent(1);
+    rig.take(&["started 1", "unaligned 1", "o1", "end 1"]);
+    rig.aligner.add_input(input(1));
+    slow.marker(1);
+    rig.expect(&[]);
+    rig.open(1).send("n1").marker(1);
+    rig.take(&["n1", "complete 1, 1: o1 n1"]);
 }

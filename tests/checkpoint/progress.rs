@@ -1,6 +1,7 @@
 //! Event time.
 
 use crate::rig::{Rig, input};
+use taskwire::checkpoint::Event;
 
 #[test]
 fn it_is_the_least_of_all_inputs_and_never_goes_back() {
@@ -64,10 +65,24 @@ fn an_idle_input_still_owes_its_barrier_and_stays_idle() {
 }
 
 #[test]
-fn time_stands_still_while_every_input_is_idle() {
-    let (mut rig, [mut only]) = Rig::new();
-    only.progress(10);
-    rig.expect(&["progress 10"]);
-    rig.aligner.mark_idle(input(0));
-    rig.expect(&[]);
+fn once_no_input_is_active_it_is_the_greatest_in_whatever_order_they_stopped() {
+    for order in [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]] {
+        for ending in [None, Some(0), Some(2)] {
+            let (mut rig, sources) = Rig::new::<3>();
+            let mut sources = sources.map(Some);
+            sources.iter_mut().flatten().zip([10, 20, 30]).for_each(|(source, time)| _ = source.progress(time));
+            rig.expect(&["progress 10"]);
+            let mut times = Vec::new();
+            for source in order {
+                match sources[source].take_if(|_| ending == Some(source)) {
+                    Some(source) => source.finish(),
+                    None => rig.aligner.mark_idle(input(source as u32)),
+                }
+                while let Ok(event) = rig.aligner.try_recv() {
+                    times.extend(if let Event::Progress(time) = event { Some(time) } else { None });
+                }
+            }
+            assert_eq!(times.last(), Some(&30), "{order:?}, {ending:?}");
+        }
+    }
 }
