@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 use taskwire::LinkConfig;
 use taskwire::harness::{
-    Anchor, Collector, Grouping, Stream, TaskResult, Topology, TopologyBuilder, TopologyConfig, WorkerConfig,
+    Anchor, Collector, Grouping, Next, Stream, TaskResult, Topology, TopologyBuilder, TopologyConfig, WorkerConfig,
 };
 
 fn from_numbers(count: u64, config: TopologyConfig) -> (Replaying, TopologyBuilder) {
@@ -157,4 +157,28 @@ fn more_acks_in_one_call_than_fit_in_a_message_all_arrive() {
     let config = WorkerConfig::new().link(LinkConfig::new().max_message_size(64 * KIB));
     outcome(&topology.build().unwrap().start_with(2, config).unwrap()).unwrap();
     assert_eq!(numbers.acked.sorted(), below(COUNT));
+}
+
+#[test]
+fn without_ackers_the_failure_of_what_descends_from_a_tracked_tuple_stops_the_topology() {
+    let failures: [fn(&mut Collector<()>); 2] = [Collector::reject, |out| {
+        let anchor = out.hold();
+        out.fail(anchor);
+    }];
+    for (failure, workers) in failures.into_iter().zip([1, 3]) {
+        let (_, mut topology) = from_numbers(10, TopologyConfig::new());
+        topology.bolt("relay", 1, relay::<u64>).input("numbers", Grouping::shuffle());
+        topology.bolt("picky", 1, bolt(once_each(|n| n == 7, failure))).input("relay", Grouping::shuffle());
+        let error = run(topology, workers).unwrap_err().to_string();
+        assert!(error.starts_with("task picky[0] failed") && error.contains("no `ackers`"), "{error}");
+    }
+}
+
+#[test]
+fn a_failed_tuple_stops_the_topology_if_its_spout_does_not_implement_fail() {
+    let mut topology = Topology::builder_with("test", acking());
+    topology.spout("one", 1, spout(|out| Ok(out.emit_tracked(1u64, 7).map(|()| Next::Done)?)));
+    topology.bolt("picky", 1, bolt(once_each(|_| true, Collector::reject))).input("one", Grouping::shuffle());
+    let error = run(topology, 2).unwrap_err().to_string();
+    assert!(error.starts_with("task one[0] failed: tuple 7 has failed"), "{error}");
 }

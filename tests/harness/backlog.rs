@@ -7,7 +7,8 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::task::Waker;
 use std::thread;
 use taskwire::harness::{
-    Bolt, Collector, Grouping, Next, Running, TaskContext, TaskResult, TaskStatus, Topology, TopologyConfig,
+    Bolt, Collector, Grouping, Next, Running, Spout, SpoutCollector, TaskContext, TaskResult, TaskStatus, Topology,
+    TopologyConfig,
 };
 
 /// Opens the gate and only then stops the topology, also when the test fails.
@@ -213,11 +214,39 @@ fn a_backlog_longer_than_the_timeout_causes_no_storm_of_replays() {
     }
 }
 
+/// Logs the tuples that fail, and replays none.
+#[derive(Clone)]
+struct Resigned(std::ops::Range<u64>, Log<u64>);
+
+impl Spout for Resigned {
+    type Output = u64;
+
+    fn next_tuple(&mut self, out: &mut SpoutCollector<u64>) -> TaskResult<Next> {
+        let Some(number) = self.0.next() else { return Ok(Next::Done) };
+        out.emit_tracked(number, number)?;
+        Ok(Next::More)
+    }
+
+    fn fail(&mut self, id: u64) -> TaskResult {
+        self.1.push(id);
+        Ok(())
+    }
+}
+
+#[test]
+fn tuples_that_time_out_in_a_queue_are_executed_if_their_spout_does_not_replay() {
+    let (failed, mut topology) = (Log::new(), Topology::builder_with("test", acking().ack_timeout(20 * MILLISECOND)));
+    topology.spout("numbers", 1, clones(&Resigned(0..100, failed.clone())));
+    let stalled = sink(move |_: u64| wait_until("most have timed out", || failed.len() >= 50));
+    topology.bolt("stalled", 1, stalled).input("numbers", Grouping::shuffle());
+    assert_eq!(run(topology, 1).unwrap()[1].metrics.executed, 100);
+}
+
 #[test]
 fn after_timeouts_a_spout_keeps_fewer_tuples_pending() {
-    let config = acking().ack_timeout(100 * MILLISECOND).max_pending(2000);
+    let config = acking().ack_timeout(100 * MILLISECOND).max_pending(2000).skip_timed_out(true);
     let mut topology = Topology::builder_with("test", config);
-    topology.spout("endless", 1, spout(|out| Ok(out.emit_tracked(0u64, 0).map(|()| Next::More)?)));
+    topology.spout("endless", 1, || Resigned(0..u64::MAX, Log::new()));
     topology.bolt("slow", 1, sink(|_: u64| thread::sleep(MILLISECOND))).input("endless", Grouping::shuffle());
     let running = topology.build().unwrap().start(1).unwrap();
     let mut acked_before = 0;

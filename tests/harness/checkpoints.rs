@@ -368,3 +368,18 @@ fn ackers_and_restarts_are_refused_beside_checkpoints() {
         .on_error(ErrorPolicy::restart(1, MILLISECOND));
     assert!(restarted.build().unwrap_err().to_string().contains("a restart of bolt `b` would lose state"));
 }
+
+#[test]
+fn by_default_few_tuples_lie_between_a_barrier_and_a_slow_bolt() {
+    let (config, events) = watched();
+    let mut topology = Topology::builder("test");
+    topology.checkpoints(Mock::failing(""), MILLISECOND);
+    topology.spout("numbers", 1, emitting(0u64..));
+    topology.bolt("slow", 1, sink(|_: u64| std::thread::sleep(MILLISECOND))).input("numbers", Grouping::all());
+    let running = topology.build().unwrap().start_with(2, config).unwrap();
+    wait_until("the bolt has had many", || running.tasks()[1].metrics.executed > 300);
+    let tasks = running.tasks();
+    let ahead = tasks[0].metrics.emitted.saturating_sub(tasks[1].metrics.executed);
+    assert!(ahead < 1000, "{ahead} tuples lie before the bolt");
+    wait_until("checkpoints are taken", || commits(&events) > 2);
+}

@@ -2,11 +2,9 @@
 
 use crate::kit::*;
 use crate::log;
-use crate::support::proxy::Proxy;
-use crate::support::{loopback, wait_until};
+use crate::support::wait_until;
 use std::thread;
 use std::time::Instant;
-use taskwire::ClientConfig;
 use taskwire::harness::{Collector, ErrorPolicy, Grouping, Running, Topology, WorkerConfig};
 use tracing::Level;
 
@@ -34,15 +32,4 @@ fn failed_tuples_get_few_warnings_of_one_line_each() {
     topology.bolt("broken", 1, broken).input("numbers", Grouping::all()).on_error(ErrorPolicy::fail_tuple());
     let warnings = few_warnings(|config| topology.build().unwrap().start_with(1, config).unwrap());
     assert!(warnings[0].contains("task broken[0] fails a tuple: two lines"), "{warnings:?}");
-}
-
-#[test]
-fn failed_dials_get_few_warnings() {
-    let (absent, mut topology) = (Proxy::without_target(), Topology::builder_with("test", acking()));
-    topology.spout("numbers", 1, emitting(0..1u64));
-    let warnings = few_warnings(|config| {
-        let config = config.client(ClientConfig::new().connect_timeout(5 * MILLISECOND)).close_timeout(MILLISECOND);
-        topology.build().unwrap().bind_with(0, loopback(), config).unwrap().start([absent.address(); 2]).unwrap()
-    });
-    assert!(warnings[0].contains("dialling worker 1 anew"), "{warnings:?}");
 }

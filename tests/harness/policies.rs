@@ -72,11 +72,14 @@ fn by_default_it_stops_the_topology() {
 }
 
 #[test]
-fn a_failed_tuple_is_replayed_if_it_is_tracked_and_dropped_if_not() {
-    for (config, calls) in [(acking(), "prepare 0 1 2 1 cleanup"), (TopologyConfig::new(), "prepare 0 1 2 cleanup")] {
-        let case = start(config, ErrorPolicy::fail_tuple(), &[2]);
-        assert_eq!(outcome(&case.running).unwrap()[1].metrics.failed, 1);
-        assert_eq!(case.story(), (calls.into(), vec!["task brittle[0] fails a tuple: call 2 broke".into()]));
+fn a_failed_tuple_is_replayed_or_stops_a_topology_that_cannot_replay_it() {
+    let case = start(acking(), ErrorPolicy::fail_tuple(), &[2]);
+    assert_eq!(outcome(&case.running).unwrap()[1].metrics.failed, 1);
+    let events = vec!["task brittle[0] fails a tuple: call 2 broke".into()];
+    assert_eq!(case.story(), ("prepare 0 1 2 1 cleanup".into(), events));
+    for policy in [ErrorPolicy::fail_tuple(), ErrorPolicy::restart(1, MILLISECOND)] {
+        let error = outcome(&start(TopologyConfig::new(), policy, &[2]).running).unwrap_err().to_string();
+        assert!(error.contains("no `ackers`"), "{error}");
     }
 }
 

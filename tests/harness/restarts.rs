@@ -6,7 +6,10 @@ use crate::support::proxy::Proxy;
 use crate::support::{loopback, wait_until};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use taskwire::harness::{Anchor, Bolt, Collector, Grouping, TaskResult, TaskStatus, Topology};
+use taskwire::harness::{
+    Anchor, Bolt, Collector, DirectoryStore, Grouping, Next, RunError, TaskResult, TaskStatus, Topology, WorkerConfig,
+};
+use taskwire::{ClientConfig, LostReason};
 
 #[test]
 fn tuples_that_were_lost_with_any_other_worker_are_replayed_without_a_timeout() {
@@ -49,7 +52,7 @@ fn a_bolt_that_survives_skips_the_backlog_that_its_spout_has_given_up() {
     wait_until("all are on their way", || cluster.worker(1).tasks()[0].metrics.executed == 1000);
     cluster.kill(1, || ());
     cluster.restart(1);
-    wait_until("all have failed", || numbers.failed.len() == 1000);
+    wait_until("all are replayed", || cluster.worker(0).tasks()[0].metrics.emitted == 2000);
     gate.open();
     let stalled = cluster.finish().remove(2).metrics;
     assert!(stalled.skipped >= 999 && stalled.skipped + stalled.executed == 2000, "{stalled:?}");
@@ -121,7 +124,7 @@ impl Bolt for Batching {
 }
 
 #[test]
-fn any_worker_can_be_lost_in_the_final_drain() {
+fn the_loss_of_any_worker_in_the_final_drain_is_no_success() {
     for doomed in 0..4 {
         let (numbers, lingering) = (Replaying::new(100), Lingering::default());
         let (shared, mut topology) = (lingering.clone(), Topology::builder_with("test", acking()));
@@ -136,11 +139,12 @@ fn any_worker_can_be_lost_in_the_final_drain() {
             }
         });
         cluster.restart(doomed);
+        let survivors = Vec::from_iter((0..4).filter(|&worker| worker != doomed).map(|worker| cluster.worker(worker)));
+        wait_until("the others end", || survivors.iter().all(|worker| worker.has_ended()));
         lingering.gate.open();
-        let tasks = cluster.finish();
-        let mut acked = numbers.acked.sorted();
-        acked.dedup();
-        assert!(acked == below(100) && tasks[2].status == TaskStatus::Finished, "after the loss of worker {doomed}");
+        for error in survivors.iter().map(|worker| worker.wait().unwrap_err().to_string()) {
+            assert!(error.contains(&format!("worker {doomed} was lost")), "{error}");
+        }
     }
 }
 
@@ -161,4 +165,42 @@ fn a_restarted_bolt_learns_that_its_input_has_ended() {
     stall.open();
     cluster.finish();
     assert_eq!(numbers.acked.sorted(), below(100));
+}
+
+#[test]
+fn after_a_loss_that_may_have_taken_untracked_tuples_the_topology_goes_on_but_its_end_is_no_success() {
+    let (seen, gate, mut topology) = (Log::new(), Gate::default(), Topology::builder_with("test", acking()));
+    let end = gate.clone();
+    let untracked = spout(move |out| {
+        out.emit(0u64)?;
+        Ok(if end.is_open() { Next::Done } else { Next::IdleFor(MILLISECOND) })
+    });
+    topology.spout("untracked", 1, untracked);
+    topology.bolt("sink", 1, logging::<u64>(&seen)).input("untracked", Grouping::all());
+    let mut cluster = Cluster::start(topology.build().unwrap(), 2);
+    wait_until("tuples flow", || seen.len() > 0);
+    cluster.kill(1, || ());
+    cluster.restart(1);
+    wait_until("they flow again", || cluster.worker(1).tasks()[0].metrics.executed > 0);
+    gate.open();
+    assert!(matches!(outcome(cluster.worker(0)), Err(RunError::WorkerLost { worker: 1, .. })));
+    assert!(matches!(outcome(cluster.worker(1)), Err(RunError::Remote { worker: 0, .. })));
+}
+
+#[test]
+fn workers_that_start_after_the_end_give_up_even_if_they_find_each_other() {
+    let (folder, ended) = (tempfile::tempdir().unwrap(), Proxy::without_target());
+    let (acked, mut saved) = (Topology::builder_with("test", acking()), Topology::builder("test"));
+    saved.checkpoints(DirectoryStore::open(&folder).unwrap(), MILLISECOND);
+    for mut topology in [acked, saved] {
+        topology.spout("numbers", 3, emitting(0..1u64));
+        let (topology, impatient) = (topology.build().unwrap(), ClientConfig::new().connect_timeout(300 * MILLISECOND));
+        let config = WorkerConfig::new().client(impatient).close_timeout(MILLISECOND);
+        let workers = [0, 1].map(|index| topology.bind_with(index, loopback(), config.clone()).unwrap());
+        let table = [workers[0].local_addr(), workers[1].local_addr(), ended.address()];
+        let running = workers.map(|worker| worker.start(table).unwrap());
+        let errors = running.each_ref().map(|worker| outcome(worker).unwrap_err());
+        let is_cause = |it: &RunError| matches!(it, RunError::WorkerLost { reason: LostReason::Unreachable(_), .. });
+        assert!(errors.iter().any(is_cause), "{errors:?}");
+    }
 }

@@ -247,7 +247,9 @@ fn the_backlog_of_a_lost_session_never_follows_tuples_of_the_next() {
         wait_until("the new channel has a backlog", || proxy.bytes_read(Direction::ToServer) > before + BACKLOG);
         may_go_on.open();
 
-        workers.iter().for_each(|worker| _ = outcome(worker).unwrap());
+        for error in workers.iter().map(|worker| outcome(worker).unwrap_err().to_string()) {
+            assert!(error.ends_with("no spout replays an untracked tuple"), "{error}");
+        }
         let seen = seen.all();
         assert_eq!(seen.windows(2).find(|pair| pair[0] >= pair[1]), None);
         assert!(seen.ends_with(&Vec::from_iter(HALF..2 * HALF)));

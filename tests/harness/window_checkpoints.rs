@@ -94,15 +94,17 @@ fn a_topology_goes_on_from_the_pinned_sample() {
 }
 
 #[test]
-fn after_spouts_that_were_done_a_later_run_has_windows_for_later_times() {
+fn after_spouts_that_were_done_only_their_promises_make_a_tuple_of_the_next_run_late() {
     let folder = tempfile::tempdir().unwrap();
     let windows_of = |steps: &[Step]| {
         let run = Run::start(folder.path(), steps, Next::Done);
         outcome(&run.running).unwrap();
         (run.closed.all(), run.late.all())
     };
-    assert_eq!(windows_of(&[Tuple(1)]), (vec![(0, 10, vec![1]), (200, 210, vec![200])], vec![]));
-    assert_eq!(windows_of(&[Tuple(1), Tuple(205), Tuple(210)]), (vec![(210, 220, vec![210])], vec![205]));
+    let steps = [Tuple(1), Tuple(9000), Progress(20), Tuple(19), Tuple(120), Tuple(205)];
+    let first = vec![(0, 10, vec![1]), (200, 210, vec![200]), (9000, 9010, vec![9000])];
+    assert_eq!(windows_of(&steps[..3]), (first, vec![]));
+    assert_eq!(windows_of(&steps), (vec![(120, 130, vec![120]), (200, 210, vec![205])], vec![19]));
 }
 
 #[test]

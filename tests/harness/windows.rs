@@ -1,12 +1,11 @@
 //! Windows by count and by event time.
 
-use crate::cluster::Cluster;
 use crate::kit::*;
 use crate::support::{DEADLINE, wait_until};
 use crate::window_kit::*;
 use std::collections::BTreeMap;
 use taskwire::harness::{
-    Bolt, Collector, ErrorPolicy, Grouping, Next, Spout, SpoutCollector, Stream, TaskResult, Topology, TopologyConfig,
+    Bolt, Collector, ErrorPolicy, Grouping, Next, Stream, TaskResult, Topology, TopologyConfig, Window, WindowBolt,
     Windows,
 };
 
@@ -121,59 +120,11 @@ fn a_plain_bolt_can_ask_for_progress() {
     }
 
     let (times, mut topology) = (Log::new(), Topology::builder("test"));
-    topology.spout("times", 1, scripted((0..35).map(Progress).collect(), Next::Done));
+    topology.spout("times", 1, scripted((0..35).flat_map(|time| [Progress(time), Tuple(time)]).collect(), Next::Done));
     let log = times.clone();
     topology.bolt("watch", 1, move || Watching(log.clone())).input("times", Grouping::all()).event_time(10);
     run(topology, 1).unwrap();
     assert_eq!(times.all(), [10, 20, 30, u64::MAX]);
-}
-
-#[test]
-fn a_failure_downstream_of_a_window_fails_exactly_its_tuples() {
-    let (numbers, mut topology) = (Replaying::new(10), Topology::builder_with("test", acking()));
-    topology.spout("numbers", 1, clones(&numbers));
-    record(&mut topology, "windows", Windows::by_count(4).every(2), &["numbers"]);
-    let mut is_first = true;
-    let picky = bolt(move |start: u64, out: &mut Collector<()>, _| {
-        if start == 2 && std::mem::take(&mut is_first) {
-            out.reject();
-        }
-        Ok(())
-    });
-    topology.bolt("picky", 1, picky).input("windows", Grouping::global());
-    run(topology, 2).unwrap();
-    assert_eq!((numbers.failed.sorted(), numbers.acked.sorted()), (vec![2, 3, 4, 5], below(10)));
-}
-
-#[test]
-fn tracked_tuples_are_acked_when_their_last_window_by_time_has_closed() {
-    struct Tracked(std::ops::Range<u64>, Log<u64>);
-
-    impl Spout for Tracked {
-        type Output = u64;
-
-        fn next_tuple(&mut self, out: &mut SpoutCollector<u64>) -> TaskResult<Next> {
-            let Some(time) = self.0.next() else { return Ok(Next::Idle) };
-            out.emit_progress(time)?;
-            out.emit_tracked(time, time)?;
-            Ok(Next::More)
-        }
-
-        fn ack(&mut self, id: u64) -> TaskResult {
-            self.1.push(id);
-            Ok(())
-        }
-    }
-
-    let (acked, mut topology) = (Log::new(), Topology::builder_with("test", acking()));
-    let log = acked.clone();
-    topology.spout("times", 1, move || Tracked(0..23, log.clone()));
-    record(&mut topology, "windows", by_time(10).every(5), &["times"]);
-    let running = topology.build().unwrap().start(2).unwrap();
-    wait_until("all have arrived", || running.tasks()[1].metrics.executed == 23 && acked.len() >= 15);
-    assert_eq!(acked.sorted(), below(15));
-    running.shutdown(DEADLINE).unwrap();
-    assert_eq!(acked.sorted(), below(23));
 }
 
 #[test]
@@ -206,35 +157,6 @@ fn what_a_bolt_emits_at_the_end_of_its_input_is_not_late() {
 }
 
 #[test]
-fn a_restarted_worker_puts_the_replays_of_a_spout_that_was_done_into_whole_windows() {
-    let (numbers, mut topology) = (Replaying::new(2000), Topology::builder_with("test", acking()));
-    topology.spout("numbers", 1, clones(&numbers));
-    let closed = record(&mut topology, "windows", by_time(1000), &["numbers"]);
-    let forgotten = Log::new();
-    topology.bolt("sink", 1, forgetful(&forgotten, 2)).input("windows", Grouping::global());
-    let mut cluster = Cluster::start(topology.build().unwrap(), 2);
-    wait_until("both windows are lost", || forgotten.len() == 2);
-    cluster.kill(1, || ());
-    cluster.restart(1);
-    cluster.finish();
-    assert_eq!(closed.all()[2..], [(0, 1000, below(1000)), (1000, 2000, (1000..2000).collect())]);
-}
-
-#[test]
-fn a_tuple_that_times_out_leaves_its_window_by_time() {
-    let (numbers, mut topology) =
-        (Replaying::new(5), Topology::builder_with("test", acking().ack_timeout(20 * MILLISECOND)));
-    topology.spout("numbers", 1, clones(&numbers));
-    topology.spout("untracked", 1, scripted(vec![Tuple(7)], Next::Idle));
-    let closed = record(&mut topology, "windows", by_time(10), &["numbers", "untracked"]);
-    let running = topology.build().unwrap().start(1).unwrap();
-    wait_until("there were replays", || running.tasks()[2].metrics.executed > 15);
-    running.shutdown(DEADLINE).unwrap();
-    let [(0, 10, tuples)] = &closed.all()[..] else { panic!("{:?}", closed.all()) };
-    assert!(tuples.is_sorted_by(|a, b| a < b) && tuples.contains(&7), "{tuples:?}");
-}
-
-#[test]
 fn what_several_tasks_emit_in_finish_goes_into_the_same_windows() {
     struct Totals;
 
@@ -262,48 +184,83 @@ fn what_several_tasks_emit_in_finish_goes_into_the_same_windows() {
 }
 
 #[test]
-fn a_window_that_closes_before_any_replay_keeps_its_timed_out_tuples() {
-    /// Promises the window's end when its one tuple has failed.
-    struct Impatient(Option<Step>);
+fn what_finish_emits_joins_the_windows_that_have_tuples_already() {
+    #[derive(Default)]
+    struct Fours(Vec<u64>);
 
-    impl Spout for Impatient {
+    impl Bolt for Fours {
+        type Input = u64;
         type Output = u64;
 
-        fn next_tuple(&mut self, out: &mut SpoutCollector<u64>) -> TaskResult<Next> {
-            match self.0.take() {
-                Some(Tuple(time)) => out.emit_tracked(time, time)?,
-                Some(Progress(time)) => return Ok(out.emit_progress(time).map(|()| Next::Done)?),
-                None => {}
-            }
-            Ok(Next::Idle)
+        fn execute(&mut self, time: u64, out: &mut Collector<u64>) -> TaskResult {
+            self.0.push(time);
+            if self.0.len() == 4 { self.finish(out) } else { Ok(()) }
         }
 
-        fn fail(&mut self, _: u64) -> TaskResult {
-            self.0 = Some(Progress(10));
+        fn finish(&mut self, out: &mut Collector<u64>) -> TaskResult {
+            Ok(self.0.drain(..).try_for_each(|time| out.emit(time))?)
+        }
+    }
+
+    for has_checkpoints in [false, true] {
+        let (folder, mut topology) = (tempfile::tempdir().unwrap(), Topology::builder("test"));
+        if has_checkpoints {
+            topology.checkpoints(taskwire::harness::DirectoryStore::open(&folder).unwrap(), DEADLINE);
+        }
+        topology.spout("numbers", 1, emitting(0..11u64));
+        topology.spout("ahead", 1, scripted(vec![Progress(1000)], Next::Done));
+        topology.bolt("fours", 2, Fours::default).input("numbers", Grouping::shuffle());
+        topology.bolt("relay", 1, relay::<u64>).input("fours", Grouping::shuffle());
+        let by_time = record(&mut topology, "by time", by_time(20), &["relay", "ahead"]);
+        let by_count = record(&mut topology, "by count", Windows::by_count(20), &["relay"]);
+        run(topology, 2).unwrap();
+        assert_eq!([by_time.all(), by_count.all()], [[(0, 20, below(11))], [(0, 20, below(11))]]);
+    }
+}
+
+#[test]
+fn a_tuple_that_an_acker_follows_is_refused_with_a_pointer_to_checkpoints() {
+    for windows in [by_time(10), Windows::by_count(10)] {
+        let mut topology = Topology::builder_with("test", acking());
+        topology.spout("numbers", 1, clones(&Replaying::new(5)));
+        let bolt = topology.window_bolt("w", 1, windows, clones(&Recording(Log::new())));
+        bolt.input("numbers", Grouping::all()).on_error(ErrorPolicy::fail_tuple());
+        let error = run(topology, 2).unwrap_err().to_string();
+        assert!(error.starts_with("task w[0] failed: windows") && error.contains("`checkpoints`"), "{error}");
+    }
+}
+
+#[test]
+fn between_the_windows_of_a_burst_results_leave_ticks_come_and_a_stop_is_heard() {
+    const WINDOWS: u64 = 20_000;
+
+    #[derive(Clone)]
+    struct Slow(Log<u64>, Log<usize>);
+
+    impl WindowBolt for Slow {
+        type Input = u64;
+        type Output = u64;
+
+        fn execute(&mut self, window: Window<u64>, out: &mut Collector<u64>) -> TaskResult {
+            std::thread::sleep(MILLISECOND);
+            self.0.push(window.start());
+            Ok(if window.start() == 0 { out.emit(0) } else { Ok(()) }?)
+        }
+
+        fn tick(&mut self, _: &mut Collector<u64>) -> TaskResult {
+            self.1.push(self.0.len());
             Ok(())
         }
     }
 
-    let mut topology = Topology::builder_with("test", acking().ack_timeout(200 * MILLISECOND));
-    topology.spout("times", 1, || Impatient(Some(Tuple(3))));
-    let closed = record(&mut topology, "windows", by_time(10), &["times"]);
-    // On a busy machine the tuple can time out before the bolt has it.
-    let executed = run(topology, 1).unwrap()[1].metrics.executed;
-    assert_eq!(closed.all(), vec![(0, 10, vec![3]); executed as usize]);
-}
-
-#[test]
-fn a_restarted_worker_waits_for_the_replays_of_every_spout() {
-    let (forgotten, mut topology) = (Log::new(), Topology::builder_with("test", acking()));
-    topology.spout("few", 1, clones(&Replaying::new(1)));
-    let closed = record(&mut topology, "windows", by_time(10_000), &["few", "many"]);
-    // It takes far longer than the other to fail its tuples.
-    topology.spout("many", 1, clones(&Replaying::new(10_000)));
-    topology.bolt("sink", 1, forgetful(&forgotten, 1)).input("windows", Grouping::global());
-    let mut cluster = Cluster::start(topology.build().unwrap(), 2);
-    wait_until("the window is lost", || forgotten.len() == 1);
-    cluster.kill(1, || ());
-    cluster.restart(1);
-    cluster.finish();
-    assert_eq!(Vec::from_iter(closed.all().iter().map(|window| window.2.len())), [10_001; 2]);
+    for (promise, last) in [(WINDOWS, Next::Idle), (0, Next::Done)] {
+        let (slow, results, mut topology) = (Slow(Log::new(), Log::new()), Log::new(), Topology::builder("test"));
+        topology.spout("times", 1, scripted((0..WINDOWS).map(Tuple).chain([Progress(promise)]).collect(), last));
+        topology.window_bolt("slow", 1, by_time(1), clones(&slow)).input("times", Grouping::all()).tick(MILLISECOND);
+        topology.bolt("sink", 1, logging::<u64>(&results)).input("slow", Grouping::all());
+        let running = topology.build().unwrap().start(1).unwrap();
+        wait_until("a result and a tick come", || results.len() > 0 && slow.1.all().last() > Some(&0));
+        running.stop().unwrap();
+        assert!(slow.0.len() < WINDOWS as usize);
+    }
 }

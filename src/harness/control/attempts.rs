@@ -6,7 +6,7 @@ use super::Presence;
 pub struct Attempts {
     presences: Vec<Option<Presence>>,
     /// Each worker's run and losses when the latest attempt was ordered.
-    basis: Vec<(u64, u32)>,
+    basis: Vec<(u64, u64)>,
     latest: u64,
 }
 

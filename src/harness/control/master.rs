@@ -146,7 +146,7 @@ impl Master {
         if all(&|_, status| status == TaskStatus::Finished) {
             return self.actions.push(Action::End);
         }
-        // With acking the drain waits for a worker that may be restarting, whose spouts could have more to emit.
+        // With acking the drain waits for a worker that may be restarting, since a loss in the drain is fatal.
         let is_whole = self.plan.config.ackers == 0 || self.standings.iter().flatten().all(|it| it.reaches_all);
         let is_exhausted = all(&|role, status| role != Role::Spout || status == TaskStatus::Exhausted);
         let is_saved = self.take_checkpoints(is_exhausted, now);

@@ -25,6 +25,10 @@ pub struct Orders {
     pub phase: Phase,
     /// How often the spouts were deactivated or activated, starting with the former.
     pub(super) switches: u64,
+    /// With ackers: whether some task has sent a tuple that no spout would replay.
+    pub has_untracked: bool,
+    /// A worker that was lost after that. The topology goes on, but its end is no success.
+    pub unmended: Option<usize>,
 }
 
 impl Orders {
@@ -40,14 +44,11 @@ impl Orders {
         self.phase = self.phase.max(phase);
     }
 
-    /// The orders with which a new attempt starts.
-    pub fn rolled_back(self) -> Self {
-        Self { phase: Phase::Starting, ..self }
-    }
-
     pub fn merge(&mut self, other: Self) {
         self.advance(other.phase);
         self.switches = self.switches.max(other.switches);
+        self.has_untracked |= other.has_untracked;
+        self.unmended = self.unmended.max(other.unmended);
     }
 }
 
@@ -94,7 +95,7 @@ pub struct Presence {
     /// Random for each run of the worker.
     pub run: u64,
     /// How often it has lost a session and been connected again.
-    pub losses: u32,
+    pub losses: u64,
     pub reaches_all: bool,
     pub attempt: u64,
     pub last_checkpoint: u64,
@@ -134,6 +135,13 @@ pub struct Farewell {
     pub failure: Option<(usize, String)>,
 }
 
+impl Farewell {
+    /// The text is cut to what fits in a control message.
+    pub fn failed(worker: usize, origin: usize, text: &str) -> Self {
+        Self { worker, failure: Some((origin, text.chars().take(4096).collect())) }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Message {
     /// From an acker to a spout.
@@ -148,9 +156,8 @@ pub enum Message {
     Wait(TaskId, Wait),
     /// From each worker to each other one.
     Farewell(Farewell),
-    /// From each worker to each other one: it knows the messages below, and has been connected again after so many
-    /// losses. A released worker sees orders that change nothing.
-    Greeting { losses: u32 },
+    /// From a worker that knows the topology to be under way, to each other one: how many lost sessions it has replaced.
+    Losses(usize, u64),
     /// From a spout to each worker: none of its tuples with these serial numbers is pending any more.
     Settled(TaskId, Range<u64>),
     /// From a bolt to each worker, with a target delay: how many tuples a batch for it may have.
@@ -176,18 +183,5 @@ impl Message {
     /// Whether it holds only for the attempt in which it was sent.
     pub fn is_of_one_attempt(&self) -> bool {
         matches!(self, Self::Heartbeat(..) | Self::Standing(_) | Self::Orders(_) | Self::Wait(..) | Self::Checkpoint(_))
-    }
-
-    /// As much of it as a released worker can read.
-    pub fn for_released_worker(&self) -> Option<Self> {
-        match self {
-            Self::Settled(..) => None,
-            Self::Heartbeat(task, beat) => {
-                let (skipped, restarts, counters, gauges) = Default::default();
-                let metrics = TaskMetrics { skipped, restarts, counters, gauges, ..beat.metrics };
-                Some(Self::Heartbeat(*task, Heartbeat { metrics, ..*beat }))
-            }
-            other => Some(other.clone()),
-        }
     }
 }

@@ -57,18 +57,18 @@ impl<T: Codec> AnyBundle for Bundle<T> {
 /// What a source says in order with its tuples.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Signal {
-    /// It will send nothing earlier in event time.
+    /// It will send nothing earlier in event time. Only an aligner reads this and the next.
     Progress(u64),
     Barrier(Barrier),
-    /// The spouts upstream are done. Until it takes this back, it holds no progress back.
+    /// The spouts upstream are done.
     Done,
-    /// A spout upstream replays tuples, or has been restarted.
+    /// A spout upstream replays tuples, or may have been restarted. Each channel opens with it.
     NotDone,
     /// It has sent all that it ever will.
     End,
 }
 
-/// The payloads of two markers. A released worker ignores both.
+/// The payloads of two markers.
 pub const DONE: &[u8] = b"done";
 pub const NOT_DONE: &[u8] = b"not done";
 

@@ -99,9 +99,9 @@ pub struct Mail {
     pub is_woken: bool,
     /// A spout is to begin this checkpoint.
     pub checkpoint: Option<u64>,
-    /// A session was lost, and its worker is dialled anew.
+    /// A lost session of this worker's has been replaced.
     pub has_new_session: bool,
-    /// A worker is connected again after a loss, so pending tuples may never be answered.
+    /// Some worker has replaced a lost session, so pending tuples may never be answered.
     pub has_lost_tuples: bool,
     /// Some spout has given up more tuples.
     pub has_settled: bool,
@@ -132,6 +132,11 @@ impl Mailbox {
     /// Makes a busy executor end its run after this call, and so show that it is alive. An idle one sleeps on.
     pub fn probe(&self) {
         self.flags.fetch_or(PROBED, SeqCst);
+    }
+
+    #[inline]
+    pub fn take_probe(&self) -> bool {
+        self.flags.load(SeqCst) & PROBED != 0 && self.flags.fetch_and(!PROBED, SeqCst) != 0
     }
 
     pub fn take(&self) -> Mail {

@@ -29,12 +29,11 @@ impl Branch {
 pub enum Lineage {
     #[default]
     Untracked,
+    /// It descends from a tracked tuple, which was acked at once since there are no ackers.
+    Unfollowed,
     One(Branch),
     Many(Box<[Branch]>),
 }
-
-/// In the encoding, this count is followed by the true one.
-const LONG: u8 = u8::MAX;
 
 impl Lineage {
     /// Branches of one root become one: acking a tuple adds its children to each branch, and twice would cancel out.
@@ -55,15 +54,16 @@ impl Lineage {
     #[inline]
     pub fn branches(&self) -> &[Branch] {
         match self {
-            Self::Untracked => &[],
+            Self::Untracked | Self::Unfollowed => &[],
             Self::One(branch) => std::slice::from_ref(branch),
             Self::Many(branches) => branches,
         }
     }
 
+    /// Whether an acker follows it.
     #[inline]
     pub fn is_tracked(&self) -> bool {
-        !matches!(self, Self::Untracked)
+        matches!(self, Self::One(_) | Self::Many(_))
     }
 
     #[inline(always)]
@@ -74,6 +74,7 @@ impl Lineage {
                 out.push(1);
                 branch.encode(out);
             }
+            Self::Unfollowed => out.push(2),
             Self::Many(branches) => encode_many(branches, out),
         }
     }
@@ -84,20 +85,19 @@ impl Lineage {
         match bytes.split_first()? {
             (0, rest) => Some((Self::Untracked, rest)),
             (1, mut rest) => Some((Self::One(Branch::take_from(&mut rest)?), rest)),
-            (&count, rest) => decode_many(count, rest).map(|(branches, rest)| (Self::Many(branches), rest)),
+            (2, rest) => Some((Self::Unfollowed, rest)),
+            (_, rest) => decode_many(rest).map(|(branches, rest)| (Self::Many(branches), rest)),
         }
     }
 }
 
 fn encode_many(branches: &[Branch], out: &mut Vec<u8>) {
-    out.push(branches.len().min(LONG.into()) as u8);
-    if branches.len() >= LONG.into() {
-        out.put_u64_le(branches.len() as u64);
-    }
+    out.push(3);
+    out.put_u64_le(branches.len() as u64);
     branches.iter().for_each(|branch| branch.encode(out));
 }
 
-fn decode_many(count: u8, mut bytes: &[u8]) -> Option<(Box<[Branch]>, &[u8])> {
-    let count = if count == LONG { bytes.try_get_u64_le().ok()? } else { count.into() };
+fn decode_many(mut bytes: &[u8]) -> Option<(Box<[Branch]>, &[u8])> {
+    let count = bytes.try_get_u64_le().ok()?;
     Some(((0..count).map(|_| Branch::take_from(&mut bytes)).collect::<Option<_>>()?, bytes))
 }

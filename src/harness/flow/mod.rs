@@ -3,7 +3,6 @@
 pub mod bundle;
 pub mod cell;
 pub mod events;
-mod intake;
 pub mod lineage;
 pub mod links;
 pub mod packet;
@@ -13,6 +12,5 @@ mod remote;
 mod serializer;
 pub mod stop;
 pub mod stopwatch;
-mod succession;
 pub mod transfer;
 pub mod worker_state;

@@ -1,16 +1,17 @@
 //! A task's way in: from the transport's queue to the execute queue, for as long as that has room.
 
-use super::bundle::{Content, Parcel, Unpack};
+use super::bundle::{Content, DONE, NOT_DONE, Parcel, Signal, Unpack};
 use super::cell::TaskCell;
-use super::intake::{Arrival, Intake};
 use super::packet::PacketReader;
 use super::queue::{Producer, Weight};
 use super::stop::{Waiter, Wakers};
 use super::worker_state::WorkerState;
+use crate::checkpoint::{Aligner, AlignerConfig, Event};
 use crate::harness::model::error::Stopped;
-use crate::{TaskId, TaskQueue};
+use crate::{Batch, ChannelId, Delivery, RecvError, TaskId, TaskQueue};
 use parking_lot::Mutex;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
+use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{self, Poll, Waker};
 use std::time::Instant;
@@ -19,7 +20,70 @@ use std::time::Instant;
 pub struct TaskReceiver {
     state: Arc<WorkerState>,
     cell: Arc<TaskCell>,
-    intake: Intake,
+    intake: Arc<Mutex<Intake>>,
+}
+
+struct Intake {
+    reader: Reader,
+    /// The newest channel of each source.
+    channels: BTreeMap<TaskId, ChannelId>,
+}
+
+enum Reader {
+    Plain(TaskQueue),
+    Aligned(NextEvent),
+}
+
+/// It owns the aligner and hands it back, since the aligner's own future would borrow it.
+type NextEvent = Pin<Box<dyn Future<Output = (Result<Event, RecvError>, Aligner)> + Send>>;
+
+fn next_event(mut aligner: Aligner) -> NextEvent {
+    Box::pin(async move { (aligner.recv_async().await, aligner) })
+}
+
+enum Arrival {
+    Batch(Batch),
+    Signal(TaskId, Signal),
+}
+
+impl Intake {
+    /// The execute queue keeps the order, so an aligner can be read on before the snapshot is made.
+    fn poll(&mut self, task: TaskId, context: &mut task::Context) -> Poll<Result<Option<Arrival>, RecvError>> {
+        let of_all = |signal| Poll::Ready(Ok(Some(Arrival::Signal(task, signal))));
+        let delivery = match &mut self.reader {
+            Reader::Plain(queue) => task::ready!(queue.poll_recv(context))?,
+            Reader::Aligned(next) => {
+                let (event, aligner) = task::ready!(next.as_mut().poll(context));
+                *next = next_event(aligner);
+                match event? {
+                    Event::Progress(time) => return of_all(Signal::Progress(time)),
+                    Event::Snapshot { barrier, .. } => return of_all(Signal::Barrier(barrier)),
+                    Event::Batch(batch) => Delivery::Batch(batch),
+                    Event::End(end) => Delivery::End(end),
+                    Event::Other(delivery) => delivery,
+                    _ => return Poll::Ready(Ok(None)),
+                }
+            }
+        };
+        Poll::Ready(Ok(self.admit(delivery)))
+    }
+
+    /// A lost channel never counts as an end, and is the supervisor's to deal with. Its backlog would mix with the
+    /// channel that replaces it, so that is dropped, like the rest of what its session lost.
+    fn admit(&mut self, delivery: Delivery) -> Option<Arrival> {
+        let (source, channel) = (delivery.source(), delivery.channel());
+        let newest = self.channels.entry(source).or_insert(channel);
+        *newest = channel.max(*newest);
+        let signal = match delivery {
+            _ if channel < *newest => return None,
+            Delivery::Batch(batch) => return Some(Arrival::Batch(batch)),
+            Delivery::Marker(marker) if marker.payload() == DONE => Signal::Done,
+            Delivery::Marker(marker) if marker.payload() == NOT_DONE => Signal::NotDone,
+            Delivery::End(_) => Signal::End,
+            _ => return None,
+        };
+        Some(Arrival::Signal(source, signal))
+    }
 }
 
 /// Deserialize threads decode side by side, and then queue the results in the order in which they took them.
@@ -33,11 +97,14 @@ struct Turnstile {
 impl TaskReceiver {
     pub fn new(state: Arc<WorkerState>, cell: Arc<TaskCell>, queue: TaskQueue) -> Self {
         let task = cell.name.id();
-        let intake = match state.plan.checkpoints {
-            Some(_) => Intake::aligned(task, &queue, state.plan.sources_of(task)),
-            None => Intake::plain(queue),
+        let reader = if state.plan.is_aligned(task) {
+            let mut aligner = Aligner::new(AlignerConfig::new());
+            aligner.add_queue(&queue, state.plan.sources_of(task));
+            Reader::Aligned(next_event(aligner))
+        } else {
+            Reader::Plain(queue)
         };
-        Self { state, cell, intake }
+        Self { state, cell, intake: Arc::new(Mutex::new(Intake { reader, channels: BTreeMap::new() })) }
     }
 
     pub fn start_threads(&self, count: usize, unpack: Unpack) {
@@ -109,7 +176,15 @@ impl TaskReceiver {
     }
 
     fn poll(&self, waker: &Waker) -> Poll<Arrival> {
-        self.intake.poll(&mut task::Context::from_waker(waker))
+        let (mut intake, context) = (self.intake.lock(), &mut task::Context::from_waker(waker));
+        loop {
+            match task::ready!(intake.poll(self.cell.name.id(), context)) {
+                Ok(Some(arrival)) => return Poll::Ready(arrival),
+                Ok(None) => {}
+                // The server has closed. It does so only when the worker ends, which wakes every waiter.
+                Err(_) => return Poll::Pending,
+            }
+        }
     }
 
     fn parcels(&self, arrival: Arrival) -> Result<Vec<(Parcel, Weight)>, Stopped> {

@@ -2,16 +2,15 @@
 
 use super::bundle::{AnyBundle, DONE, NOT_DONE, Signal};
 use super::cell::TaskCell;
-use super::links::{Link, Routes, Session};
+use super::links::{Link, Routes};
 use super::packet::PacketWriter;
 use super::stop::Waiter;
 use super::worker_state::WorkerState;
 use crate::harness::model::error::Stopped;
-use crate::{Channel, Error, TaskId};
+use crate::{AsyncClient, Channel, Error, IConnection, LostReason, TaskId};
 use std::borrow::Cow;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::fmt::Display;
-use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
@@ -29,27 +28,6 @@ impl Sender {
     pub fn new(state: &Arc<WorkerState>, cell: &Arc<TaskCell>, waiter: Waiter) -> Self {
         Self { state: state.clone(), cell: cell.clone(), waiter, encoding_time: Duration::ZERO }
     }
-
-    /// Waits until the other workers hold all that was sent on `remotes`, which have ended.
-    ///
-    /// Ending a channel does not wait, so the channel can still be lost, and its target would then wait for ever. This
-    /// also waits for other tasks' tuples, so it comes after the thread's last end: then no task waits for it.
-    pub fn confirm<'a>(&self, remotes: impl Iterator<Item = &'a Remote>) -> Result<(), Stopped> {
-        // With checkpoints the last barrier has proved each channel, and a flush would wait for earlier attempts too.
-        let remotes = remotes.filter(|remote| !remote.is_bound_to_session);
-        let sessions: BTreeMap<_, _> =
-            remotes.map(|it| (self.state.placement.worker_of(it.target), &it.session)).collect();
-        for (worker, session) in sessions {
-            let mut flush = pin!(session.client.flush_async());
-            if let Err(failure) = self.waiter.until(|waker| flush.as_mut().poll(&mut Context::from_waker(waker)))?
-                && !session.is_ended_by(failure.error())
-            {
-                let cause = format!("worker {worker} has not taken all tuples: {}", failure.error());
-                return Err(self.state.fail(&self.cell, cause));
-            }
-        }
-        self.state.stop.check()
-    }
 }
 
 enum Item<'a> {
@@ -58,10 +36,11 @@ enum Item<'a> {
 }
 
 pub struct Remote {
-    pub target: TaskId,
+    target: TaskId,
     queue: TaskId,
-    link: Arc<Link>,
-    session: Session,
+    link: Link,
+    client: AsyncClient,
+    channel: Option<Channel>,
     /// With checkpoints nothing may follow a gap, so after a loss it waits for the rollback.
     is_bound_to_session: bool,
     /// A target delay binds a channel only once the server has answered on it. And a refusal has to be noticed before
@@ -74,10 +53,11 @@ pub struct Remote {
     packet: PacketWriter,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
     Unopened,
-    Unanswered(Channel),
-    Open(Channel),
+    Unanswered,
+    Open,
     Lost,
     Ended,
 }
@@ -86,13 +66,17 @@ impl Remote {
     /// `None` if tuples for `target` do not go through the transport.
     pub fn new(state: &WorkerState, routes: &Routes, target: TaskId) -> Option<Self> {
         let (plan, link) = (&state.plan, routes.links.get(&state.placement.worker_of(target))?);
+        if state.placement.is_local(target) && !plan.is_aligned(target) {
+            return None;
+        }
         Some(Self {
             target,
             queue: routes.queue_of(target),
             link: link.clone(),
-            session: link.session(),
+            client: link.client(),
+            channel: None,
             is_bound_to_session: plan.checkpoints.is_some(),
-            awaits_answer: plan.checkpoints.is_some() || plan.config.target_delay.is_some() && plan.is_bolt(target),
+            awaits_answer: plan.config.target_delay.is_some() && plan.is_bolt(target),
             stage: Stage::Unopened,
             unsent: VecDeque::new(),
             has_unwritten: false,
@@ -133,7 +117,7 @@ impl Remote {
     }
 
     pub fn has_ended(&self) -> bool {
-        matches!(self.stage, Stage::Ended)
+        self.stage == Stage::Ended
     }
 
     /// Sends what had no room. If some is left, the sender's thread is woken when there may be.
@@ -149,37 +133,47 @@ impl Remote {
 
     /// Keeps the last packets from waiting for the transport's `gather` time.
     pub fn write_now(&mut self) {
-        if let (true, Stage::Open(channel)) = (std::mem::take(&mut self.has_unwritten), &mut self.stage) {
+        if let (true, Some(channel)) = (std::mem::take(&mut self.has_unwritten), &mut self.channel) {
             channel.write_now();
         }
     }
 
-    /// Tries each new session until one takes the item.
+    /// After a loss it waits for the next session, for which the supervisor wakes every thread, or for the end.
     fn poll_item(&mut self, item: &Item, sender: &Sender) -> Poll<Result<(), Stopped>> {
         loop {
-            if !self.is_bound_to_session && self.link.has_replaced(&self.session) {
-                (self.stage, self.session) = (Stage::Unopened, self.link.session());
+            if self.stage == Stage::Lost {
+                let next = self.link.live_client().filter(|_| !self.is_bound_to_session);
+                let Some(client) = next else { return Poll::Pending };
+                (self.stage, self.client, self.channel) = (Stage::Unopened, client, None);
             }
             match ready!(self.poll_in_session(item, sender)) {
-                Ok(()) if self.has_ended() && !self.hand_end_to_link(sender) => {}
                 Ok(()) => return Poll::Ready(Ok(())),
-                Err(error) if self.session.is_ended_by(&error) => self.stage = Stage::Lost,
+                // A worker drops a queue only when it ends or rolls back.
+                Err(Error::Lost(LostReason::QueueDropped)) => {
+                    self.stage = Stage::Lost;
+                    return Poll::Pending;
+                }
+                Err(_) if self.client.is_closed() => self.stage = Stage::Lost,
                 Err(error) => return Poll::Ready(Err(self.fail(sender, "send", &error))),
             }
-            if self.is_bound_to_session {
-                return Poll::Pending;
-            }
-            ready!(self.link.poll_replaced(&self.session, sender.waiter.waker()));
         }
-    }
-
-    fn hand_end_to_link(&self, sender: &Sender) -> bool {
-        self.is_bound_to_session || self.link.repeat_end(&self.session, sender.cell.name.id(), self.queue)
     }
 
     fn poll_in_session(&mut self, item: &Item, sender: &Sender) -> Poll<Result<(), Error>> {
         let context = &mut Context::from_waker(sender.waiter.waker());
-        let channel = ready!(self.poll_open(sender.cell.name.id(), context))?;
+        let channel = match &mut self.channel {
+            Some(channel) => channel,
+            none => none.insert(self.client.channel(sender.cell.name.id(), self.queue)?),
+        };
+        if self.stage == Stage::Unopened {
+            ready!(channel.poll_send_marker(context, NOT_DONE)).map_err(|error| error.error().clone())?;
+            self.stage = if self.awaits_answer { Stage::Unanswered } else { Stage::Open };
+        }
+        // Nobody would hear of a refusal that came after the end, and the target would wait for ever.
+        if self.stage == Stage::Unanswered || matches!(item, Item::Signal(Signal::End)) {
+            ready!(channel.poll_confirmed(context)).map_err(|error| error.error().clone())?;
+            self.stage = Stage::Open;
+        }
         let sent = match *item {
             Item::Packet(ref packet) => channel.poll_send(context, packet),
             Item::Signal(Signal::Progress(time)) => Poll::Ready(channel.send_progress(time)),
@@ -187,24 +181,12 @@ impl Remote {
             Item::Signal(Signal::Done) => channel.poll_send_marker(context, DONE),
             Item::Signal(Signal::NotDone) => channel.poll_send_marker(context, NOT_DONE),
             Item::Signal(Signal::End) => {
-                return Poll::Ready(std::mem::replace(&mut self.stage, Stage::Ended).into_channel()?.finish());
+                self.stage = Stage::Ended;
+                return Poll::Ready(self.channel.take().map_or(Ok(()), Channel::finish));
             }
         };
         self.has_unwritten = true;
         sent.map_err(|error| error.error().clone())
-    }
-
-    fn poll_open(&mut self, source: TaskId, context: &mut Context) -> Poll<Result<&mut Channel, Error>> {
-        if let Stage::Unopened = self.stage {
-            self.stage = Stage::Unanswered(self.session.open(source, self.queue)?);
-        }
-        if let Stage::Unanswered(channel) = &mut self.stage {
-            if self.awaits_answer {
-                ready!(channel.poll_confirmed(context)).map_err(|error| error.error().clone())?;
-            }
-            self.stage = Stage::Open(std::mem::replace(&mut self.stage, Stage::Lost).into_channel()?);
-        }
-        Poll::Ready(if let Stage::Open(channel) = &mut self.stage { Ok(channel) } else { Err(GONE) })
     }
 
     fn fail(&self, sender: &Sender, verb: &str, cause: &dyn Display) -> Stopped {
@@ -213,20 +195,9 @@ impl Remote {
     }
 }
 
-/// What a remote without a channel fails with. It counts as the end of the session, which is then awaited.
-const GONE: Error = Error::Lost(crate::LostReason::QueueDropped);
-
-impl Stage {
-    fn into_channel(self) -> Result<Channel, Error> {
-        if let Self::Unanswered(channel) | Self::Open(channel) = self { Ok(channel) } else { Err(GONE) }
-    }
-}
-
 impl Drop for Remote {
     fn drop(&mut self) {
         // After a rollback the queue may never be registered, and what is left for it would be kept for good.
-        if self.is_bound_to_session {
-            _ = std::mem::replace(&mut self.stage, Stage::Lost).into_channel().map(Channel::abort);
-        }
+        _ = self.channel.take().map(Channel::abort);
     }
 }

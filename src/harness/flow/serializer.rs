@@ -39,7 +39,7 @@ pub fn serialize(jobs: &Queue<Job>, mut remotes: BTreeMap<TaskId, Remote>, mut s
         }
         if is_idle {
             if remotes.values().all(Remote::has_ended) {
-                return sender.confirm(remotes.values());
+                return Ok(());
             }
             remotes.values_mut().for_each(Remote::write_now);
             sender.waiter.pause(None);

@@ -1,11 +1,12 @@
 //! How a worker ends, and how its threads wait so that the end reaches them.
 
+use crate::Context;
 use crate::harness::model::error::{RunError, Stopped};
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::task::{Poll, Wake, Waker};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 #[derive(Clone, Debug)]
 pub enum Ending {
@@ -15,26 +16,30 @@ pub enum Ending {
 }
 
 /// Stops the tasks: for good when the worker ends, or for a rollback.
-#[derive(Default)]
 pub struct StopSignal {
     is_set: AtomicBool,
     state: Mutex<State>,
-    condvar: Condvar,
+    /// Weak, since this outlives the sockets.
+    context: Weak<Context>,
 }
 
 #[derive(Default)]
 struct State {
     ending: Option<Ending>,
-    parkers: Vec<Weak<Parker>>,
+    alarms: Vec<Weak<Alarm>>,
 }
 
 impl State {
     fn wake_all(&self) {
-        self.parkers.iter().filter_map(Weak::upgrade).for_each(|parker| parker.unpark());
+        self.alarms.iter().filter_map(Weak::upgrade).for_each(Wake::wake);
     }
 }
 
 impl StopSignal {
+    pub fn new(context: &Arc<Context>) -> Arc<Self> {
+        Arc::new(Self { is_set: AtomicBool::new(false), state: Mutex::default(), context: Arc::downgrade(context) })
+    }
+
     /// Whether the tasks have to stop.
     #[inline]
     pub fn is_set(&self) -> bool {
@@ -56,16 +61,20 @@ impl StopSignal {
 
     /// Stops the tasks, but not the worker.
     pub fn halt(&self) {
-        let state = self.state.lock();
         self.is_set.store(true, Ordering::Release);
-        state.wake_all();
+        self.wake_all();
+    }
+
+    /// Has every thread look again at what it waits for.
+    pub fn wake_all(&self) {
+        self.state.lock().wake_all();
     }
 
     /// Undoes [`halt`](Self::halt), unless the worker has ended since.
     pub fn resume(&self) {
         let mut state = self.state.lock();
         self.is_set.store(state.ending.is_some(), Ordering::Release);
-        state.parkers.retain(|parker| parker.strong_count() > 0);
+        state.alarms.retain(|alarm| alarm.strong_count() > 0);
     }
 
     /// Ends the worker. Does nothing if it has ended already: what goes wrong after that is most likely a consequence.
@@ -84,49 +93,43 @@ impl StopSignal {
             state.ending = Some(ending);
             self.is_set.store(true, Ordering::Release);
             state.wake_all();
-            self.condvar.notify_all();
         }
     }
 
-    pub fn wait_until_ended(&self, deadline: Instant) {
-        self.condvar.wait_while_until(&mut self.state.lock(), |state| state.ending.is_none(), deadline);
+    pub fn wait_until_ended(self: &Arc<Self>, deadline: Instant) {
+        let waiter = self.waiter();
+        while !self.has_ended() && Instant::now() < deadline {
+            waiter.pause(Some(deadline));
+        }
     }
 
     /// A waiter for one thread.
     pub fn waiter(self: &Arc<Self>) -> Waiter {
-        let parker = Arc::<Parker>::default();
-        self.state.lock().parkers.push(Arc::downgrade(&parker));
-        Waiter { waker: parker.clone().into(), parker, stop: self.clone() }
+        let alarm = Arc::<Alarm>::default();
+        self.state.lock().alarms.push(Arc::downgrade(&alarm));
+        Waiter { waker: alarm.clone().into(), alarm, stop: self.clone() }
     }
 }
 
+/// Remembers a wake-up that comes while its thread is busy, and passes on one that comes in a pause.
 #[derive(Default)]
-struct Parker {
-    is_woken: Mutex<bool>,
-    condvar: Condvar,
-}
+struct Alarm(Mutex<(bool, Option<Waker>)>);
 
-impl Parker {
-    fn unpark(&self) {
-        *self.is_woken.lock() = true;
-        self.condvar.notify_one();
-    }
-}
-
-impl Wake for Parker {
+impl Wake for Alarm {
     fn wake(self: Arc<Self>) {
-        self.unpark();
+        self.wake_by_ref();
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        self.unpark();
+        let (_, paused) = std::mem::replace(&mut *self.0.lock(), (true, None));
+        paused.into_iter().for_each(Waker::wake);
     }
 }
 
 /// Lets one thread wait for any number of things at once: each is given its waker. The stop signal wakes it too.
 #[derive(Clone)]
 pub struct Waiter {
-    parker: Arc<Parker>,
+    alarm: Arc<Alarm>,
     waker: Waker,
     stop: Arc<StopSignal>,
 }
@@ -136,15 +139,17 @@ impl Waiter {
         &self.waker
     }
 
-    /// Returns once it has been woken since the last pause, or at the deadline. Whoever else waits on this thread may
-    /// use up a wake-up, so look at every condition afresh before each pause.
+    /// Does the worker's I/O until it has been woken since the last pause, or until the deadline. Whoever else waits on
+    /// this thread may use up a wake-up, so look at every condition afresh before each pause.
     pub fn pause(&self, deadline: Option<Instant>) {
-        let mut is_woken = self.parker.is_woken.lock();
-        match deadline {
-            Some(deadline) => _ = self.parker.condvar.wait_while_until(&mut is_woken, |is_woken| !*is_woken, deadline),
-            None => self.parker.condvar.wait_while(&mut is_woken, |is_woken| !*is_woken),
-        }
-        *is_woken = false;
+        let Some(context) = self.stop.context.upgrade() else { return };
+        let timeout = deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
+        let woken = std::future::poll_fn(|task| {
+            let (is_woken, paused) = &mut *self.alarm.0.lock();
+            *paused = (!*is_woken).then(|| task.waker().clone());
+            if std::mem::take(is_woken) { Poll::Ready(()) } else { Poll::Pending }
+        });
+        _ = context.block_on(timeout, woken);
     }
 
     /// Repeats `attempt` until it is ready or the worker stops.

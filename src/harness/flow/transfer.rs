@@ -1,4 +1,4 @@
-//! A task's way out: straight into a queue for a task of the same worker, through the codec for any other.
+//! A task's way out: straight into the queue of a task of the same worker, or through the codec and the transport.
 
 use super::bundle::{AnyBundle, Content, Parcel, Signal};
 use super::cell::TaskCell;
@@ -151,9 +151,7 @@ impl TaskTransfer {
         // Room in a queue is of no more use, and a target that has finished would make none.
         self.crowded.retain(|target| matches!(self.exits[target], Exit::Remote(_)));
         self.sender.waiter.clone().until(|_| self.poll_room().map_or(Poll::Ready(()), |room| room))?;
-        self.sender.confirm(
-            self.exits.values().filter_map(|exit| if let Exit::Remote(it) = exit { Some(&**it) } else { None }),
-        )
+        self.sender.state.stop.check()
     }
 
     /// The time that the caller's own thread has spent on encoding bundles since it last asked.

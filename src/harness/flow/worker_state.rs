@@ -34,8 +34,8 @@ pub struct WorkerState {
     orders: Mutex<Orders>,
     /// Whether this worker was asked for a graceful shutdown, which outlasts a rollback.
     is_shutting_down: AtomicBool,
-    /// Whether every other worker has dialled this one.
-    is_dialled_by_all: AtomicBool,
+    /// Whether every other worker has joined this one.
+    has_met_all: AtomicBool,
     /// Whether a task has something to tell the master before its next heartbeat.
     has_news: AtomicBool,
     /// Whether an executor has begun a run of several calls since the last probe.
@@ -60,8 +60,7 @@ fn batch_size_for(capacity: usize) -> usize {
 }
 
 impl WorkerState {
-    pub fn new(plan: Arc<Plan>, placement: Placement, hook: EventHook) -> Self {
-        let stop = Arc::<StopSignal>::default();
+    pub fn new(plan: Arc<Plan>, placement: Placement, hook: EventHook, stop: Arc<StopSignal>) -> Self {
         let cell = |task: &TaskName| {
             let queue = Queue::new(first_capacity(&plan, task.id()), &plan.config);
             (task.id(), Arc::new(TaskCell::new(task.clone(), queue, stop.waiter())))
@@ -73,7 +72,7 @@ impl WorkerState {
             supervisor: stop.waiter(),
             orders: Mutex::default(),
             is_shutting_down: AtomicBool::new(false),
-            is_dialled_by_all: AtomicBool::new(false),
+            has_met_all: AtomicBool::new(false),
             has_news: AtomicBool::new(false),
             wants_probe: AtomicBool::new(false),
             batch_sizes: plan.tasks().map(|task| batch_size_for(first_capacity(&plan, task.id())).into()).collect(),
@@ -110,7 +109,7 @@ impl WorkerState {
 
     pub fn roll_orders_back(&self) {
         self.amend_orders(|orders| {
-            *orders = orders.rolled_back();
+            orders.phase = Phase::Starting;
             if self.is_shutting_down.load(Ordering::SeqCst) {
                 orders.advance(Phase::Stopping);
             }
@@ -118,12 +117,12 @@ impl WorkerState {
     }
 
     /// Until then, a peer may still be sending to this worker's predecessor, where answers to new tuples would be lost.
-    pub fn is_dialled_by_all(&self) -> bool {
-        self.is_dialled_by_all.load(Ordering::Acquire)
+    pub fn has_met_all(&self) -> bool {
+        self.has_met_all.load(Ordering::Acquire)
     }
 
-    pub fn note_dialled_by_all(&self) {
-        if !self.is_dialled_by_all.swap(true, Ordering::AcqRel) {
+    pub fn note_all_met(&self) {
+        if !self.has_met_all.swap(true, Ordering::AcqRel) {
             self.post_to_all(|_| {});
         }
     }

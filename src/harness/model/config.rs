@@ -26,7 +26,7 @@ pub struct TopologyConfig {
     pub(in crate::harness) ackers: usize,
     pub(in crate::harness) ack_timeout: Duration,
     pub(in crate::harness) max_pending: usize,
-    pub(in crate::harness) skips_timed_out: bool,
+    pub(in crate::harness) skips_timed_out: Option<bool>,
     pub(in crate::harness) queue_capacity: usize,
     pub(in crate::harness) target_delay: Option<Duration>,
     pub(in crate::harness) low_mark: f64,
@@ -44,7 +44,7 @@ impl Default for TopologyConfig {
             ackers: 0,
             ack_timeout: Duration::from_secs(30),
             max_pending: 16_384,
-            skips_timed_out: true,
+            skips_timed_out: None,
             queue_capacity: 4096,
             target_delay: None,
             low_mark: 0.2,
@@ -65,7 +65,7 @@ impl TopologyConfig {
     }
 
     /// How many acker tasks there are, up to 1,024. Default: 0, which turns acking off: a tracked tuple is then acked
-    /// as soon as it is emitted, and the loss of a worker stops the topology.
+    /// as soon as it is emitted, and its failure stops the topology, as the loss of a worker does.
     pub fn ackers(mut self, count: usize) -> Self {
         self.ackers = count;
         self
@@ -86,14 +86,16 @@ impl TopologyConfig {
     }
 
     /// Whether bolts are spared the tuples that their spout has given up, after a timeout or the loss of a worker.
-    /// Default: on. Turn it off if a spout does not replay, and a late tuple is better than none.
+    ///
+    /// By default they are, once that spout's task has emitted a failed id again. Turn it on for a spout that replays
+    /// under new ids.
     pub fn skip_timed_out(mut self, on: bool) -> Self {
-        self.skips_timed_out = on;
+        self.skips_timed_out = Some(on);
         self
     }
 
     /// Keeps no more in front of each bolt than it works through in about this time, from 2 ms to an hour.
-    /// Default: off.
+    /// Default: 100 ms with checkpoints, and otherwise off.
     ///
     /// Its execute queue, the batches that are sent to it and its queue in the transport all shrink to fit, but a few
     /// tuples from each source always do. Every worker has to have it on, or none.
@@ -225,8 +227,7 @@ impl WorkerConfig {
         Self::default()
     }
 
-    /// The link settings of the server and the clients. The harness sets the job name, the worker name and the
-    /// clients' event hook itself.
+    /// The link settings of the server and the clients. The harness sets the job name and the worker name itself.
     pub fn link(mut self, link: LinkConfig) -> Self {
         self.link = link;
         self

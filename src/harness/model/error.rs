@@ -172,7 +172,7 @@ pub enum RunError {
         /// The panic's message.
         message: String,
     },
-    /// A worker was lost, and what was on its way cannot be replayed.
+    /// A worker was lost, and what was on its way cannot be replayed. Or it was never reached.
     #[error("worker {worker} was lost: {reason}")]
     #[non_exhaustive]
     WorkerLost {

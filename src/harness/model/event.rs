@@ -32,7 +32,7 @@ pub enum Event {
         /// The codec's error.
         cause: Arc<dyn std::error::Error + Send + Sync>,
     },
-    /// The session with a worker is lost, and it is dialled anew. Once it is reached, the spouts fail their pending
+    /// A worker is lost, and it is dialled anew. Once it has joined again, the spouts fail their pending
     /// tuples, or the topology goes back to its latest checkpoint.
     #[non_exhaustive]
     Redialling {

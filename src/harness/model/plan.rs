@@ -19,8 +19,8 @@ use std::time::Duration;
 pub const DEFAULT_STREAM: usize = 0;
 pub const SYSTEM_STREAM: usize = 1;
 
-/// The version of what workers send each other: tuples, acks and the master's messages.
-const FORMAT: usize = 1;
+/// The default target delay there, since a barrier waits behind all that is queued.
+const DELAY_WITH_CHECKPOINTS: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -85,16 +85,19 @@ pub struct Plan {
     ranges: Vec<Range<u32>>,
     /// Each task's name and component.
     tasks: Vec<(TaskName, usize)>,
+    /// By component.
+    follows_time: Vec<bool>,
 }
 
 impl Plan {
     pub fn new(
         name: String,
-        config: TopologyConfig,
+        mut config: TopologyConfig,
         checkpoints: Option<Duration>,
         mut components: Vec<Component>,
     ) -> Result<Self, TopologyError> {
         check_topology(&name, &config, checkpoints, &components)?;
+        config.target_delay = config.target_delay.or(checkpoints.map(|_| DELAY_WITH_CHECKPOINTS));
         if config.ackers > 0 {
             let ackers = Component::new("__acker", Role::Acker, config.ackers, Vec::new());
             components.push(Component { tick: Some(config.ack_timeout / 2), ..ackers });
@@ -109,7 +112,11 @@ impl Plan {
             tasks.extend(ids.clone().enumerate().map(|task| (name(task), number)));
             ranges.push(ids);
         }
-        Ok(Self { name, config, checkpoints, components, ranges, tasks })
+        let mut plan = Self { name, config, checkpoints, components, ranges, tasks, follows_time: Vec::new() };
+        let first_tasks = plan.ranges.iter().map(|ids| TaskId(ids.start));
+        plan.follows_time =
+            first_tasks.map(|task| plan.component_of(task).time_step > 0 || plan.time_step_after(task) > 0).collect();
+        Ok(plan)
     }
 
     pub fn tasks(&self) -> impl ExactSizeIterator<Item = &TaskName> {
@@ -194,21 +201,23 @@ impl Plan {
         self.downstream_of(task).into_iter().map(|number| self.components[number].time_step).fold(0, gcd)
     }
 
-    /// Those of `task`'s targets that use event time, or lead to a bolt that does.
-    pub fn targets_of_progress(&self, task: TaskId) -> Vec<TaskId> {
-        let bolts = self.components.iter().zip(&self.ranges).filter(|(bolt, _)| feeds(self.component_of(task), bolt));
-        let users = bolts.filter(|(bolt, ids)| bolt.time_step > 0 || self.time_step_after(TaskId(ids.start)) > 0);
-        users.flat_map(|(_, ids)| ids.clone().map(TaskId)).collect()
+    /// Whether `task` uses event time, or leads to a bolt that does.
+    pub fn follows_time(&self, task: TaskId) -> bool {
+        self.follows_time[self.component_number(task)]
+    }
+
+    /// Whether an aligner reads `task`'s input, for barriers or for progress. All of it then goes through the transport.
+    pub fn is_aligned(&self, task: TaskId) -> bool {
+        self.checkpoints.is_some() || self.follows_time(task)
+    }
+
+    pub fn leads_to_windows(&self, task: TaskId) -> bool {
+        self.downstream_of(task).into_iter().any(|number| self.components[number].windows.is_some())
     }
 
     /// Whether the topology goes on when a worker is lost and comes back.
     pub fn can_recover(&self) -> bool {
         self.config.ackers > 0 || self.checkpoints.is_some()
-    }
-
-    /// Whether a setting is on that no released worker has, so that every worker knows every message.
-    pub fn excludes_released_workers(&self) -> bool {
-        self.checkpoints.is_some() || self.config.target_delay.is_some()
     }
 
     /// The name, and a digest of all that workers have to agree on. Type names are left out: they differ between
@@ -220,7 +229,6 @@ impl Plan {
             [number, name.len()].into_iter().for_each(|number| digest.write_usize(number));
             digest.write(name.as_bytes());
         };
-        add(FORMAT, "");
         for component in &self.components {
             add(component.role as usize, &component.name);
             add(component.parallelism, "");
@@ -228,10 +236,7 @@ impl Plan {
             for input in &component.inputs {
                 [&*input.component, input.stream.name, input.grouping_name].into_iter().for_each(|name| add(0, name));
             }
-            // What is off adds nothing, so that a released worker has the same digest.
-            if component.time_step > 0 {
-                add(0, &format!("event time {}", component.time_step));
-            }
+            add(0, &format!("event time {}", component.time_step));
             component.windows.iter().for_each(|it| add(0, &format!("windows {} {}", it.size, it.slide)));
         }
         self.checkpoints.iter().for_each(|_| add(0, "checkpoints"));

@@ -36,6 +36,7 @@ impl ErrorPolicy {
     }
 
     /// Fails the tuple, and goes on with the next. No spout replays an untracked tuple, so that one is dropped.
+    /// A tracked one stops a topology that has no ackers.
     pub fn fail_tuple() -> Self {
         Self(OnError::FailTuple)
     }

@@ -5,17 +5,18 @@ use super::trees::Trees;
 use super::{Bolt, Collector, TaskContext};
 use crate::TaskId;
 use crate::harness::control::{Message, Verdicts};
-use crate::harness::flow::links::{Link, Links};
+use crate::harness::flow::links::name_of;
 use crate::harness::model::error::TaskResult;
+use crate::mesh::Mesh;
 use std::collections::{BTreeMap, VecDeque};
 use std::pin::Pin;
-use std::sync::Arc;
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Waker};
 use std::time::Instant;
 
 pub struct Acker {
     trees: Trees,
     next_expiry: Instant,
+    mesh: Mesh,
     /// By worker.
     lanes: BTreeMap<usize, Lane>,
     waker: Waker,
@@ -23,53 +24,34 @@ pub struct Acker {
 
 /// The verdicts for one worker that have not been sent. One that is away holds up no other, and its spouts' pending
 /// tuples bound what gathers.
-struct Lane {
-    link: Arc<Link>,
-    unsent: VecDeque<Message>,
-    /// For the first of them. It says whether that is sent.
-    sending: Option<Pin<Box<dyn Future<Output = bool>>>>,
-}
+#[derive(Default)]
+struct Lane(VecDeque<Pin<Box<dyn Future<Output = ()>>>>);
 
 impl Lane {
-    fn poll(&mut self, waker: &Waker) -> Poll<()> {
-        while let Some(message) = self.unsent.front() {
-            let sending = self.sending.get_or_insert_with(|| {
-                let (link, message, waker) = (self.link.clone(), message.to_wire(0), waker.clone());
-                Box::pin(async move {
-                    let session = link.session();
-                    let Err(failure) = session.client.send_async(message).await else { return true };
-                    if !session.is_ended_by(failure.error()) {
-                        // It would be refused again. The spout's timeout makes up for it.
-                        return true;
-                    }
-                    std::future::poll_fn(|_| link.poll_replaced(&session, &waker)).await;
-                    false
-                })
-            });
-            if ready!(sending.as_mut().poll(&mut Context::from_waker(waker))) {
-                self.unsent.pop_front();
-            }
-            self.sending = None;
+    fn poll(&mut self, waker: &Waker) {
+        while self.0.front_mut().is_some_and(|it| it.as_mut().poll(&mut Context::from_waker(waker)).is_ready()) {
+            self.0.pop_front();
         }
-        Poll::Ready(())
     }
 }
 
 impl Acker {
-    pub fn new(links: &Links, max_pending: usize) -> Self {
-        let lane = |link: &Arc<Link>| Lane { link: link.clone(), unsent: VecDeque::new(), sending: None };
-        let lanes = links.iter().map(|(&worker, link)| (worker, lane(link))).collect();
-        Self { trees: Trees::new(max_pending), next_expiry: Instant::now(), lanes, waker: Waker::noop().clone() }
+    pub fn new(mesh: Mesh, max_pending: usize) -> Self {
+        let (trees, waker) = (Trees::new(max_pending), Waker::noop().clone());
+        Self { trees, next_expiry: Instant::now(), mesh, lanes: BTreeMap::new(), waker }
     }
 
     /// Never waits for the spout, which may itself be waiting, by way of its bolts, for this acker.
     fn tell(&mut self, spout: TaskId, verdicts: Verdicts, out: &Collector<()>) {
-        let state = &out.emitter.state;
+        let (state, worker) = (&out.emitter.state, out.emitter.state.placement.worker_of(spout));
         if let Some(spout) = state.cells.get(&spout) {
             spout.mailbox.post(|mail| mail.verdicts.push(verdicts));
-        } else if let Some(lane) = self.lanes.get_mut(&state.placement.worker_of(spout)) {
-            lane.unsent.push_back(Message::Verdicts(spout, verdicts));
-            _ = lane.poll(&self.waker);
+        } else if let Some(client) = self.mesh.client(&name_of(worker)) {
+            let (lane, message) =
+                (self.lanes.entry(worker).or_default(), Message::Verdicts(spout, verdicts).to_wire(0));
+            // If the session is lost, the spout fails all of its pending tuples anyway.
+            lane.0.push_back(Box::pin(async move { _ = client.send_async(message).await }));
+            lane.poll(&self.waker);
         }
     }
 }
@@ -103,7 +85,7 @@ impl Bolt for Acker {
     }
 
     fn tick(&mut self, out: &mut Collector<()>) -> TaskResult {
-        self.lanes.values_mut().for_each(|lane| _ = lane.poll(&self.waker));
+        self.lanes.values_mut().for_each(|lane| lane.poll(&self.waker));
         let now = Instant::now();
         if now >= self.next_expiry {
             self.next_expiry = now + out.emitter.state.plan.config.ack_timeout / 2;

@@ -32,6 +32,7 @@ impl Anchor {
 pub fn descend(anchors: &mut [Anchor], rng: &mut Rng) -> Lineage {
     match anchors {
         [] | [Anchor { lineage: Lineage::Untracked, .. }] => Lineage::Untracked,
+        [Anchor { lineage: Lineage::Unfollowed, .. }] => Lineage::Unfollowed,
         [Anchor { lineage: Lineage::One(parent), children }] => {
             Lineage::One(Branch { root: parent.root, edge: new_edge(rng, children) })
         }
@@ -39,7 +40,10 @@ pub fn descend(anchors: &mut [Anchor], rng: &mut Rng) -> Lineage {
     }
 }
 
-pub fn descend_from_all<'a>(anchors: impl IntoIterator<Item = &'a mut Anchor>, rng: &mut Rng) -> Lineage {
+fn descend_from_all(anchors: &mut [Anchor], rng: &mut Rng) -> Lineage {
+    if anchors.iter().any(|anchor| anchor.lineage == Lineage::Unfollowed) {
+        return Lineage::Unfollowed;
+    }
     let mut branches = Vec::new();
     for anchor in anchors {
         let edge = new_edge(rng, &mut anchor.children);

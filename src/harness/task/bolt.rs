@@ -5,7 +5,6 @@ use super::executor::{Executor, Setup};
 use super::pace::Pace;
 use super::pending::Settled;
 use super::sizing::Sizing;
-use super::sources::Sources;
 use super::ticks::Ticks;
 use super::{Anchor, Bolt, Collector, State};
 use crate::TaskId;
@@ -20,7 +19,7 @@ use crate::harness::model::error::{BoxError, TaskResult};
 use crate::harness::model::event::Event;
 use crate::harness::model::policy::OnError;
 use crate::harness::model::report::TaskStatus;
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::task::Poll;
 use std::time::Instant;
 
@@ -40,8 +39,14 @@ pub struct BoltExecutor<B: Bolt> {
     weight: Weight,
     pace: Pace,
     sizing: Option<Sizing>,
-    sources: Sources,
+    /// The sources that are not done, and those whose end has not come.
+    busy: BTreeSet<TaskId>,
+    open: BTreeSet<TaskId>,
+    /// Whether one has ended without being done, as in a shutdown with checkpoints.
+    is_pausing: bool,
     input: Input,
+    /// Windows close when their input ends, so a bolt in front of one finishes before it says that it is done.
+    finishes_early: bool,
 }
 
 /// Whether the bolt is owed a call of `end_of_input`.
@@ -52,7 +57,7 @@ enum Input {
     /// No: it has had one, and no tuple since.
     Ended,
     /// Yes, when its sources have ended. They have sent untracked tuples while done, from `tick` or `finish`. Nothing
-    /// waits for those, and an earlier call would cut them into arbitrary windows.
+    /// waits for those.
     Trailing,
 }
 
@@ -64,6 +69,9 @@ enum InHand<T> {
     Packet(PacketReader),
     Undecodable(Vec<Reject>),
     Signal(Signal),
+    /// These two can close any number of windows, and stay in hand for a call each.
+    Progress(u64),
+    EndOfInput,
 }
 
 #[inline]
@@ -87,7 +95,10 @@ impl<B: Bolt> BoltExecutor<B> {
             weight: Weight(0),
             pace: Pace::new(),
             sizing: target_delay.map(|delay| Sizing::new(delay, plan.config.queue_capacity, Instant::now())),
-            sources: Sources::new(&plan.sources_of(task)),
+            busy: BTreeSet::from_iter(plan.sources_of(task)),
+            open: BTreeSet::from_iter(plan.sources_of(task)),
+            is_pausing: false,
+            finishes_early: plan.leads_to_windows(task),
             input: Input::Open,
             out: Collector::new(emitter),
         }
@@ -117,6 +128,7 @@ impl<B: Bolt> BoltExecutor<B> {
                     self.out.current = Some(Anchor::new(lineage));
                     self.execute(tuple)?;
                 }
+                InHand::Progress(_) | InHand::EndOfInput => self.advance()?,
                 _ => match self.take_other()? {
                     true => signals += 1,
                     false if self.take_parcel()? => continue,
@@ -157,7 +169,7 @@ impl<B: Bolt> BoltExecutor<B> {
         }
         if self.input != Input::Open {
             let is_tracked = self.out.current.as_ref().is_some_and(|anchor| anchor.lineage.is_tracked());
-            self.input = if is_tracked || !self.sources.are_done() { Input::Open } else { Input::Trailing };
+            self.input = if is_tracked || !self.busy.is_empty() { Input::Open } else { Input::Trailing };
         }
         self.out.origin = Some(self.origin);
         if let Err(cause) = made(&mut self.bolt).execute(tuple, &mut self.out) {
@@ -245,36 +257,62 @@ impl<B: Bolt> BoltExecutor<B> {
     }
 
     fn take_signal(&mut self, signal: Signal) -> TaskResult {
-        let (source, own) = (self.origin.0, self.out.emitter.cell.name.id());
-        let has_checkpoints = self.setup.store.is_some();
+        let source = self.origin.0;
         self.out.origin = None;
         match signal {
-            // The aligner's, which jumps ahead as sources end. After the last checkpoint that must close no window.
-            Signal::Progress(_) if source == own && self.sources.has_any_ended() => return Ok(()),
-            Signal::Progress(time) if source == own => return self.advance(time),
-            Signal::Progress(time) => self.sources.advance(source, time),
-            Signal::Barrier(barrier) => self.checkpoint(barrier)?,
-            Signal::Done => self.sources.set_done(source, true),
-            Signal::NotDone => self.sources.set_done(source, false),
-            Signal::End if has_checkpoints => self.sources.end(source),
-            // A released worker says nothing before its end.
-            Signal::End => {
-                self.sources.set_done(source, true);
-                self.sources.end(source);
+            // It jumps ahead as sources end, which in a pause must close no window.
+            Signal::Progress(time)
+                if time > self.out.emitter.progress() && !self.is_pausing && !self.busy.is_empty() =>
+            {
+                self.in_hand = InHand::Progress(time);
             }
+            Signal::Progress(_) => {}
+            Signal::Barrier(barrier) => self.checkpoint(barrier)?,
+            Signal::NotDone => {
+                self.busy.extend(self.open.get(&source));
+                self.out.emitter.set_done(false)?;
+            }
+            Signal::Done => _ = self.busy.remove(&source),
+            Signal::End => self.is_pausing |= self.open.remove(&source) && self.busy.contains(&source),
         }
         // Not later, so that what the bolt then emits precedes the last barrier.
-        let Some(time) = self.sources.least_progress() else { return self.end_input() };
-        self.out.emitter.set_done(false)?;
-        self.advance(time)
-    }
-
-    fn advance(&mut self, time: u64) -> TaskResult {
-        if time > self.out.emitter.progress() && !self.sources.are_done() {
-            self.tell_progress(time)?;
-            self.out.emitter.send_progress(time)?;
+        if self.busy.is_empty() {
+            self.end_input()?;
         }
         Ok(self.out.emitter.send_full()?)
+    }
+
+    fn end_input(&mut self) -> TaskResult {
+        match self.input {
+            Input::Open => self.in_hand = InHand::EndOfInput,
+            Input::Trailing if self.open.is_empty() => self.in_hand = InHand::EndOfInput,
+            _ => self.out.emitter.set_done(true)?,
+        }
+        Ok(())
+    }
+
+    /// Makes one call for the progress in hand, and passes that on after the last.
+    fn advance(&mut self) -> TaskResult {
+        self.out.origin = None;
+        self.tell_progress(if let InHand::Progress(time) = self.in_hand { time } else { u64::MAX })?;
+        if !std::mem::take(&mut self.out.has_more_windows) {
+            if let InHand::Progress(time) = std::mem::replace(&mut self.in_hand, InHand::Nothing) {
+                self.out.emitter.send_progress(time)?;
+            } else {
+                self.input = Input::Ended;
+                made(&mut self.bolt).end_of_input(&mut self.out)?;
+                if self.finishes_early {
+                    made(&mut self.bolt).finish(&mut self.out)?;
+                }
+                self.out.emitter.set_done(true)?;
+                self.out.emitter.end_run();
+            }
+        }
+        Ok(self.out.emitter.send_full()?)
+    }
+
+    fn has_finished(&self) -> bool {
+        self.finishes_early && self.input == Input::Ended && self.busy.is_empty()
     }
 
     fn tell_progress(&mut self, time: u64) -> TaskResult {
@@ -299,7 +337,7 @@ impl<B: Bolt> BoltExecutor<B> {
         let mail = emitter.cell.mailbox.take();
         ticks.is_woken |= mail.is_woken;
         if mail.has_settled {
-            (self.out.settled, self.out.has_settled_more) = (Settled::new(emitter.state.settled()), true);
+            self.out.settled = Settled::new(emitter.state.settled());
         }
         if mail.has_new_session {
             emitter.repeat_signals()?;
@@ -310,34 +348,13 @@ impl<B: Bolt> BoltExecutor<B> {
     /// Says whether the bolt has emitted anything.
     fn tick(&mut self, ticks: &mut Ticks, now: Instant) -> TaskResult<bool> {
         let sent = self.out.emitter.sent();
-        made(&mut self.bolt).tick(&mut self.out)?;
+        if !self.has_finished() {
+            made(&mut self.bolt).tick(&mut self.out)?;
+        }
         ticks.note_tick(now, Instant::now());
         self.out.emitter.deadline = ticks.next;
         self.out.emitter.flush()?;
         Ok(self.out.emitter.sent() > sent)
-    }
-
-    fn end_input(&mut self) -> TaskResult {
-        // Once one source has ended, nothing waits for this bolt, and the others may yet emit in `finish`.
-        if self.sources.has_any_ended() && !self.sources.have_all_ended() {
-            return Ok(());
-        }
-        if self.input == Input::Open || (self.input == Input::Trailing && self.sources.have_all_ended()) {
-            self.input = Input::Ended;
-            self.tell_progress(u64::MAX)?;
-            made(&mut self.bolt).end_of_input(&mut self.out)?;
-        }
-        self.out.emitter.set_done(true)?;
-        Ok(self.out.emitter.flush()?)
-    }
-
-    fn finish(&mut self) -> TaskResult {
-        // Or a bolt downstream could end its input between these tuples and those of a slower task. With checkpoints,
-        // the last barrier has made sure that it has ended it before either.
-        if self.setup.store.is_none() {
-            self.out.emitter.set_done(false)?;
-        }
-        made(&mut self.bolt).finish(&mut self.out)
     }
 }
 
@@ -380,11 +397,12 @@ impl<B: Bolt> Executor for BoltExecutor<B> {
                 continue;
             }
             is_dry = self.consume()?;
-            if is_dry && self.sources.are_done() {
+            if is_dry && self.busy.is_empty() {
                 self.end_input()?;
+                is_dry = !matches!(self.in_hand, InHand::EndOfInput);
             }
-            if is_dry && self.sources.have_all_ended() {
-                return self.finish();
+            if is_dry && self.open.is_empty() {
+                return if self.has_finished() { Ok(()) } else { made(&mut self.bolt).finish(&mut self.out) };
             }
             // A flush may have waited, and used up the wake-up for a parcel or for mail that came meanwhile.
             is_dry = is_dry && !self.take_parcel()?;

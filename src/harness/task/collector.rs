@@ -47,13 +47,13 @@ pub struct Collector<O> {
     /// Its source task, and the number of its stream there.
     pub(super) origin: Option<(TaskId, usize)>,
     pub(super) settled: Settled,
-    /// For windows, which take it back when they have dropped those tuples.
-    pub(super) has_settled_more: bool,
+    /// A window bolt has more windows to close for the progress that it was told, so it has to be told again.
+    pub(super) has_more_windows: bool,
 }
 
 impl<O: Codec> Collector<O> {
     pub(super) fn new(emitter: Emitter<O>) -> Self {
-        Self { emitter, current: None, origin: None, settled: Settled::default(), has_settled_more: false }
+        Self { emitter, current: None, origin: None, settled: Settled::default(), has_more_windows: false }
     }
 
     /// The task that emitted the tuple that is being executed. `None` outside `execute`.
@@ -117,7 +117,7 @@ impl<O: Codec> Collector<O> {
         self.current.take().unwrap_or(Anchor::new(Lineage::Untracked))
     }
 
-    /// Fails the tuple that is being executed.
+    /// [Fails](Self::fail) the tuple that is being executed.
     pub fn reject(&mut self) {
         if let Some(anchor) = self.current.take() {
             self.fail(anchor);
@@ -134,11 +134,16 @@ impl<O: Codec> Collector<O> {
     }
 
     /// Fails a held tuple, and with it every spout tuple that it descends from.
+    ///
+    /// Without ackers those were acked already, and cannot be replayed. If any was tracked, the topology stops.
     pub fn fail(&mut self, anchor: Anchor) {
         report(&mut self.emitter, &anchor, AckKind::Failed);
         self.emitter.count_failure();
         if anchor.lineage.is_tracked() {
             self.emitter.end_run();
+        } else if anchor.lineage == Lineage::Unfollowed {
+            let cause = "it has failed a tracked tuple, which no spout can replay since the topology has no `ackers`";
+            self.emitter.state.fail(&self.emitter.cell, cause);
         }
     }
 

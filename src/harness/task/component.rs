@@ -51,8 +51,10 @@ pub trait Spout: 'static {
     }
 
     /// The tracked tuple `id` was failed or has timed out. To replay it, emit it again from `next_tuple`.
+    ///
+    /// By default it stops the topology, since the tuple may never be processed.
     fn fail(&mut self, id: u64) -> TaskResult {
-        Ok(())
+        Err(format!("tuple {id} has failed or timed out, and the spout does not implement `fail`").into())
     }
 
     /// Called before the first `next_tuple`, and before the first one after each `deactivate`.
@@ -157,7 +159,10 @@ pub trait Bolt: 'static {
     }
 
     /// Called when the topology drains, after the last tuple and with none pending. What it emits is still processed
-    /// downstream, but is not replayed if a worker is lost. A bolt whose worker is restarted in the drain finishes again.
+    /// downstream.
+    ///
+    /// A bolt that leads to a window bolt gets it right after each [`end_of_input`](Self::end_of_input) instead, and no
+    /// tick after it. So what it emits is in the last windows, and the last checkpoint has the state that it leaves.
     fn finish(&mut self, out: &mut Collector<Self::Output>) -> TaskResult {
         Ok(())
     }

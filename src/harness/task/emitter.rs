@@ -284,6 +284,9 @@ impl<O: Codec> Emitter<O> {
 
     fn send(&mut self, which: Which) -> Result<(), Stopped> {
         self.packing.has_full_batch = false;
+        if std::mem::take(&mut self.packing.has_untracked) && self.has_ackers() {
+            self.state.amend_orders(|orders| orders.has_untracked = true);
+        }
         // The system stream is first among the others, and its start-up tuple precedes all else.
         self.outlets.others.iter_mut().try_for_each(|outlet| outlet.send(which, &self.state, &mut self.transfer))?;
         self.outlets.default.send(which, &self.state, &mut self.transfer)?;
@@ -328,6 +331,15 @@ impl<O: Codec> Emitter<O> {
             metrics.deserialize_time += decoding;
             metrics.execute_time += busy.saturating_sub(self.coding);
         });
+    }
+
+    /// For a burst of calls that is no run: it ends at a stop, and the task does not look stuck in it.
+    #[inline]
+    pub fn between_calls(&mut self) -> Result<(), Stopped> {
+        if self.cell.mailbox.take_probe() {
+            self.publish(Duration::ZERO);
+        }
+        self.state.stop.check()
     }
 
     pub fn begin_run(&mut self) {

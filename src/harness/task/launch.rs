@@ -64,8 +64,8 @@ impl Blueprint {
 
     pub fn acker() -> Self {
         Self::new(|task| {
-            let (links, max_pending) = (task.routes.links.clone(), task.state.plan.config.max_pending);
-            task.start_bolt(move || Acker::new(&links, max_pending));
+            let (mesh, max_pending) = (task.routes.mesh.clone(), task.state.plan.config.max_pending);
+            task.start_bolt(move || Acker::new(mesh.clone(), max_pending));
         })
     }
 
@@ -84,9 +84,8 @@ impl Task<'_> {
         let receiver = TaskReceiver::new(self.state.clone(), self.cell.clone(), self.queue.clone());
         let executors = receiver.clone();
         self.start_executor(move |emitter, setup| BoltExecutor::new(Box::new(make), emitter, setup, executors));
-        let (plan, placement) = (&self.state.plan, self.state.placement);
-        let mut sources = plan.sources_of(self.cell.name.id()).into_iter();
-        if sources.any(|source| self.routes.links.contains_key(&placement.worker_of(source))) {
+        let (plan, placement, task) = (&self.state.plan, self.state.placement, self.cell.name.id());
+        if plan.is_aligned(task) || plan.sources_of(task).into_iter().any(|source| !placement.is_local(source)) {
             receiver.start_threads(plan.config.deserialize_threads, unpack::<B::Input>);
         }
     }

@@ -14,7 +14,6 @@ mod pace;
 mod pending;
 mod signals;
 mod sizing;
-mod sources;
 mod spout;
 mod spout_collector;
 mod state;

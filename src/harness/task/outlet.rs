@@ -25,6 +25,7 @@ pub struct Outlet<T> {
 #[derive(Default)]
 pub struct Packing {
     pub has_full_batch: bool,
+    pub has_untracked: bool,
     pub encoding: Stopwatch,
 }
 
@@ -196,6 +197,7 @@ impl<T: Codec> Batch<T> {
         lineage: Lineage,
         packing: &mut Packing,
     ) -> TaskResult {
+        packing.has_untracked |= !lineage.is_tracked();
         match &mut self.tuples {
             Gathered::Values(values) => values.push((into_owned(tuple), lineage)),
             Gathered::Encoded(packet) => {

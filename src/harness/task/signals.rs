@@ -4,6 +4,9 @@ use crate::TaskId;
 use crate::harness::flow::bundle::Signal;
 use crate::harness::model::plan::Plan;
 
+/// A source that is done holds no progress back, not even if it replays tuples later.
+const DONE: [Signal; 2] = [Signal::Done, Signal::Progress(u64::MAX)];
+
 pub struct Signals {
     bolts: Vec<TaskId>,
     progress_targets: Vec<TaskId>,
@@ -15,20 +18,18 @@ pub struct Signals {
     /// The progress for a checkpoint. The greatest time ends only this run, and would freeze the next.
     lasting_progress: u64,
     is_done: bool,
-    has_aligners: bool,
 }
 
 impl Signals {
     pub fn new(plan: &Plan, task: TaskId) -> Self {
         Self {
             bolts: plan.targets_of(task).into_iter().filter(|&target| plan.is_bolt(target)).collect(),
-            progress_targets: plan.targets_of_progress(task),
+            progress_targets: plan.targets_of(task).into_iter().filter(|&target| plan.follows_time(target)).collect(),
             time_step: plan.time_step_after(task),
             progress: 0,
             sent_progress: 0,
             lasting_progress: 0,
             is_done: false,
-            has_aligners: plan.checkpoints.is_some(),
         }
     }
 
@@ -61,15 +62,13 @@ impl Signals {
 
     pub fn set_done(&mut self, is_done: bool) -> impl Iterator<Item = Signal> + use<> {
         let is_news = std::mem::replace(&mut self.is_done, is_done) != is_done;
-        // An aligner does not know that a source which is done holds no progress back.
-        let last_progress = (is_done && self.has_aligners).then_some(Signal::Progress(u64::MAX));
-        let signals = [Some(if is_done { Signal::Done } else { Signal::NotDone }), last_progress];
-        signals.into_iter().flatten().filter(move |_| is_news)
+        let signals = if is_done { &DONE[..] } else { &[Signal::NotDone] };
+        signals.iter().copied().filter(move |_| is_news)
     }
 
     /// All that a bolt has to hear which has heard nothing yet.
     pub fn standing(&self) -> impl Iterator<Item = Signal> + use<> {
         let progress = (self.sent_progress > 0).then_some(Signal::Progress(self.sent_progress));
-        progress.into_iter().chain(self.is_done.then_some(Signal::Done))
+        progress.into_iter().chain(self.is_done.then_some(DONE).into_iter().flatten())
     }
 }

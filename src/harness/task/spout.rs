@@ -25,8 +25,6 @@ pub struct SpoutExecutor<S: Spout> {
     is_active: bool,
     /// Whether it has ever been done, so that what it emits now are replays.
     is_replaying: bool,
-    /// Whether a session is lost, and the pending tuples have not yet been failed for it.
-    expects_replays: bool,
     next_rotation: Instant,
     wait_per_tuple: Duration,
     throttled_until: Instant,
@@ -51,7 +49,6 @@ impl<S: Spout> SpoutExecutor<S> {
             mood: Mood::Eager,
             is_active: false,
             is_replaying: false,
-            expects_replays: false,
             next_rotation: now,
             wait_per_tuple: Duration::ZERO,
             throttled_until: now,
@@ -66,12 +63,14 @@ impl<S: Spout> SpoutExecutor<S> {
 
     fn ack(&mut self, id: u64) -> TaskResult {
         self.rouse();
+        self.out.emitter.between_calls()?;
         self.out.emitter.count_ack();
         self.spout.ack(id)
     }
 
     fn fail(&mut self, id: u64) -> TaskResult {
         self.mood = Mood::Eager;
+        self.out.emitter.between_calls()?;
         self.out.emitter.count_failure();
         self.spout.fail(id)
     }
@@ -99,11 +98,6 @@ impl<S: Spout> SpoutExecutor<S> {
         }
         self.limit.note_answers(pending - self.out.pending.len());
         if mail.has_new_session {
-            // A restarted bolt that heard `Done` now would close its windows on another spout's replays alone.
-            self.expects_replays = self.out.pending.len() > 0;
-            if self.expects_replays {
-                self.out.emitter.set_done(false)?;
-            }
             self.out.emitter.repeat_signals()?;
         }
         // Nobody knows which of them went with the session.
@@ -124,14 +118,11 @@ impl<S: Spout> SpoutExecutor<S> {
         self.give_up(ids)
     }
 
-    /// Fails tuples that may still be queued somewhere, and tells the bolts to skip them.
+    /// Fails tuples that may still be queued somewhere.
     fn give_up(&mut self, ids: Vec<u64>) -> TaskResult {
-        self.expects_replays &= ids.is_empty();
-        let (state, cell) = (&self.out.emitter.state, &self.out.emitter.cell);
-        if !ids.is_empty() && state.plan.config.skips_timed_out {
-            cell.vitals(|vitals| vitals.settled = Some(self.out.pending.settled()));
-            state.note_settled(cell.name.id(), self.out.pending.settled());
-            state.announce_news();
+        if !ids.is_empty() {
+            self.out.given_up = ids.iter().copied().filter(|_| !self.out.replays).collect();
+            self.out.announce_settled();
         }
         ids.into_iter().try_for_each(|id| self.fail(id))
     }
@@ -150,8 +141,7 @@ impl<S: Spout> SpoutExecutor<S> {
         self.is_replaying |= is_done;
         // Bolts that wait for the end of the replays would hold the very tuples that keep the spout at its limit.
         let is_held_up = self.is_replaying && !self.has_room();
-        self.expects_replays &= self.out.pending.len() > 0;
-        Ok(self.out.emitter.set_done((is_done || is_held_up) && !is_pause && !self.expects_replays)?)
+        Ok(self.out.emitter.set_done((is_done || is_held_up) && !is_pause)?)
     }
 
     fn has_room(&self) -> bool {
@@ -219,7 +209,7 @@ impl<S: Spout> Executor for SpoutExecutor<S> {
             self.read_mail()?;
             self.expire(now)?;
             let orders = state.orders();
-            self.set_active(orders.phase == Phase::Running && orders.is_active() && state.is_dialled_by_all())?;
+            self.set_active(orders.phase == Phase::Running && orders.is_active() && state.has_met_all())?;
 
             let has_pending = self.out.pending.len() > 0;
             let is_done = self.mood == Mood::Done || orders.phase >= Phase::Stopping;

@@ -10,6 +10,7 @@ use crate::harness::model::codec::Codec;
 use crate::harness::model::error::Stopped;
 use crate::harness::model::stream::Stream;
 use fastrand::Rng;
+use std::collections::HashSet;
 use std::fmt;
 
 /// Takes a spout's tuples. `O` is the type of its default stream.
@@ -38,11 +39,21 @@ pub struct SpoutCollector<O> {
     /// Tracked tuples that count as processed already, since there are no ackers.
     pub(super) unfollowed: Vec<u64>,
     pub(super) emitted: u64,
+    /// Whether it is known to replay. Until then, the ids of the last tuples that were given up.
+    pub(super) replays: bool,
+    pub(super) given_up: HashSet<u64>,
 }
 
 impl<O: Codec> SpoutCollector<O> {
     pub(super) fn new(emitter: Emitter<O>) -> Self {
-        Self { emitter, pending: Pending::new(), unfollowed: Vec::new(), emitted: 0 }
+        Self {
+            emitter,
+            pending: Pending::new(),
+            unfollowed: Vec::new(),
+            emitted: 0,
+            replays: false,
+            given_up: HashSet::new(),
+        }
     }
 
     /// Emits a tuple to the default stream, and forgets it.
@@ -60,6 +71,8 @@ impl<O: Codec> SpoutCollector<O> {
 
     /// Emits a tuple to the default stream. Later, either [`ack`](crate::harness::Spout::ack) or
     /// [`fail`](crate::harness::Spout::fail) is called with `id`, once, unless the topology is stopped first.
+    ///
+    /// Without [ackers](crate::harness::TopologyConfig::ackers) it is acked at once, and its failure stops the topology.
     #[inline]
     pub fn emit_tracked(&mut self, tuple: O, id: u64) -> Result<(), Stopped> {
         let mut root = self.root(id);
@@ -110,6 +123,17 @@ impl<O: Codec> SpoutCollector<O> {
         self.emitter.flush_fully()
     }
 
+    /// Tells the bolts to skip the tuples that were given up, if replays take their place.
+    #[cold]
+    pub(super) fn announce_settled(&self) {
+        let (state, cell) = (&self.emitter.state, &self.emitter.cell);
+        if state.plan.config.skips_timed_out.unwrap_or(self.replays) {
+            cell.vitals(|vitals| vitals.settled = Some(self.pending.settled()));
+            state.note_settled(cell.name.id(), self.pending.settled());
+            state.announce_news();
+        }
+    }
+
     #[inline]
     fn root(&mut self, id: u64) -> Root {
         Root { id, root: self.emitter.has_ackers().then(|| self.pending.next_root()), edges: 0 }
@@ -121,6 +145,10 @@ impl<O: Codec> SpoutCollector<O> {
         match tracked {
             Some(Root { id, root: Some(root), edges }) => {
                 self.pending.insert(id);
+                if !self.given_up.is_empty() && self.given_up.contains(&id) {
+                    (self.replays, self.given_up) = (true, HashSet::new());
+                    self.announce_settled();
+                }
                 let spout = self.emitter.cell.name.id();
                 self.emitter.push_ack(Ack { root, edges, kind: AckKind::Emitted { spout } });
             }
@@ -141,7 +169,8 @@ struct Root {
 impl Root {
     #[inline]
     fn branch(&mut self, rng: &mut Rng) -> Lineage {
-        self.root.map_or(Lineage::Untracked, |root| Lineage::One(Branch { root, edge: new_edge(rng, &mut self.edges) }))
+        self.root
+            .map_or(Lineage::Unfollowed, |root| Lineage::One(Branch { root, edge: new_edge(rng, &mut self.edges) }))
     }
 }
 

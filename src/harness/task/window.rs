@@ -93,8 +93,9 @@ impl<'a, T> Window<'a, T> {
 /// A bolt that is called for each window, and not for each tuple. Add it with
 /// [`window_bolt`](crate::harness::TopologyBuilder::window_bolt).
 ///
-/// The harness keeps each tuple until its last window has closed, in checkpoints too, and acks it then. A tuple whose
-/// windows have all closed goes to [`Stream::LATE`](crate::harness::Stream::LATE), and is counted as `late`.
+/// The harness keeps each tuple until its last window has closed, in checkpoints too. A tuple whose windows all end by
+/// the spouts' progress goes to [`Stream::LATE`](crate::harness::Stream::LATE), and is counted as `late`. A tuple that an
+/// acker follows stops the topology, since its replay would miss its window or count twice.
 ///
 /// ```
 /// use taskwire::harness::{Collector, TaskResult, Window, WindowBolt};
@@ -122,8 +123,7 @@ pub trait WindowBolt: 'static {
         Ok(())
     }
 
-    /// Processes a window that has closed, in the order of their starts. What it emits is anchored to all of the
-    /// window's tuples, and [`reject`](Collector::reject) fails them all.
+    /// Processes a window that has closed, in the order of their starts.
     ///
     /// If a result goes on to another window by time, give it the time `window.end() - 1`. An earlier one may be late.
     fn execute(&mut self, window: Window<Self::Input>, out: &mut Collector<Self::Output>) -> TaskResult;

@@ -1,8 +1,8 @@
 //! Keeps a window bolt's tuples, and calls it when a window closes.
 
-use super::anchor::descend_from_all;
 use super::{Anchor, Bolt, Collector, State, TaskContext, Window, WindowBolt, Windows};
 use crate::harness::flow::events::Warning;
+use crate::harness::flow::lineage::Lineage;
 use crate::harness::model::codec::List;
 use crate::harness::model::error::TaskResult;
 use crate::harness::model::meters::Counter;
@@ -17,87 +17,68 @@ pub struct Windowed<W: WindowBolt> {
     pane_len: u64,
     /// The tuples of the open windows, by the start of their pane.
     panes: BTreeMap<u64, List<W::Input>>,
-    /// Those of the tracked ones, likewise, each with its tuple's place in the pane.
-    anchors: BTreeMap<u64, Vec<(usize, Anchor)>>,
-    /// Every window that ends by then has closed.
+    /// What the spouts have promised. Every window that ends by then has closed.
     progress: u64,
+    /// In a burst of windows, the start of the next.
+    next_start: Option<u64>,
     late: Counter,
     has_late_subscriber: bool,
+    /// Whether it has had a tuple that was tracked without ackers.
+    has_unfollowed: bool,
 }
 
 impl<W: WindowBolt> Windowed<W> {
     pub fn new(bolt: W, windows: Windows<W::Input>) -> Self {
-        let (panes, anchors, late) = Default::default();
+        let (panes, late, pane_len) = (BTreeMap::new(), Counter::default(), windows.shape.pane());
         Self {
             bolt,
-            pane_len: windows.shape.pane(),
+            pane_len,
             windows,
             panes,
-            anchors,
             progress: 0,
+            next_start: None,
             late,
             has_late_subscriber: false,
+            has_unfollowed: false,
         }
     }
 
-    /// Closes the windows that end by `time`. The greatest time closes all that have tuples, and leaves the later ones
-    /// for a replay, a restarted spout or the next run.
-    fn advance(&mut self, time: u64, out: &mut Collector<W::Output>) -> TaskResult {
+    /// Closes the first window that ends by `time`, and says whether there was one.
+    ///
+    /// The greatest time closes all that have tuples. But it ends only this input and promises nothing, so a tuple of
+    /// the next run is not late for them.
+    fn close_next(&mut self, time: u64, out: &mut Collector<W::Output>) -> TaskResult<bool> {
         let shape = self.windows.shape;
-        let mut first_open = shape.first_start(self.progress);
+        let first_open = self.next_start.take().unwrap_or(shape.first_start(self.progress));
         // It jumps over empty windows, however many there are.
-        while let Some(start) = self.panes.keys().next().map(|&pane| shape.first_start(pane).max(first_open))
-            && start.saturating_add(shape.size) <= time
+        let start = self.panes.keys().next().map(|&pane| shape.first_start(pane).max(first_open));
+        let Some(start) = start.filter(|start| start.saturating_add(shape.size) <= time) else {
+            self.progress = self.progress.max(if time < u64::MAX { time } else { 0 });
+            return Ok(false);
+        };
+        self.close(start, out)?;
+        self.next_start = Some(start.saturating_add(shape.slide));
+        while let Some(pane) =
+            self.panes.first_entry().filter(|pane| *pane.key() <= start.saturating_add(shape.slide - 1))
         {
-            self.close(start, out)?;
-            (first_open, self.progress) = (start.saturating_add(shape.slide), start.saturating_add(shape.size));
-            self.release_through(start.saturating_add(shape.slide - 1), out);
+            pane.remove();
         }
-        if time < u64::MAX {
-            self.progress = self.progress.max(time);
-        }
-        Ok(())
+        Ok(true)
     }
 
     fn close(&mut self, start: u64, out: &mut Collector<W::Output>) -> TaskResult {
         let size = self.windows.shape.size;
-        let panes = start..=start.saturating_add(size - 1);
-        // The window counts as a tuple that is anchored to all of its own.
-        let parents = self.anchors.range_mut(panes.clone()).flat_map(|(_, anchors)| anchors).map(|it| &mut it.1);
-        (out.current, out.origin) = (Some(Anchor::new(descend_from_all(parents, &mut out.emitter.rng))), None);
-        let window = Window { start, end: start.saturating_add(size), panes: self.panes.range(panes) };
+        let panes = self.panes.range(start..=start.saturating_add(size - 1));
+        // The window stands in for a tuple, whose failure is that of all of its own.
+        (out.current, out.origin) = (Some(Anchor::new(self.lineage())), None);
+        let window = Window { start, end: start.saturating_add(size), panes };
         self.bolt.execute(window, out).or_else(|cause| out.fail_or_pass_on(cause))?;
-        out.ack_current();
-        Ok(out.emitter.send_full()?)
+        out.current = None;
+        Ok(())
     }
 
-    fn release_through(&mut self, last: u64, out: &mut Collector<W::Output>) {
-        while let Some(pane) = self.panes.first_entry().filter(|pane| *pane.key() <= last) {
-            let (start, _) = pane.remove_entry();
-            self.anchors.remove(&start).into_iter().flatten().for_each(|(_, anchor)| out.ack(anchor));
-        }
-    }
-
-    /// Drops the tuples that their spouts have given up. Beside their replays they would count twice, and fill
-    /// without limit a window that cannot close.
-    fn drop_settled(&mut self, out: &mut Collector<W::Output>) {
-        // By count they stay, or a window would have fewer tuples than its size.
-        if !std::mem::take(&mut out.has_settled_more) || self.windows.time_of.is_none() {
-            return;
-        }
-        for (start, anchors) in &mut self.anchors {
-            let tuples = self.panes.remove(start).unwrap_or_default().0;
-            let (mut tracked, mut kept) = (std::mem::take(anchors).into_iter().peekable(), Vec::new());
-            for (place, tuple) in tuples.into_iter().enumerate() {
-                let anchor = tracked.next_if(|it| it.0 == place).map(|it| it.1);
-                if !anchor.as_ref().is_some_and(|anchor| out.settled.covers(&anchor.lineage)) {
-                    anchors.extend(anchor.map(|anchor| (kept.len(), anchor)));
-                    kept.push(tuple);
-                }
-            }
-            self.panes.extend((!kept.is_empty()).then_some((*start, List(kept))));
-        }
-        self.anchors.retain(|_, anchors| !anchors.is_empty());
+    fn lineage(&self) -> Lineage {
+        if self.has_unfollowed { Lineage::Unfollowed } else { Lineage::Untracked }
     }
 
     fn pass_on_late(&mut self, tuple: W::Input, out: &mut Collector<W::Output>) -> TaskResult {
@@ -124,18 +105,23 @@ impl<W: WindowBolt> Bolt for Windowed<W> {
     }
 
     fn execute(&mut self, tuple: W::Input, out: &mut Collector<W::Output>) -> TaskResult {
-        self.drop_settled(out);
+        // A replay would come too late for its window, or be in one twice.
+        match out.current.as_ref().map(|anchor| &anchor.lineage) {
+            Some(Lineage::Unfollowed) => self.has_unfollowed = true,
+            Some(lineage) if lineage.is_tracked() => {
+                let cause =
+                    "windows are not exact under acking, so give the topology `checkpoints` in place of `ackers`";
+                return Err(out.emitter.state.fail(&out.emitter.cell, cause).into());
+            }
+            _ => {}
+        }
         let time = self.windows.time_of.as_ref().map_or(self.progress, |time_of| time_of(&tuple));
-        if self.progress == u64::MAX || time < self.windows.shape.first_start(self.progress) {
+        if time < self.windows.shape.first_start(self.progress) {
             return self.pass_on_late(tuple, out);
         }
-        let (start, anchor) = (time - time % self.pane_len, out.hold());
-        let pane = self.panes.entry(start).or_default();
-        if anchor.lineage.is_tracked() {
-            self.anchors.entry(start).or_default().push((pane.len(), anchor));
-        }
-        pane.push(tuple);
-        if self.windows.time_of.is_none() { self.advance(time + 1, out) } else { Ok(()) }
+        self.panes.entry(time - time % self.pane_len).or_default().push(tuple);
+        while self.windows.time_of.is_none() && self.close_next(time + 1, out)? {}
+        Ok(())
     }
 
     fn tick(&mut self, out: &mut Collector<W::Output>) -> TaskResult {
@@ -143,8 +129,8 @@ impl<W: WindowBolt> Bolt for Windowed<W> {
     }
 
     fn on_progress(&mut self, time: u64, out: &mut Collector<W::Output>) -> TaskResult {
-        // Tuples that were given up stay in a window that closes now, since their replays would be late for it.
-        if self.windows.time_of.is_some() { self.advance(time, out) } else { Ok(()) }
+        out.has_more_windows = self.windows.time_of.is_some() && self.close_next(time, out)?;
+        Ok(())
     }
 
     fn checkpoint_state(&mut self, state: &mut State) -> TaskResult {
@@ -167,14 +153,14 @@ impl<W: WindowBolt> Bolt for Windowed<W> {
         if self.windows.time_of.is_some() {
             return Ok(());
         }
-        // By count, one short window takes the tuples that have been in none. Replays then start a new one.
+        // By count, one short window takes the tuples that have been in none. Later tuples start a new one.
         let Shape { size, slide } = self.windows.shape;
         let start = self.windows.shape.first_start(self.progress);
         let has_new_tuples = start == 0 || self.progress > start - slide + size;
         if has_new_tuples && !self.panes.is_empty() {
             self.close(start, out)?;
         }
-        self.release_through(u64::MAX, out);
+        self.panes.clear();
         self.progress = 0;
         Ok(())
     }

@@ -1,20 +1,18 @@
 //! A worker: its share of the tasks, and its place in the mesh.
 
 mod coordinator;
-mod descriptors;
 mod monitor;
 mod peers;
-mod post;
 mod running;
-mod siblings;
 mod supervisor;
 mod tasks;
-mod transport;
 
 pub use running::Running;
-pub use siblings::Siblings;
+pub use supervisor::Siblings;
 
-use super::flow::links::{Link, Links};
+use super::control::Attempt;
+use super::flow::links::{Link, Routes, name_of};
+use super::flow::stop::StopSignal;
 use super::flow::worker_state::WorkerState;
 use super::model::config::WorkerConfig;
 use super::model::error::RunError;
@@ -23,12 +21,12 @@ use super::store::Store;
 use super::task::Blueprint;
 use crate::Address;
 use coordinator::Coordinator;
+use peers::{Peers, Transport};
 use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use supervisor::{Parting, Supervisor};
 use tasks::Tasks;
-use transport::Transport;
 
 /// A checked topology: its shape, and how to start the tasks of each component.
 pub struct Program {
@@ -102,18 +100,21 @@ impl Worker {
             return Err(RunError::Placement(problem));
         }
         let plan = &self.program.plan;
-        let state = Arc::new(WorkerState::new(plan.clone(), placement, self.config.events.clone()));
+        let stop = StopSignal::new(&self.transport.context);
+        let state = Arc::new(WorkerState::new(plan.clone(), placement, self.config.events.clone(), stop));
         let mesh = self.transport.join(addresses, &state, &self.config).map_err(RunError::of_mesh)?;
-        let link = |worker| Some((worker, Arc::new(Link::new(&mesh, worker)?)));
-        let links: Links = placement.peers().filter_map(link).collect();
-        let routes = links.clone().into_iter().chain(plan.checkpoints.and_then(|_| link(placement.worker))).collect();
-        let tasks = Tasks::new(self.program.clone(), state.clone(), mesh.server().clone(), self.config.queue, routes);
+        let own = state.cells.keys().any(|&task| plan.is_aligned(task)).then_some(placement.worker);
+        let link = |worker| Some((worker, Link::new(mesh.client(&name_of(worker))?)));
+        let links = placement.peers().chain(own).filter_map(link).collect();
+        let routes = Routes { mesh, links, attempt: Attempt::default() };
+        let peers = Peers::new(state.clone(), self.transport, routes.clone());
+        let tasks = Tasks::new(self.program.clone(), state.clone(), self.config.queue, routes);
         let coordinator =
             (placement.worker == Placement::MASTER).then(|| Coordinator::new(&state, self.program.store.clone()));
         siblings.iter().for_each(|siblings| siblings.join(&state.stop));
         let parting = siblings.map_or(Parting::Within(self.config.close_timeout), Parting::Directly);
 
-        let mut supervisor = Supervisor::new(state.clone(), (self.transport, mesh, links), tasks, coordinator, parting);
+        let mut supervisor = Supervisor::new(state.clone(), peers, tasks, coordinator, parting);
         // With checkpoints the master says when, and from which.
         if plan.checkpoints.is_none() {
             supervisor.tasks.start()?;

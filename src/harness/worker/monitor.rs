@@ -1,6 +1,6 @@
 //! Looks after a worker's tasks, and makes its heartbeats.
 
-use super::post::Post;
+use super::peers::Peers;
 use crate::harness::control::{Heartbeat, Message, Presence, Pressure, Progress, Standing};
 use crate::harness::flow::cell::TaskCell;
 use crate::harness::flow::worker_state::WorkerState;
@@ -34,7 +34,7 @@ impl Reports {
         self.next_check.map_or(self.next_heartbeat, |check| check.min(self.next_heartbeat))
     }
 
-    /// For a worker that has been dialled anew.
+    /// For a worker that has joined.
     pub fn repeat_all(&mut self, now: Instant) {
         self.next_heartbeat = now;
         self.monitors.iter_mut().for_each(|monitor| monitor.last_broadcast = None);
@@ -57,24 +57,22 @@ impl Reports {
         is_due
     }
 
-    pub fn report_tasks(&mut self, state: &WorkerState, post: &mut Post) {
+    pub fn report_tasks(&mut self, state: &WorkerState, peers: &mut Peers) {
         if !(state.take_news() | std::mem::take(&mut self.has_news)) {
             return;
         }
         for monitor in &mut self.monitors {
-            monitor.heartbeat().into_iter().for_each(|beat| post.queue(Placement::MASTER, beat));
-            if let Some(broadcast) = monitor.broadcast(state) {
-                state.placement.peers().for_each(|peer| post.queue(peer, broadcast.clone()));
-            }
+            monitor.heartbeat().into_iter().for_each(|beat| peers.queue(Placement::MASTER, beat));
+            monitor.broadcast(state).iter().for_each(|message| peers.queue_for_all(message));
         }
     }
 
-    pub fn report_worker(&mut self, standing: Standing, presence: Option<Presence>, post: &mut Post) {
+    pub fn report_worker(&mut self, standing: Standing, presence: Option<Presence>, peers: &mut Peers) {
         if self.last_standing.replace(standing) != Some(standing) {
-            post.queue(Placement::MASTER, Message::Standing(standing));
+            peers.queue(Placement::MASTER, Message::Standing(standing));
         }
         if let Some(presence) = presence.filter(|&it| self.last_presence.replace(it) != Some(it)) {
-            post.queue(Placement::MASTER, Message::Presence(presence));
+            peers.queue(Placement::MASTER, Message::Presence(presence));
         }
     }
 }

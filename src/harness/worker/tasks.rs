@@ -1,37 +1,27 @@
 //! Starts a worker's tasks: once, or with checkpoints for each attempt.
 
 use super::Program;
-use crate::harness::control::{Attempt, Phase};
-use crate::harness::flow::links::{Links, Routes};
+use crate::harness::control::Attempt;
+use crate::harness::flow::links::Routes;
 use crate::harness::flow::worker_state::{WorkerState, first_capacity};
 use crate::harness::model::event::Event;
-use crate::harness::model::report::TaskStatus;
-use crate::{Error, QueueConfig, Server, TaskQueue};
+use crate::{Error, QueueConfig, TaskQueue};
 use std::sync::Arc;
-use std::task::{Context, Poll};
 
 pub struct Tasks {
     program: Arc<Program>,
     state: Arc<WorkerState>,
-    server: Server,
     config: QueueConfig,
     routes: Routes,
-    /// In the order of the cells. They outlive their tasks, since a restarted worker's tasks still send to them.
+    /// In the order of the cells. They outlive their tasks, so that a sender is refused only by a rollback or the end.
     queues: Vec<TaskQueue>,
     /// Whether the tasks of the attempt have yet to start.
     is_due: bool,
 }
 
 impl Tasks {
-    pub fn new(
-        program: Arc<Program>,
-        state: Arc<WorkerState>,
-        server: Server,
-        config: QueueConfig,
-        links: Links,
-    ) -> Self {
-        let routes = Routes { links, attempt: Attempt::default() };
-        Self { program, state, server, config, routes, queues: Vec::new(), is_due: false }
+    pub fn new(program: Arc<Program>, state: Arc<WorkerState>, config: QueueConfig, routes: Routes) -> Self {
+        Self { program, state, config, routes, queues: Vec::new(), is_due: false }
     }
 
     pub fn attempt(&self) -> u64 {
@@ -62,11 +52,9 @@ impl Tasks {
         self.is_due = false;
         state.cells.iter().for_each(|(&task, cell)| cell.reset(first_capacity(&state.plan, task)));
         state.stop.resume();
-        self.routes
-            .attempt
-            .checkpoint
-            .iter()
-            .for_each(|&checkpoint| state.events.report(&Event::Restored { checkpoint }));
+        if let Some(checkpoint) = self.routes.attempt.checkpoint {
+            state.events.report(&Event::Restored { checkpoint });
+        }
         state.announce_news();
         self.start()
     }
@@ -79,7 +67,7 @@ impl Tasks {
                 Some(delay) if plan.is_bolt(task) => self.config.clone().target_delay(delay / 2),
                 _ => self.config.clone(),
             };
-            self.server.register_queue_with(self.routes.queue_of(task), config)
+            self.routes.mesh.server().register_queue_with(self.routes.queue_of(task), config)
         };
         self.queues.clear();
         self.queues = state.cells.keys().map(register).collect::<Result<_, _>>()?;
@@ -87,18 +75,5 @@ impl Tasks {
             self.program.blueprints[plan.component_number(task)].start(state, cell, &self.routes, queue.clone());
         }
         Ok(())
-    }
-
-    /// Drops what comes for tasks that have finished, or a worker that was restarted in the drain could not finish.
-    pub fn discard_stragglers(&self) {
-        if self.state.orders().phase < Phase::Draining {
-            return;
-        }
-        let context = &mut Context::from_waker(self.state.supervisor.waker());
-        for (cell, queue) in self.state.cells.values().zip(&self.queues) {
-            if cell.vitals(|vitals| vitals.status == TaskStatus::Finished) {
-                while let Poll::Ready(Ok(_)) = queue.poll_recv(context) {}
-            }
-        }
     }
 }
