@@ -320,7 +320,7 @@ impl Store for Mock {
 
 #[test]
 fn an_error_of_the_store_stops_the_topology() {
-    for call in ["latest", "save", "commit", "prune"] {
+    for call in ["latest", "save", "commit"] {
         let error = run(Job::new(100).builder(Mock::failing(call)), 2).unwrap_err();
         assert_eq!(matches!(error, RunError::Store { .. }), call != "save");
         assert!(error.to_string().ends_with(&format!("no {call} today")), "{error}");

@@ -16,6 +16,7 @@ mod cluster;
 mod codecs;
 mod ending;
 mod executors;
+mod keyed;
 mod kit;
 mod logging;
 mod meters;

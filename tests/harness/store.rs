@@ -37,7 +37,8 @@ fn files(root: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
 }
 
 fn file(root: &TempDir, checkpoint: u64, prefix: &str) -> PathBuf {
-    let mut files = entries(&root.path().join(format!("checkpoint-{checkpoint:020}")));
+    let folder = root.path().join(format!("checkpoint-{checkpoint:020}"));
+    let mut files = entries(&if folder.exists() { folder } else { folder.with_extension("draft") });
     files.find(|path| path.file_name().unwrap().to_str().unwrap().starts_with(prefix)).unwrap()
 }
 
@@ -135,9 +136,9 @@ fn every_cut_and_every_changed_byte_is_refused_by_the_files_name() {
 fn a_file_that_is_missing_misplaced_or_replaced_is_refused_by_its_name() {
     let (root, store) = fresh();
     store.save(2, "a", b"from a failed attempt").unwrap();
-    let path = file(&root, 2, "a-");
-    let stale = fs::read(&path).unwrap();
+    let stale = fs::read(file(&root, 2, "a-")).unwrap();
     (1..=2).for_each(|checkpoint| committed(&store, checkpoint, &["a", "b"]));
+    let path = file(&root, 2, "a-");
 
     for other in [file(&root, 1, "a-"), file(&root, 2, "b-"), file(&root, 2, "commit")] {
         fs::copy(other, &path).unwrap();
@@ -158,6 +159,53 @@ fn a_file_that_is_missing_misplaced_or_replaced_is_refused_by_its_name() {
     fs::remove_dir_all(commit.parent().unwrap()).unwrap();
     assert_eq!(store.latest().unwrap(), Some(1));
     assert_loads(&store, 1, "a");
+}
+
+#[test]
+fn a_store_whose_commit_file_is_missing_is_not_an_empty_one() {
+    let (root, store) = fresh();
+    committed(&store, 1, &["a"]);
+    store.save(2, "a", b"incomplete").unwrap();
+    let commit = file(&root, 1, "commit");
+    fs::remove_file(&commit).unwrap();
+    assert_eq!(damage(store.latest(), &commit), Damage::Missing);
+    fs::remove_dir_all(commit.parent().unwrap()).unwrap();
+    assert_eq!(store.latest().unwrap(), None);
+}
+
+#[test]
+fn a_save_deletes_what_killed_writers_of_that_state_have_left() {
+    let (root, store) = fresh();
+    ["a", "b"].iter().for_each(|task| store.save(1, task, b"old").unwrap());
+    let drafts = ["a-", "b-"].map(|prefix| file(&root, 1, prefix).with_extension("0123456789abcdef.draft"));
+    drafts.iter().for_each(|draft| fs::write(draft, "half of it").unwrap());
+    store.save(1, "a", b"new").unwrap();
+    assert_eq!(drafts.map(|draft| draft.exists()), [false, true]);
+}
+
+#[test]
+fn a_commit_that_was_cut_off_can_be_repeated() {
+    let (root, store) = fresh();
+    store.save(1, "a", b"a at 1").unwrap();
+    let draft = entries(root.path()).next().unwrap();
+    fs::rename(&draft, draft.with_extension("0123456789abcdef.sealed")).unwrap();
+    assert_eq!(store.latest().unwrap(), None);
+    store.commit(1).unwrap();
+    assert_loads(&store, 1, "a");
+}
+
+#[test]
+fn a_save_that_races_with_the_commit_never_damages_it() {
+    let (_root, store) = fresh();
+    for checkpoint in 1..=20 {
+        store.save(checkpoint, "a", b"first").unwrap();
+        thread::scope(|scope| {
+            let saves = (0..50u8).map(|round| store.save(checkpoint, "a", &[round]));
+            scope.spawn(|| saves.take_while(Result::is_ok).count());
+            store.commit(checkpoint).unwrap();
+        });
+        assert!(store.load(checkpoint, "a").unwrap().is_some());
+    }
 }
 
 #[test]
@@ -222,7 +270,7 @@ fn readers_and_pruners_always_find_a_whole_checkpoint_while_others_write() {
 
 /// Users have stored such files, so the sample is never rewritten. A new version gets a sample of its own.
 #[test]
-fn the_sample_of_version_1_opens_and_is_what_is_written_today() {
+fn the_sample_of_version_1_opens_and_its_files_are_those_written_today() {
     let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/harness/store-v1");
     let (pinned, (root, store)) = (DirectoryStore::open(&sample).unwrap(), fresh());
     assert_eq!(pinned.latest().unwrap(), Some(7));
@@ -232,5 +280,11 @@ fn the_sample_of_version_1_opens_and_is_what_is_written_today() {
     }
     store.commit(7).unwrap();
     store.save(8, "count[0]", b"apples 4").unwrap();
+    // Only the name of a draft's folder has changed.
+    let draft = entries(root.path()).find(|folder| folder.extension().is_some()).unwrap();
+    fs::rename(&draft, draft.with_extension("")).unwrap();
     assert_eq!(files(root.path()), files(&sample));
+
+    committed(&store, 8, &["other"]);
+    assert_eq!((store.latest().unwrap(), store.load(8, "count[0]").unwrap()), (Some(8), None));
 }

@@ -43,6 +43,10 @@ struct Run {
 impl Run {
     /// Beside the spout with `steps` is one that promises the time 100, and then nothing more in any run.
     fn start(folder: &Path, steps: &[Step], last: Next) -> Self {
+        Self::with_counters(2, folder, steps, last)
+    }
+
+    fn with_counters(counters: usize, folder: &Path, steps: &[Step], last: Next) -> Self {
         let (late, counts, mut topology) = (Log::new(), Log::new(), Topology::builder("sample"));
         topology.checkpoints(DirectoryStore::open(folder).unwrap(), DEADLINE);
         topology.spout("times", 1, scripted(steps.into(), last));
@@ -50,7 +54,7 @@ impl Run {
         let closed = record(&mut topology, "windows", by_time(10), &["times", "silent"]);
         topology.bolt("late", 1, logging(&late)).input_from("windows", Stream::LATE, Grouping::global());
         let count = clones(&Count(HashMap::new(), counts.clone()));
-        topology.bolt("count", 2, count).input("times", Grouping::fields(|time| time));
+        topology.bolt("count", counters, count).input("times", Grouping::fields(|time| time));
         Self { running: topology.build().unwrap().start(2).unwrap(), closed, late, counts }
     }
 }
@@ -65,8 +69,8 @@ fn run_first_half(folder: &Path) {
     assert_eq!(run.closed.all(), [(0, 10, vec![1])]);
 }
 
-fn run_second_half(folder: &Path) {
-    let run = Run::start(folder, &STEPS, Next::Idle);
+fn run_second_half(folder: &Path, counters: usize) {
+    let run = Run::with_counters(counters, folder, &STEPS, Next::Idle);
     wait_until("a window closes", || run.closed.len() == 1 && run.running.tasks()[2].metrics.executed == 3);
     run.running.shutdown(DEADLINE).unwrap();
     assert_eq!((run.closed.all(), run.late.all()), (vec![(10, 20, vec![12, 12, 15])], vec![3]));
@@ -77,20 +81,22 @@ fn run_second_half(folder: &Path) {
 fn a_shutdown_leaves_open_windows_and_a_silent_spouts_progress_to_the_next_run() {
     let folder = tempfile::tempdir().unwrap();
     run_first_half(folder.path());
-    run_second_half(folder.path());
+    run_second_half(folder.path(), 2);
 }
 
-/// `topology-v1` is what `run_first_half` stored in version 1 of the format. It must never change.
+/// The samples are what `run_first_half` stored in each version of the format. They must never change.
 #[test]
-fn a_topology_goes_on_from_the_pinned_sample() {
+fn a_topology_goes_on_from_the_pinned_samples_with_any_parallelism() {
     const CHECKPOINT: &str = "checkpoint-00000000000000000001";
-    let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/harness/topology-v1").join(CHECKPOINT);
-    let folder = tempfile::tempdir().unwrap();
-    fs::create_dir(folder.path().join(CHECKPOINT)).unwrap();
-    for file in sample.read_dir().unwrap().map(Result::unwrap) {
-        fs::copy(file.path(), folder.path().join(CHECKPOINT).join(file.file_name())).unwrap();
+    for (version, counters) in [1, 2].into_iter().flat_map(|version| [1, 2, 3].map(|counters| (version, counters))) {
+        let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/harness/topology-v{version}"));
+        let folder = tempfile::tempdir().unwrap();
+        fs::create_dir(folder.path().join(CHECKPOINT)).unwrap();
+        for file in sample.join(CHECKPOINT).read_dir().unwrap().map(Result::unwrap) {
+            fs::copy(file.path(), folder.path().join(CHECKPOINT).join(file.file_name())).unwrap();
+        }
+        run_second_half(folder.path(), counters);
     }
-    run_second_half(folder.path());
 }
 
 #[test]

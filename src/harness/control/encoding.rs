@@ -91,7 +91,7 @@ records! {
     }
     Standing { worker, workers, orders, reaches_all }
     Presence { worker, run, losses, reaches_all, attempt, last_checkpoint }
-    Attempt { number, run, checkpoint }
+    Attempt { number, run, stamp, checkpoint }
     Verdicts { acked, failed }
     Farewell { worker, failure }
 }
@@ -190,7 +190,7 @@ mod tests {
             Message::Verdicts(TaskId(1), Verdicts { acked: vec![2, 3], failed: vec![4] }),
             Message::Farewell(Farewell { worker: 1, failure: Some((2, "größer".into())) }),
             Message::Settled(TaskId(1), 2..3),
-            Message::Attempt(Attempt { number: 1, run: 2, checkpoint: None }),
+            Message::Attempt(Attempt { number: 1, run: 2, stamp: 3, checkpoint: None }),
         ];
         samples.extend(
             PHASES.map(|phase| Message::Orders(Orders { phase, switches: 3, has_untracked: true, unmended: Some(1) })),

@@ -108,6 +108,8 @@ pub struct Attempt {
     pub number: u64,
     /// The run of the worker that it is meant for.
     pub run: u64,
+    /// Marks the states that its tasks save.
+    pub stamp: u64,
     pub checkpoint: Option<u64>,
 }
 

@@ -12,6 +12,14 @@ pub fn stable_hash(value: &(impl Hash + ?Sized)) -> u64 {
     hasher.finish()
 }
 
+/// Differs between programs whose standard libraries feed a hasher differently, or whose byte orders differ. Such
+/// workers would send one key to two tasks.
+pub fn fingerprint() -> u64 {
+    let text = ("longer than a word", 'c', std::path::Path::new("a/b"), std::net::IpAddr::from([1, 2, 3, 4]));
+    let lists = (&[1u8, 2][..], [1u32, 2], ["a", "b"], std::collections::BTreeSet::from([1u8]));
+    stable_hash(&(text, lists, true, -1i32, -1i128, Some(1u8), None::<u8>, std::time::Duration::new(1, 2)))
+}
+
 /// Maps a hash, or any evenly spread number, to an index below `count`.
 #[inline]
 pub fn spread(hash: u64, count: usize) -> usize {

@@ -3,7 +3,7 @@
 use super::checks::check_topology;
 use super::config::TopologyConfig;
 use super::error::{MOST_TASKS, TopologyError};
-use super::hash::StableHasher;
+use super::hash::{StableHasher, fingerprint};
 use super::policy::OnError;
 use super::report::TaskName;
 use super::window::{Shape, gcd};
@@ -223,7 +223,6 @@ impl Plan {
     /// The name, and a digest of all that workers have to agree on. Type names are left out: they differ between
     /// programs that are compatible.
     pub fn job(&self) -> String {
-        // Only explicit bytes and numbers go in: what `Hash` feeds a hasher may change between Rust versions.
         let mut digest = StableHasher::default();
         let mut add = |number: usize, name: &str| {
             [number, name.len()].into_iter().for_each(|number| digest.write_usize(number));
@@ -235,6 +234,9 @@ impl Plan {
             component.streams.iter().for_each(|stream| add(component.streams.len(), stream.name));
             for input in &component.inputs {
                 [&*input.component, input.stream.name, input.grouping_name].into_iter().for_each(|name| add(0, name));
+                if matches!(input.grouping_name, "fields" | "partial_key") {
+                    add(0, &format!("hash {}", fingerprint()));
+                }
             }
             add(0, &format!("event time {}", component.time_step));
             component.windows.iter().for_each(|it| add(0, &format!("windows {} {}", it.size, it.slide)));

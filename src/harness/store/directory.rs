@@ -1,19 +1,23 @@
 //! A store in a folder.
 
 use super::format::{self, COMMIT_FILE, Contents, Manifest, STATE_SUFFIX};
-use super::{Damage, Store, StoreError, disk};
+use super::{Damage, Store, StoreError, disk, snapshot};
+use std::collections::BTreeMap;
 use std::fs;
-use std::io::ErrorKind;
+use std::io::ErrorKind::NotFound;
 use std::path::{self, Path, PathBuf};
+
+/// How often a save begins again when its draft has vanished.
+const TRIES: usize = 8;
 
 /// A [`Store`] in a folder, which any number of threads and processes may share.
 ///
-/// Give each topology a folder of its own. Workers on several hosts need a file system that they all mount, on which a
-/// rename is atomic and is seen by every host at once.
+/// Give each topology a folder of its own. Workers on several hosts need a file system that they all mount, on which
+/// files and folders are renamed atomically.
 ///
-/// Every file is written under another name, synced and then renamed. A file that is damaged, cut short, missing or in
-/// the wrong place is refused with an error that names it. The store never goes back to an older checkpoint by itself:
-/// to do that, remove the damaged checkpoint's folder.
+/// Every file and every checkpoint is written under another name, synced and then renamed. A file that is damaged, cut
+/// short, missing or in the wrong place is refused with an error that names it. To go on without such a checkpoint,
+/// remove its folder.
 ///
 /// ```
 /// use taskwire::harness::{DirectoryStore, Store};
@@ -55,64 +59,99 @@ impl DirectoryStore {
         self.root.join(format::folder_name(checkpoint))
     }
 
-    /// The ids that have a folder, lowest first.
+    /// The checkpoints' folders, lowest id first, each with whether it has its final name.
+    fn folders(&self) -> Result<Vec<(u64, bool, PathBuf)>, StoreError> {
+        let names = disk::list(&self.root).map_err(StoreError::io(&self.root))?.into_iter();
+        let parse = |name: String| format::checkpoint_of(&name).map(|it| (it.0, it.1, self.root.join(name)));
+        Ok(names.filter_map(parse).collect())
+    }
+
     fn checkpoints(&self) -> Result<Vec<u64>, StoreError> {
-        let names = disk::list(&self.root).map_err(StoreError::io(&self.root))?;
-        Ok(names.iter().filter_map(|name| format::checkpoint_of(name)).collect())
-    }
-
-    fn is_committed(&self, checkpoint: u64) -> Result<bool, StoreError> {
-        let path = self.folder(checkpoint).join(COMMIT_FILE);
-        path.try_exists().map_err(StoreError::io(&path))
-    }
-
-    fn make_folder(&self, checkpoint: u64) -> Result<PathBuf, StoreError> {
-        let folder = self.folder(checkpoint);
-        disk::make_folder(&folder).map_err(StoreError::io(&folder))?;
-        Ok(folder)
+        Ok(self.folders()?.into_iter().filter_map(|(id, is_final, _)| is_final.then_some(id)).collect())
     }
 
     /// `None` if the checkpoint is not committed.
     fn manifest(&self, checkpoint: u64) -> Result<Option<Manifest>, StoreError> {
+        // NFS would remember that a name was absent, whereas a listing is fresh.
+        if !self.checkpoints()?.contains(&checkpoint) {
+            return Ok(None);
+        }
         let path = self.folder(checkpoint).join(COMMIT_FILE);
         let parse = |file| Manifest::parse(file).ok_or_else(|| StoreError::damaged(&path, Damage::Misplaced));
         read(&path, checkpoint)?.map(parse).transpose()
+    }
+
+    fn try_save(&self, checkpoint: u64, task: &str, state: &[u8], is_first_try: bool) -> Result<(), StoreError> {
+        if self.manifest(checkpoint)?.is_some() {
+            return Err(StoreError::AlreadyCommitted(checkpoint));
+        }
+        let (draft, name) = (self.folder(checkpoint).with_extension("draft"), format::state_file_name(task));
+        // A topology takes one checkpoint at a time, so any earlier one that is not committed has failed.
+        if disk::make_folder(&draft).map_err(StoreError::io(&draft))? && snapshot::stamp_of(state).is_some() {
+            let failed = self.folders()?.into_iter().filter(|it| it.0 <= checkpoint && !it.1 && it.2 != draft);
+            failed.for_each(|(.., folder)| _ = disk::remove_folder(&folder));
+        }
+        if is_first_try {
+            disk::remove_drafts(&draft, &name);
+        }
+        write(&draft, &name, [&format::header(checkpoint, task, state), state])
+    }
+
+    /// Checks a folder that no writer can reach any more, and gives it its final name.
+    fn publish(&self, sealed: &Path, checkpoint: u64) -> Result<(), StoreError> {
+        let (manifest, folder) = (check_states(sealed, checkpoint)?, self.folder(checkpoint));
+        write(sealed, COMMIT_FILE, [&format::header(checkpoint, "", manifest.as_bytes()), manifest.as_bytes()])?;
+        // The first release kept its drafts under their final names.
+        if self.checkpoints()?.contains(&checkpoint) && self.manifest(checkpoint)?.is_none() {
+            disk::remove_folder(&folder).map_err(StoreError::io(&folder))?;
+        }
+        fs::rename(sealed, &folder).map_err(StoreError::io(&folder))
     }
 }
 
 impl Store for DirectoryStore {
     fn save(&self, checkpoint: u64, task: &str, state: &[u8]) -> Result<(), StoreError> {
-        if self.is_committed(checkpoint)? {
-            return Err(StoreError::AlreadyCommitted(checkpoint));
-        }
-        let header = format::header(checkpoint, task, state);
-        write(&self.make_folder(checkpoint)?, &format::state_file_name(task), [&header, state])
+        // Another writer of the same state deletes this one's draft, but only once.
+        let is_robbed = |saved: &_| matches!(saved, Err(StoreError::Io { error, .. }) if error.kind() == NotFound);
+        let mut tries = (0..TRIES).map(|tried| self.try_save(checkpoint, task, state, tried == 0));
+        tries.find(|saved| !is_robbed(saved)).unwrap_or_else(|| self.try_save(checkpoint, task, state, false))
     }
 
-    /// Reads every state back first, so that a damaged checkpoint never takes the place of a sound one.
+    /// Reads every state back first, so that a damaged or mixed checkpoint never takes the place of a sound one.
     fn commit(&self, checkpoint: u64) -> Result<(), StoreError> {
-        let folder = self.make_folder(checkpoint)?;
-        // An earlier commit is written again as it is, since its process may have died before it had synced the folder.
-        let manifest = self.manifest(checkpoint)?.map_or_else(|| check_states(&folder, checkpoint), Ok)?;
-        write(&folder, COMMIT_FILE, [&format::header(checkpoint, "", manifest.as_bytes()), manifest.as_bytes()])
+        if self.manifest(checkpoint)?.is_none() {
+            let draft = self.folder(checkpoint).with_extension("draft");
+            let sealed = disk::private(&draft, "sealed");
+            // A commit that was cut off has left its states sealed.
+            let is_sealed = |it: &(u64, _, PathBuf)| it.0 == checkpoint && it.2.extension() == sealed.extension();
+            let cut_off = self.folders()?.into_iter().find(is_sealed).filter(|_| !draft.is_dir());
+            if cut_off.is_none() {
+                disk::make_folder(&draft).map_err(StoreError::io(&draft))?;
+            }
+            fs::rename(cut_off.as_ref().map_or(&draft, |it| &it.2), &sealed).map_err(StoreError::io(&draft))?;
+            self.publish(&sealed, checkpoint).map_err(|mut error| {
+                if let (Ok(()), StoreError::Damaged { path, .. }) = (fs::rename(&sealed, &draft), &mut error) {
+                    *path = draft.join(path.file_name().unwrap_or_default());
+                }
+                error
+            })?;
+        }
+        // Also after an earlier commit, whose process may have died before this.
+        disk::sync_folder(&self.root).map_err(StoreError::io(&self.root))
     }
 
     fn latest(&self) -> Result<Option<u64>, StoreError> {
-        // Another process may commit and prune meanwhile. A commit is pruned only after a higher one is made, so going
-        // upward meets that one, unless its folder is newer than the list.
-        let mut listed = self.checkpoints()?;
         loop {
-            let mut latest = None;
-            for &checkpoint in &listed {
-                if self.is_committed(checkpoint)? {
-                    latest = Some(checkpoint);
+            let listed = self.checkpoints()?;
+            let mut commits = listed.iter().rev().map(|&id| Ok(self.manifest(id)?.map(|_| id)));
+            let latest = commits.find_map(Result::<_, StoreError>::transpose).transpose()?;
+            match listed.last() {
+                // Another process has committed or pruned meanwhile.
+                _ if self.checkpoints()? != listed => {}
+                Some(&id) if latest.is_none() => {
+                    return Err(StoreError::damaged(&self.folder(id).join(COMMIT_FILE), Damage::Missing));
                 }
-            }
-            let now = self.checkpoints()?;
-            match latest {
-                Some(checkpoint) if self.manifest(checkpoint)?.is_some() => return Ok(latest),
-                None if now == listed => return Ok(None),
-                _ => listed = now,
+                _ => return Ok(latest),
             }
         }
     }
@@ -125,7 +164,7 @@ impl Store for DirectoryStore {
             Some(state) if state.task != task => Damage::Misplaced,
             Some(state) if state.checksum != checksum => Damage::Replaced,
             Some(state) => return Ok(Some(state.body)),
-            None if self.is_committed(checkpoint)? => Damage::Missing,
+            None if self.manifest(checkpoint)?.is_some() => Damage::Missing,
             None => return Err(StoreError::NotCommitted(checkpoint)),
         };
         Err(StoreError::damaged(&path, damage))
@@ -133,34 +172,29 @@ impl Store for DirectoryStore {
 
     fn prune(&self, before: u64) -> Result<(), StoreError> {
         let before = before.min(self.latest()?.unwrap_or(0));
-        for checkpoint in self.checkpoints()?.into_iter().filter(|&checkpoint| checkpoint < before) {
-            let folder = self.folder(checkpoint);
-            // The commit goes first, so that a half-deleted checkpoint does not look complete.
-            let removed = disk::if_present(fs::remove_file(folder.join(COMMIT_FILE)))
-                .and_then(|_| disk::if_present(fs::remove_dir_all(&folder)));
-            match removed {
-                // A slow task is still saving there. The next call deletes what it leaves.
-                Err(error) if error.kind() == ErrorKind::DirectoryNotEmpty => {}
-                removed => drop(removed.map_err(StoreError::io(&folder))?),
-            }
-        }
-        Ok(())
+        let old = self.folders()?.into_iter().filter(|it| it.0 < before);
+        // One that cannot go must not keep the others.
+        old.map(|(.., folder)| disk::remove_folder(&folder).map_err(StoreError::io(&folder))).fold(Ok(()), Result::and)
     }
 }
 
 fn check_states(folder: &Path, checkpoint: u64) -> Result<Manifest, StoreError> {
-    let mut manifest = Manifest::new();
+    let (mut manifest, mut stamps, mut layout) = (Manifest::new(), BTreeMap::new(), None);
     let names = disk::list(folder).map_err(StoreError::io(folder))?;
     // No name of ours starts with a dot, but the companions that macOS puts beside files do.
     for name in names.iter().filter(|name| name.ends_with(STATE_SUFFIX) && !name.starts_with('.')) {
         let path = folder.join(name);
-        match read(&path, checkpoint)? {
-            Some(state) if format::state_file_name(&state.task) == *name => manifest.add(&state),
-            Some(_) => return Err(StoreError::damaged(&path, Damage::Misplaced)),
-            None => return Err(StoreError::damaged(&path, Damage::Missing)),
+        let state = read(&path, checkpoint)?.ok_or_else(|| StoreError::damaged(&path, Damage::Missing))?;
+        if format::state_file_name(&state.task) != *name {
+            return Err(StoreError::damaged(&path, Damage::Misplaced));
         }
+        manifest.add(&state);
+        stamps.extend(snapshot::stamp_of(&state.body).map(|stamp| (state.task.clone(), stamp)));
+        layout = layout.or((state.task == snapshot::LAYOUT_NAME).then_some(state.body));
     }
-    Ok(manifest)
+    snapshot::are_of_one_attempt(layout.as_deref(), &stamps)
+        .then_some(manifest)
+        .ok_or(StoreError::AnotherRun(checkpoint))
 }
 
 fn read(path: &Path, checkpoint: u64) -> Result<Option<Contents>, StoreError> {

@@ -14,6 +14,9 @@ pub enum StoreError {
     /// The checkpoint with this id is committed, so it takes no more state.
     #[error("checkpoint {0} is committed already")]
     AlreadyCommitted(u64),
+    /// The checkpoint with this id has states of another run of the topology, or that run has gone past it.
+    #[error("another run of the topology has used this store at the same time, at checkpoint {0}")]
+    AnotherRun(u64),
     /// A file is not as it was written. It is left in place.
     #[error("the checkpoint file {path:?} {damage}")]
     #[non_exhaustive]

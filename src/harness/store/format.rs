@@ -18,8 +18,11 @@ pub fn folder_name(checkpoint: u64) -> String {
     format!("checkpoint-{checkpoint:020}")
 }
 
-pub fn checkpoint_of(folder: &str) -> Option<u64> {
-    folder.strip_prefix("checkpoint-")?.parse().ok().filter(|&checkpoint| folder_name(checkpoint) == folder)
+/// Also says whether the folder has its final name. A draft's, and one that is being committed or deleted, has a suffix.
+pub fn checkpoint_of(folder: &str) -> Option<(u64, bool)> {
+    let (name, suffix) = folder.split_once('.').map_or((folder, None), |it| (it.0, it.1.rsplit('.').next()));
+    let checkpoint = name.strip_prefix("checkpoint-")?.parse().ok().filter(|&id| folder_name(id) == name)?;
+    matches!(suffix, None | Some("draft" | "sealed" | "trash")).then_some((checkpoint, suffix.is_none()))
 }
 
 /// The hash tells tasks apart on any file system, whatever its rules for case and length. The label is for people.

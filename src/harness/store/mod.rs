@@ -42,6 +42,6 @@ pub trait Store: Send + Sync + 'static {
     fn load(&self, checkpoint: u64, task: &str) -> Result<Option<Vec<u8>>, StoreError>;
 
     /// Deletes the checkpoints whose id is below `before`, committed or not. It always spares the latest committed one
-    /// and all after it, and deletes nothing while none is committed.
+    /// and all after it, and deletes nothing while none is committed. A topology only logs an error of this call.
     fn prune(&self, before: u64) -> Result<(), StoreError>;
 }

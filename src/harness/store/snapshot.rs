@@ -1,22 +1,25 @@
 //! What the harness saves in a checkpoint: a snapshot for each task, and the topology's layout.
 //!
+//! Each has the *stamp* of the attempt that saved it, a random number, since two runs on one store use the same ids.
 //! `docs/harness-state.md` has their bytes.
 
-use super::Store;
+use super::{Store, StoreError};
 use crate::harness::model::codec::{Codec, encode_delimited, take_delimited};
 use crate::harness::model::error::{MOST_TASKS, TaskResult};
 use crate::harness::model::plan::Plan;
 use bytes::Buf;
 use std::collections::BTreeMap;
 
-const VERSION: u32 = 1;
+/// Version 2, and a tag that tells these states from any others. The stamp follows.
+const HEAD: &[u8] = b"\x02\0\0\0\xfftwstamp";
 /// No task has this name.
-const LAYOUT_NAME: &str = "__topology";
+pub const LAYOUT_NAME: &str = "__topology";
 const SHORT: &str = "it is cut short";
 
 /// One task's state.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Snapshot {
+    pub stamp: u64,
     pub progress: u64,
     pub entries: BTreeMap<String, Entry>,
 }
@@ -35,12 +38,8 @@ impl Snapshot {
         Ok(store.save(checkpoint, &format!("{component}[{index}]"), &self.encode()?)?)
     }
 
-    pub fn load(store: &dyn Store, checkpoint: u64, component: &str, index: usize) -> TaskResult<Self> {
-        load(store, checkpoint, &format!("{component}[{index}]"), Self::decode)
-    }
-
     fn encode(&self) -> TaskResult<Vec<u8>> {
-        let mut out = [&VERSION.to_le_bytes()[..], &self.progress.to_le_bytes()].concat();
+        let mut out = [HEAD, &self.stamp.to_le_bytes(), &self.progress.to_le_bytes()].concat();
         for (name, entry) in &self.entries {
             encode_delimited(name, &mut out)?;
             out.push(entry.is_keyed.into());
@@ -50,8 +49,8 @@ impl Snapshot {
     }
 
     fn decode(mut bytes: &[u8]) -> TaskResult<Self> {
-        take_version(&mut bytes)?;
-        let mut snapshot = Self { progress: bytes.try_get_u64_le().map_err(|_| SHORT)?, entries: BTreeMap::new() };
+        let (stamp, progress) = (take_stamp(&mut bytes)?, bytes.try_get_u64_le().map_err(|_| SHORT)?);
+        let mut snapshot = Self { stamp, progress, entries: BTreeMap::new() };
         while !bytes.is_empty() {
             let name = take_text(&mut bytes)?;
             let is_keyed = bool::decode(bytes.split_off(..1).ok_or(SHORT)?)?;
@@ -65,19 +64,35 @@ impl Snapshot {
 /// Says which snapshots belong to a checkpoint. It can have others, from a run that died while it saved under that id.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Layout {
+    stamp: u64,
     topology: String,
     /// Of each component.
     pub parallelism: BTreeMap<String, usize>,
 }
 
 impl Layout {
-    pub fn of(plan: &Plan) -> Self {
+    pub fn of(plan: &Plan, stamp: u64) -> Self {
         let parallelism = plan.components.iter().map(|it| (it.name.to_string(), it.parallelism)).collect();
-        Self { topology: plan.name.clone(), parallelism }
+        Self { stamp, topology: plan.name.clone(), parallelism }
     }
 
-    pub fn save(&self, store: &dyn Store, checkpoint: u64) -> TaskResult {
-        Ok(store.save(checkpoint, LAYOUT_NAME, &self.encode()?)?)
+    /// Completes a checkpoint that every task has saved, and deletes those before it.
+    pub fn commit(&self, store: &dyn Store, checkpoint: u64) -> TaskResult {
+        store.save(checkpoint, LAYOUT_NAME, &self.encode()?)?;
+        store.commit(checkpoint)?;
+        let latest = store.latest()?;
+        if latest > Some(checkpoint) || latest == Some(checkpoint) && Self::load(store, checkpoint)? != *self {
+            return Err(StoreError::AnotherRun(checkpoint).into());
+        }
+        if let Err(error) = store.prune(checkpoint) {
+            tracing::warn!("the checkpoints before {checkpoint} stay until the next one: {error}");
+        }
+        Ok(())
+    }
+
+    pub fn snapshot(&self, store: &dyn Store, checkpoint: u64, component: &str, index: usize) -> TaskResult<Snapshot> {
+        let snapshot = load(store, checkpoint, &format!("{component}[{index}]"), Snapshot::decode)?;
+        if snapshot.stamp == self.stamp { Ok(snapshot) } else { Err(StoreError::AnotherRun(checkpoint).into()) }
     }
 
     pub fn load(store: &dyn Store, checkpoint: u64) -> TaskResult<Self> {
@@ -92,7 +107,7 @@ impl Layout {
         }
         for (name, &count) in stored.parallelism.iter().filter(|(name, _)| !self.parallelism.contains_key(*name)) {
             for index in 0..count {
-                if Snapshot::load(store, checkpoint, name, index)?.entries.keys().any(|it| it != Snapshot::ENDED) {
+                if stored.snapshot(store, checkpoint, name, index)?.entries.keys().any(|it| it != Snapshot::ENDED) {
                     return Err(format!("checkpoint {checkpoint} has state of {name:?}, which is no component").into());
                 }
             }
@@ -101,7 +116,7 @@ impl Layout {
     }
 
     fn encode(&self) -> TaskResult<Vec<u8>> {
-        let mut out = VERSION.to_le_bytes().to_vec();
+        let mut out = [HEAD, &self.stamp.to_le_bytes()].concat();
         encode_delimited(&self.topology, &mut out)?;
         for (name, &count) in &self.parallelism {
             encode_delimited(name, &mut out)?;
@@ -111,8 +126,8 @@ impl Layout {
     }
 
     fn decode(mut bytes: &[u8]) -> TaskResult<Self> {
-        take_version(&mut bytes)?;
-        let mut layout = Self { topology: take_text(&mut bytes)?, parallelism: BTreeMap::new() };
+        let (stamp, topology) = (take_stamp(&mut bytes)?, take_text(&mut bytes)?);
+        let mut layout = Self { stamp, topology, parallelism: BTreeMap::new() };
         while !bytes.is_empty() {
             let (name, count) = (take_text(&mut bytes)?, bytes.try_get_u32_le().map_err(|_| SHORT)? as usize);
             if !(1..=MOST_TASKS).contains(&count) {
@@ -129,10 +144,26 @@ fn load<T>(store: &dyn Store, checkpoint: u64, name: &str, decode: fn(&[u8]) -> 
     Ok(decode(&bytes).map_err(|cause| format!("cannot read {name:?} of checkpoint {checkpoint}: {cause}"))?)
 }
 
-fn take_version(bytes: &mut &[u8]) -> TaskResult {
+/// `None` for a state that the harness has not saved, or that is of version 1.
+pub fn stamp_of(state: &[u8]) -> Option<u64> {
+    state.strip_prefix(HEAD)?.try_get_u64_le().ok()
+}
+
+/// Whether every snapshot that the layout lists has its stamp. `stamps` are by the states' names.
+pub fn are_of_one_attempt(layout: Option<&[u8]>, stamps: &BTreeMap<String, u64>) -> bool {
+    let has_stamp = |layout: &Layout, name: &str, index| stamps.get(&format!("{name}[{index}]")) == Some(&layout.stamp);
+    let is_whole =
+        |it: Layout| it.parallelism.iter().all(|(name, &count)| (0..count).all(|at| has_stamp(&it, name, at)));
+    stamps.is_empty() || layout.and_then(|bytes| Layout::decode(bytes).ok()).is_some_and(is_whole)
+}
+
+/// In version 1 every stamp is 0.
+fn take_stamp(bytes: &mut &[u8]) -> TaskResult<u64> {
+    let stamp = stamp_of(bytes);
     match bytes.try_get_u32_le().map_err(|_| SHORT)? {
-        VERSION => Ok(()),
-        other => Err(format!("it has format version {other}, and this release reads only {VERSION}").into()),
+        1 => Ok(0),
+        2 => Ok(stamp.inspect(|_| bytes.advance(16)).ok_or("it has no stamp")?),
+        other => Err(format!("it has format version {other}, and this release reads only 1 and 2").into()),
     }
 }
 
@@ -145,24 +176,29 @@ mod tests {
     use super::*;
 
     /// Stored checkpoints have these bytes, so they must never change.
-    const SNAPSHOT: &[u8] = b"\x01\0\0\0\x09\0\0\0\0\0\0\0\x01\0\0\0a\x01\x02\0\0\0xy\x01\0\0\0b\0\0\0\0\0";
-    const LAYOUT: &[u8] = b"\x01\0\0\0\x03\0\0\0job\x01\0\0\0a\x03\0\0\0";
+    const SNAPSHOT: &[u8] =
+        b"\x02\0\0\0\xfftwstamp\x05\0\0\0\0\0\0\0\x09\0\0\0\0\0\0\0\x01\0\0\0a\x01\x02\0\0\0xy\x01\0\0\0b\0\0\0\0\0";
+    const LAYOUT: &[u8] = b"\x02\0\0\0\xfftwstamp\x05\0\0\0\0\0\0\0\x03\0\0\0job\x01\0\0\0a\x03\0\0\0";
 
     #[test]
     fn the_formats_are_those_of_the_pinned_samples() {
         let entry = |name: &str, is_keyed, bytes: &[u8]| (name.into(), Entry { is_keyed, encoding: bytes.into() });
-        let snapshot = Snapshot { progress: 9, entries: [entry("a", true, b"xy"), entry("b", false, b"")].into() };
+        let entries = [entry("a", true, b"xy"), entry("b", false, b"")].into();
+        let snapshot = Snapshot { stamp: 5, progress: 9, entries };
         assert_eq!((&*snapshot.encode().unwrap(), &Snapshot::decode(SNAPSHOT).unwrap()), (SNAPSHOT, &snapshot));
-        let layout = Layout { topology: "job".into(), parallelism: [("a".into(), 3)].into() };
+        let layout = Layout { stamp: 5, topology: "job".into(), parallelism: [("a".into(), 3)].into() };
         assert_eq!((&*layout.encode().unwrap(), &Layout::decode(LAYOUT).unwrap()), (LAYOUT, &layout));
+        let version_1 = |sample: &[u8]| [b"\x01\0\0\0", &sample[20..]].concat();
+        assert_eq!(Snapshot::decode(&version_1(SNAPSHOT)).unwrap(), Snapshot { stamp: 0, ..snapshot });
+        assert_eq!(Layout::decode(&version_1(LAYOUT)).unwrap(), Layout { stamp: 0, ..layout });
     }
 
     #[test]
     fn a_later_version_or_a_cut_entry_is_refused() {
-        let later = Snapshot::decode(&[&[2], &SNAPSHOT[1..]].concat()).unwrap_err();
-        assert_eq!(later.to_string(), "it has format version 2, and this release reads only 1");
+        let later = Snapshot::decode(&[&[3], &SNAPSHOT[1..]].concat()).unwrap_err();
+        assert_eq!(later.to_string(), "it has format version 3, and this release reads only 1 and 2");
         let whole = (0..SNAPSHOT.len()).filter(|&len| Snapshot::decode(&SNAPSHOT[..len]).is_ok());
-        assert_eq!(Vec::from_iter(whole), [12, 24]);
+        assert_eq!(Vec::from_iter(whole), [28, 40]);
     }
 
     #[test]

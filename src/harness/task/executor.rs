@@ -17,6 +17,7 @@ pub struct Setup {
     pub store: Option<Arc<dyn Store>>,
     /// The one to start from.
     pub checkpoint: Option<u64>,
+    pub stamp: u64,
 }
 
 pub trait Executor {
@@ -38,8 +39,8 @@ pub trait Executor {
     }
 
     fn restore(&mut self) -> TaskResult {
-        let (_, Setup { context, store: Some(store), checkpoint: Some(id) }) = self.parts() else { return Ok(()) };
-        let (id, Some(mut state)) = (*id, State::load(&**store, *id, context)?) else { return Ok(()) };
+        let (_, Setup { context, store: Some(store), checkpoint: Some(id), .. }) = self.parts() else { return Ok(()) };
+        let (id, Some(mut state)) = (*id, State::load(store.clone(), *id, context)?) else { return Ok(()) };
         let restored = self.checkpoint_state(&mut state).and_then(|()| state.finish_restoring());
         let progress = restored.map_err(|cause| format!("cannot restore checkpoint {id}: {cause}"))?;
         // A spout that has fallen silent would never promise it again.
@@ -50,7 +51,7 @@ pub trait Executor {
         let (emitter, setup) = self.parts();
         // The barrier goes first, so that the tasks downstream store their state at the same time.
         emitter.send_barrier(barrier)?;
-        let mut state = State::saving(&setup.context, emitter.lasting_progress());
+        let mut state = State::saving(&setup.context, setup.stamp, emitter.lasting_progress());
         self.checkpoint_state(&mut state)?;
         let (emitter, Setup { context, store: Some(store), .. }) = self.parts() else { return Ok(()) };
         state.save(&**store, barrier.id(), context)?;

@@ -114,7 +114,12 @@ impl Task<'_> {
             plan: state.plan.clone(),
             meters: cell.meters.clone(),
         };
-        let setup = Setup { context, store: self.blueprint.store.clone(), checkpoint: self.routes.attempt.checkpoint };
+        let setup = Setup {
+            context,
+            store: self.blueprint.store.clone(),
+            checkpoint: self.routes.attempt.checkpoint,
+            stamp: self.routes.attempt.stamp,
+        };
         state.spawn(cell, "", move || {
             emitter.hooks = hooks.iter().map(|make| make(&setup.context)).collect();
             live(make(emitter, setup));

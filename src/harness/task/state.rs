@@ -8,6 +8,13 @@ use crate::harness::store::{Entry, Layout, Snapshot, Store};
 use std::collections::HashMap;
 use std::fmt;
 use std::hash::{BuildHasher, Hash};
+use std::sync::Arc;
+
+/// If keys hash differently, each stays with its task half of the time at most. So many never all do.
+const ENOUGH_KEYS: usize = 64;
+
+/// Reads the snapshot of the component's task with this index.
+type Loader = Box<dyn Fn(usize) -> TaskResult<Snapshot> + Send + Sync>;
 
 /// Saves a component's fields in a checkpoint, or restores them from one.
 ///
@@ -40,6 +47,9 @@ pub struct State {
     direction: Direction,
     /// The task's own snapshot, or when rescaling those of all the component's earlier tasks.
     snapshots: Vec<Snapshot>,
+    loader: Loader,
+    /// What the component has that could not follow its keys to another task.
+    unmovable: Option<&'static str>,
     index: usize,
     parallelism: usize,
 }
@@ -59,15 +69,15 @@ impl State {
             return self.put(name, false, value);
         }
         for entry in self.take(name) {
-            self.refuse_rescaling(&format!("`{name}` is"))?;
+            self.check_parallelism(&format!("`{name}` is"))?;
             *value = decode(name, &entry)?;
         }
         Ok(())
     }
 
     /// Like [`keep`](Self::keep), for a map whose keys are those of the bolt's
-    /// [`fields`](crate::harness::Grouping::fields) grouping. If the parallelism has changed, a restore gives each task
-    /// the keys that now go to it. It fails if the map has a key that belongs to another task.
+    /// [`fields`](crate::harness::Grouping::fields) grouping. If the parallelism or the keys' hashes have changed, a
+    /// restore gives each task the keys that now go to it. It fails if the map has a key that belongs to another task.
     pub fn keyed<K, V, S>(&mut self, name: &str, map: &mut HashMap<K, V, S>) -> TaskResult
     where
         K: Codec + Eq + Hash,
@@ -76,23 +86,51 @@ impl State {
     {
         let (index, parallelism) = (self.index, self.parallelism);
         let is_own = |key: &K| spread(stable_hash(key), parallelism) == index;
-        match self.direction {
-            Direction::Saving => self.put(name, true, map)?,
-            Direction::Restoring => self.keep(name, map)?,
-            Direction::Rescaling => {
-                for entry in self.take(name) {
-                    if !entry.is_keyed {
-                        self.refuse_rescaling(&format!("`{name}` is"))?;
-                    }
-                    map.extend(decode::<HashMap<K, V, S>>(name, &entry)?.into_iter().filter(|it| is_own(&it.0)));
-                }
+        if self.direction == Direction::Saving {
+            self.put(name, true, map)?;
+        } else if self.direction == Direction::Rescaling || self.have_keys_moved::<K, V, S>(name)? {
+            if let Some(subject) = self.unmovable {
+                return Err(format!("the keys of `{name}` hash differently now, and {subject} not keyed").into());
             }
+            let (own, mut restored) = (self.take(name), None::<HashMap<K, V, S>>);
+            let others = (0..parallelism).filter(|&other| self.direction == Direction::Restoring && other != index);
+            let others = others.filter_map(|it| (self.loader)(it).map(|mut it| it.entries.remove(name)).transpose());
+            for entry in own.into_iter().map(Ok).chain(others) {
+                let entry = entry?;
+                if !entry.is_keyed {
+                    self.check_parallelism(&format!("`{name}` is"))?;
+                }
+                let part = decode::<HashMap<K, V, S>>(name, &entry)?;
+                restored.get_or_insert_default().extend(part.into_iter().filter(|it| is_own(&it.0)));
+            }
+            restored.into_iter().for_each(|restored| *map = restored);
+        } else {
+            self.keep(name, map)?;
         }
         // Otherwise a change of parallelism would part a key from its tuples, or overwrite one task's share of it.
         if !map.keys().all(is_own) {
             return Err(format!("`{name}` has a key that a fields grouping sends to another task").into());
         }
         Ok(())
+    }
+
+    /// Every task asks the same snapshots, so all agree, and yet none has to read the whole component's state.
+    fn have_keys_moved<K, V, S>(&self, name: &str) -> TaskResult<bool>
+    where
+        K: Hash,
+        HashMap<K, V, S>: Codec,
+    {
+        let mut seen = 0;
+        for index in (0..self.parallelism).filter(|_| self.parallelism > 1) {
+            let Some(entry) = (self.loader)(index)?.entries.remove(name).filter(|it| it.is_keyed) else { continue };
+            let map: HashMap<K, V, S> = decode(name, &entry)?;
+            let have_moved = map.keys().any(|key| spread(stable_hash(key), self.parallelism) != index);
+            seen += map.len();
+            if have_moved || seen >= ENOUGH_KEYS {
+                return Ok(have_moved);
+            }
+        }
+        Ok(false)
     }
 
     /// Lets go of what a checkpoint has under `name`. A restore fails if it finds an entry that is not named at all.
@@ -126,19 +164,26 @@ impl State {
         Ok(has_ended)
     }
 
-    pub(super) fn refuse_rescaling(&self, subject: &str) -> TaskResult {
+    pub(super) fn refuse_rescaling(&mut self, subject: &'static str) -> TaskResult {
+        self.unmovable = Some(subject);
+        self.check_parallelism(subject)
+    }
+
+    fn check_parallelism(&self, subject: &str) -> TaskResult {
         if self.direction == Direction::Rescaling {
             return Err(format!("{subject} not keyed, so the parallelism has to stay {}", self.snapshots.len()).into());
         }
         Ok(())
     }
 
-    fn new(direction: Direction, snapshots: Vec<Snapshot>, task: &TaskContext) -> Self {
-        Self { direction, snapshots, index: task.task().index(), parallelism: task.parallelism() }
+    fn new(direction: Direction, snapshots: Vec<Snapshot>, loader: Loader, task: &TaskContext) -> Self {
+        let (index, parallelism) = (task.task().index(), task.parallelism());
+        Self { direction, snapshots, loader, unmovable: None, index, parallelism }
     }
 
-    pub(super) fn saving(task: &TaskContext, progress: u64) -> Self {
-        Self::new(Direction::Saving, vec![Snapshot { progress, ..Snapshot::default() }], task)
+    pub(super) fn saving(task: &TaskContext, stamp: u64, progress: u64) -> Self {
+        let snapshot = Snapshot { stamp, progress, ..Snapshot::default() };
+        Self::new(Direction::Saving, vec![snapshot], Box::new(|_| Ok(Snapshot::default())), task)
     }
 
     pub(super) fn save(&self, store: &dyn Store, checkpoint: u64, task: &TaskContext) -> TaskResult {
@@ -146,15 +191,16 @@ impl State {
     }
 
     /// `None` for a component that the checkpoint does not have.
-    pub(super) fn load(store: &dyn Store, checkpoint: u64, task: &TaskContext) -> TaskResult<Option<Self>> {
-        let (component, own) = (task.task().component(), task.task().index());
-        let (direction, indexes) = match Layout::load(store, checkpoint)?.parallelism.get(component) {
+    pub(super) fn load(store: Arc<dyn Store>, checkpoint: u64, task: &TaskContext) -> TaskResult<Option<Self>> {
+        let (component, own) = (task.task().component().to_owned(), task.task().index());
+        let layout = Layout::load(&*store, checkpoint)?;
+        let (direction, indexes) = match layout.parallelism.get(&component) {
             Some(&earlier) if earlier == task.parallelism() => (Direction::Restoring, own..own + 1),
             Some(&earlier) => (Direction::Rescaling, 0..earlier),
             None => return Ok(None),
         };
-        let snapshots = indexes.map(|index| Snapshot::load(store, checkpoint, component, index));
-        Ok(Some(Self::new(direction, snapshots.collect::<TaskResult<_>>()?, task)))
+        let loader = move |index| layout.snapshot(&*store, checkpoint, &component, index);
+        Ok(Some(Self::new(direction, indexes.map(&loader).collect::<TaskResult<_>>()?, Box::new(loader), task)))
     }
 
     /// Returns the task's progress in event time.

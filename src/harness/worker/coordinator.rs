@@ -3,6 +3,7 @@
 use crate::harness::control::{Action, Attempt, Attempts, Master, Message, Presence};
 use crate::harness::flow::worker_state::WorkerState;
 use crate::harness::model::error::{RunError, TaskResult};
+use crate::harness::model::hash::random_seed;
 use crate::harness::store::{Layout, Store};
 use parking_lot::Mutex;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -15,6 +16,8 @@ pub struct Coordinator {
     attempts: Attempts,
     store: Option<Arc<dyn Store>>,
     commit: Option<Commit>,
+    /// That of the current attempt.
+    stamp: u64,
 }
 
 fn new_master(state: &WorkerState, last_checkpoint: u64) -> Master {
@@ -24,7 +27,7 @@ fn new_master(state: &WorkerState, last_checkpoint: u64) -> Master {
 impl Coordinator {
     pub fn new(state: &WorkerState, store: Option<Arc<dyn Store>>) -> Self {
         let master = Arc::new(Mutex::new(new_master(state, 0)));
-        Self { master, attempts: Attempts::new(state.placement.workers), store, commit: None }
+        Self { master, attempts: Attempts::new(state.placement.workers), store, commit: None, stamp: 0 }
     }
 
     pub fn hear(&mut self, presence: Presence) {
@@ -47,7 +50,7 @@ impl Coordinator {
         let mut actions = self.master.lock().decide(now);
         for action in actions.extract_if(.., |action| matches!(action, Action::Commit(_))) {
             if let Action::Commit(checkpoint) = action {
-                self.commit = Some(Commit::start(store.clone(), checkpoint, state)?);
+                self.commit = Some(Commit::start(store.clone(), checkpoint, self.stamp, state)?);
             }
         }
         Ok(actions)
@@ -61,9 +64,10 @@ impl Coordinator {
         now: Instant,
     ) -> Result<Option<Vec<Action>>, RunError> {
         let Some(next) = self.attempts.decide() else { return Ok(None) };
+        self.stamp = random_seed();
         let checkpoint = use_store(|| {
             let latest = store.latest()?;
-            latest.map_or(Ok(()), |id| Layout::of(&state.plan).check_can_restore(store, id))?;
+            latest.map_or(Ok(()), |id| Layout::of(&state.plan, self.stamp).check_can_restore(store, id))?;
             Ok(latest)
         })?;
         // No id is used twice, since a worker that was given up for dead may still be saving under it.
@@ -72,7 +76,7 @@ impl Coordinator {
         *self.master.lock() = master;
         let order = |(worker, run)| Action::Send {
             worker,
-            message: Message::Attempt(Attempt { number: next.number, run, checkpoint }),
+            message: Message::Attempt(Attempt { number: next.number, run, stamp: self.stamp, checkpoint }),
         };
         Ok(Some(next.runs.iter().copied().enumerate().map(order).collect()))
     }
@@ -85,16 +89,11 @@ struct Commit {
 }
 
 impl Commit {
-    fn start(store: Arc<dyn Store>, checkpoint: u64, state: &WorkerState) -> Result<Self, RunError> {
-        let ((report, outcome), layout) = (mpsc::channel(), Layout::of(&state.plan));
+    fn start(store: Arc<dyn Store>, checkpoint: u64, stamp: u64, state: &WorkerState) -> Result<Self, RunError> {
+        let ((report, outcome), layout) = (mpsc::channel(), Layout::of(&state.plan, stamp));
         let supervisor = state.supervisor.waker().clone();
         let commit = move || {
-            _ = report.send(use_store(|| {
-                layout.save(&*store, checkpoint)?;
-                store.commit(checkpoint)?;
-                store.prune(checkpoint)?;
-                Ok(checkpoint)
-            }));
+            _ = report.send(use_store(|| layout.commit(&*store, checkpoint).map(|()| checkpoint)));
             supervisor.wake();
         };
         let thread = thread::Builder::new().name("commit".into()).spawn(commit);
