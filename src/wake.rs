@@ -2,7 +2,7 @@
 //!
 //! Each operation is written once, as an attempt that takes a [`Wait`]. If it cannot go on, it adds its [`Waiter`] to
 //! a [`WaitList`] under the lock that guards its condition. Whoever changes the condition wakes the whole list, so a
-//! waiter that gives up never has a wake-up to pass on.
+//! waiter that gives up never has a wake-up to pass on. Only a queue's [`Consumers`] are woken one at a time.
 
 use crate::id::IdMap;
 use crate::log_limit::LogLimit;
@@ -21,6 +21,9 @@ pub(crate) enum Wait<'a> {
     Later,
     /// Has this waiter woken when another attempt may go better.
     With(&'a Arc<Waiter>),
+    /// The same for a thread that waits for one queue alone. Once woken it either tries again or
+    /// [gives up](Consumers::give_up), so it can be woken in place of others.
+    InLine(&'a Arc<Waiter>),
 }
 
 const AWAKE: u8 = 0;
@@ -159,7 +162,7 @@ pub(crate) struct WaitList(IdMap<usize, Weak<Waiter>>);
 impl WaitList {
     /// Returns `Pending`, for the attempt to pass on.
     pub fn add<T>(&mut self, wait: Wait<'_>) -> Poll<T> {
-        if let Wait::With(waiter) = wait {
+        if let Wait::With(waiter) | Wait::InLine(waiter) = wait {
             // Pruning a large table only when it would grow keeps the cost constant, however many have given up.
             if self.0.len() == self.0.capacity() || self.0.capacity() <= SHORT_LIST {
                 self.0.retain(|_, other| other.strong_count() > 0);
@@ -175,6 +178,45 @@ impl WaitList {
             self.0.drain().for_each(|(_, waiter)| wakes.push(Deferred::Waiter(waiter)));
             self.0.shrink_to(SHORT_LIST);
         }
+    }
+}
+
+/// Those who wait for a queue. One item is work for one thread. A future or a selector may never come to take it, so
+/// each of those is woken too.
+#[derive(Default)]
+pub(crate) struct Consumers {
+    /// The latest is last. It goes first, since it is the most likely to have the event loop and a warm cache.
+    threads: Vec<Arc<Waiter>>,
+    others: WaitList,
+}
+
+impl Consumers {
+    /// A thread [leaves](Self::remove) the line before each attempt.
+    pub fn add<T>(&mut self, wait: Wait<'_>) -> Poll<T> {
+        let Wait::InLine(waiter) = wait else { return self.others.add(wait) };
+        self.threads.push(waiter.clone());
+        Poll::Pending
+    }
+
+    pub fn remove(&mut self, waiter: &Arc<Waiter>) {
+        self.threads.retain(|other| !Arc::ptr_eq(other, waiter));
+    }
+
+    pub fn give_up(&mut self, waiter: &Arc<Waiter>, has_items: bool, wakes: &mut Wakes) {
+        self.remove(waiter);
+        if has_items {
+            self.wake_one(wakes);
+        }
+    }
+
+    pub fn wake_one(&mut self, wakes: &mut Wakes) {
+        self.threads.pop().inspect(|waiter| wakes.push(Deferred::Waiter(Arc::downgrade(waiter))));
+        self.others.wake_all(wakes);
+    }
+
+    pub fn wake_all(&mut self, wakes: &mut Wakes) {
+        self.threads.drain(..).for_each(|waiter| wakes.push(Deferred::Waiter(Arc::downgrade(&waiter))));
+        self.others.wake_all(wakes);
     }
 }
 

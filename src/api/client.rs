@@ -1,6 +1,7 @@
 //! The two kinds of client.
 
 use super::blocking::Deadline;
+use super::protocols::Randomness;
 use super::runtime::Runtime;
 use super::traits::Sealed;
 use super::{Channel, IConnection, Outbound, protocols};
@@ -13,7 +14,6 @@ use crate::io::{Connection, Tcp};
 use crate::message::TaskMessage;
 use crate::peer::{Facts, Peer};
 use crate::proto::send::Mark;
-use crate::proto::session::features;
 use crate::reason::LostReason;
 use crate::shared::{self, Inbox, Outbox, Pairs};
 use crate::stats::Stats;
@@ -91,10 +91,12 @@ impl AsyncClient {
     /// any other use of the pair on this client fails with [`Error::Leased`]. If [`Outbound::send`] has already used
     /// the pair, the channel continues behind those messages.
     ///
-    /// This call never waits. If the server is at its [channel limit](crate::ServerConfig::max_channels), the new
-    /// channel's sends wait instead.
+    /// If the server is at its [channel limit](crate::ServerConfig::max_channels), the new channel's sends wait for a
+    /// place, or fail if unfinished channels keep them all. The call itself waits only if tens of thousands of channels
+    /// have ended with nothing in them, and their consumers have yet to take those ends.
     pub fn channel(&self, source: TaskId, target: TaskId) -> Result<Channel, Error> {
-        Ok(Channel::new(self.0.pairs.lease(source, target)?, self.0.clone()))
+        let writer = self.0.runtime.wait(Deadline::Never, |wait| self.0.pairs.lease(source, target, wait))?;
+        Ok(Channel::new(writer, self.0.clone()))
     }
 }
 
@@ -135,9 +137,7 @@ impl Core {
         let place = runtime.spawner.reserve();
         let wakers = place.wakers();
         let transport = Tcp::dialling(&address, &config, runtime.resolver()?, place.registrar(), wakers.turn.clone())?;
-        // The fallback only makes the jitter of redials less even.
-        let seed = getrandom::u64().unwrap_or_else(|_| fastrand::u64(..));
-        let (outbox, endpoint) = protocols::client(runtime, Some(&address), config, wakers, seed);
+        let (outbox, endpoint) = protocols::client(runtime, Some(&address), config, wakers, Randomness::from_system()?);
         runtime.register(|registry| registry.add_client(&outbox))?;
         place.spawn(Connection { transport, endpoint });
         Ok(Self::new(runtime, outbox, Some(address)))
@@ -160,13 +160,19 @@ impl Core {
             is_local: true,
         };
         let outbox = Outbox::new(&config, connection, runtime.pool.clone(), runtime.clock.clone());
-        // Its first urgent marker need not wait for the link to start.
-        outbox.with(|sender, call| sender.learn_features(features(false), call));
         if inbox.is_closing() || runtime.register(|registry| registry.add_client(&outbox)).is_err() {
             outbox.fail(&LostReason::ServerClosed);
             drop(shared::Attached(outbox.clone()));
         } else {
-            start(LocalLink::new(outbox.clone(), inbox, named(&config.name), on_event, wakers));
+            match Randomness::from_system() {
+                Ok(it) => {
+                    start(LocalLink::new(outbox.clone(), inbox, (named(&config.name), it.secret), on_event, wakers))
+                }
+                Err(error) => {
+                    outbox.fail(&LostReason::Other(error.to_string().into()));
+                    drop(shared::Attached(outbox.clone()));
+                }
+            }
         }
         Self::new(runtime, outbox, None)
     }

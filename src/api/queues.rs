@@ -7,7 +7,7 @@ use crate::id::TaskId;
 use crate::message::TaskMessage;
 use crate::reason::LostReason;
 use crate::shared::{Delivery, Inbox, Queue};
-use crate::wake::{PollWaiter, Wait, until};
+use crate::wake::{PollWaiter, Wait, Waiter, until};
 use std::fmt;
 use std::sync::Arc;
 use std::task::{self, Poll};
@@ -25,7 +25,7 @@ impl Drop for Serving {
     }
 }
 
-/// The queue from which a task receives. It merges all channels to that task, and gives each a fair turn.
+/// The queue from which a task receives. It merges all channels to that task, and gives each a fair share of the bytes.
 ///
 /// [`Server::register_queue`](crate::Server::register_queue) makes one. A queue does not close when its senders finish,
 /// so a task counts the [`End`](crate::End) of each channel that it expects.
@@ -97,6 +97,15 @@ impl TaskQueue {
         self.0.queue.take(wait)
     }
 
+    fn give_up(&self, waiter: &Arc<Waiter>) {
+        self.0.queue.give_up(waiter);
+    }
+
+    /// Gives the queue a target delay from its next receive on, unless it has one.
+    pub(crate) fn default_target_delay(&self, delay: Duration) {
+        self.0.queue.set_default_target(delay);
+    }
+
     pub(super) fn poll_closed(&self, wait: Wait<'_>) -> Poll<()> {
         self.0.queue.poll_closed(wait)
     }
@@ -147,6 +156,10 @@ impl ControlQueue {
     pub(super) fn take(&self, wait: Wait<'_>) -> Poll<Result<TaskMessage, RecvError>> {
         self.0.inbox.take_control(wait)
     }
+
+    fn give_up(&self, waiter: &Arc<Waiter>) {
+        self.0.inbox.give_up_control(waiter);
+    }
 }
 
 impl fmt::Debug for ControlQueue {
@@ -163,17 +176,27 @@ macro_rules! receive_methods {
             /// It fails with [`RecvError::Closed`] once the server has closed and the queue is drained. The queue stays
             /// open when its senders finish or disconnect.
             pub fn recv(&self) -> Result<$item, RecvError> {
-                self.runtime().wait(Deadline::Never, |wait| self.take(wait))
+                self.recv_until(Deadline::Never)
             }
 
             /// Takes the next item if there is one now, or fails with [`RecvError::Empty`].
             pub fn try_recv(&self) -> Result<$item, RecvError> {
-                self.runtime().wait(Deadline::Now, |wait| self.take(wait))
+                self.recv_until(Deadline::Now)
             }
 
             /// Like [`recv`](Self::recv), for at most `timeout`.
             pub fn recv_timeout(&self, timeout: Duration) -> Result<$item, RecvError> {
-                self.runtime().wait(Deadline::after(timeout), |wait| self.take(wait))
+                self.recv_until(Deadline::after(timeout))
+            }
+
+            fn recv_until(&self, deadline: Deadline) -> Result<$item, RecvError> {
+                let mut in_line = None;
+                let outcome = self.runtime().wait(deadline, |wait| match wait {
+                    Wait::With(waiter) => self.take(Wait::InLine(in_line.get_or_insert_with(|| waiter.clone()))),
+                    wait => self.take(wait),
+                });
+                in_line.filter(|_| outcome.is_err()).inspect(|waiter| self.give_up(waiter));
+                outcome
             }
 
             /// Like [`recv`](Self::recv), on any executor. Cancelling it takes nothing from the queue.

@@ -1,5 +1,6 @@
 //! What a context's handles keep alive.
 
+use super::blocking::Deadline;
 use super::simulated::{LocalPlace, Simulator};
 use crate::clock::Clock;
 use crate::config::ContextConfig;
@@ -12,6 +13,9 @@ use std::io;
 use std::sync::{Arc, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
+
+/// How long dropping a context's last handle waits for what its clients have queued.
+const LINGER: Duration = Duration::from_secs(2);
 
 pub(crate) struct Runtime {
     pub(super) spawner: Arc<Spawner>,
@@ -35,7 +39,7 @@ pub(crate) struct Registry {
     pub resolver: Option<Resolver>,
 }
 
-/// Each list is pruned only when it would grow, which keeps the cost per member constant.
+/// Each list is pruned only when it would grow, and then has room for as many again, which keeps the cost per member constant.
 impl Registry {
     pub fn add_client(&mut self, outbox: &Arc<Outbox>) {
         if self.clients.len() == self.clients.capacity() {
@@ -43,6 +47,7 @@ impl Registry {
                 let loss = gone.look(|sender| (!sender.is_concluded()).then(|| sender.conclude_flush(Ok(())).err()));
                 loss.flatten().into_iter().for_each(|loss| loss.add_to(&mut self.unreported));
             }
+            self.clients.reserve(self.clients.len());
         }
         self.clients.push(outbox.clone());
     }
@@ -50,6 +55,7 @@ impl Registry {
     pub fn add_server(&mut self, inbox: &Arc<Inbox>) {
         if self.servers.len() == self.servers.capacity() {
             self.servers.retain(|inbox| inbox.strong_count() > 0);
+            self.servers.reserve(self.servers.len());
         }
         self.servers.push(Arc::downgrade(inbox));
     }
@@ -102,9 +108,10 @@ impl Runtime {
     }
 
     /// The loop that a waiting thread may turn. With several, it could not know which one has its message.
+    /// On Windows, a thread that has once polled counts against the completion port while it runs, and can starve it.
     pub(super) fn loop_to_borrow(&self) -> Option<&Arc<EventLoop>> {
         match self.spawner.loops() {
-            [only] if !self.is_manual => Some(only),
+            [only] if !self.is_manual && !cfg!(windows) => Some(only),
             _ => None,
         }
     }
@@ -129,9 +136,18 @@ impl Runtime {
     }
 }
 
-/// The loops first finish what dropped clients had queued.
+/// The process may be about to end, so what is queued gets a moment to leave, as it would from a socket. The loops then
+/// go on with the rest for as long as the process lives.
 impl Drop for Runtime {
     fn drop(&mut self) {
+        let (mut clients, deadline) = (std::mem::take(&mut self.registry.get_mut().clients), Deadline::after(LINGER));
+        clients.retain(|outbox| outbox.look(|sender| sender.has_unconfirmed()));
+        for outbox in clients.iter().filter(|_| self.simulator.is_none()) {
+            if let Err(Error::TimedOut) = self.wait(deadline, outbox.begin_close()) {
+                let server = outbox.server();
+                tracing::warn!(%server, "a context was dropped with messages queued, which are lost if the process ends");
+            }
+        }
         self.spawner.stop_when_idle();
     }
 }

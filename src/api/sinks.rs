@@ -99,7 +99,7 @@ impl Sink<Bytes> for Channel {
             match pushed {
                 Poll::Ready(pushed) => pushed.map(|()| None),
                 Poll::Pending => {
-                    core.outbox().with(|sender, call| sender.overdraw(&writer.name, payload, call)).map(Some)
+                    core.outbox().with(|sender, call| sender.overdraw_item(&writer.name, payload, call)).map(Some)
                 }
             }
         })

@@ -26,17 +26,18 @@ pub(crate) struct ClientEndpoint {
 
 /// What the session's events act on.
 struct Client {
+    id: u128,
     on_event: Option<EventHook>,
     peer: Option<SocketAddr>,
     outbox: Attached,
 }
 
 impl ClientEndpoint {
-    /// `seed` drives the jitter of its redials.
-    pub fn new(config: ClientConfig, outbox: Arc<Outbox>, pool: BufferPool, seed: u64) -> Self {
+    /// `id` is the session's secret, and `seed` drives the jitter of its redials.
+    pub fn new(config: ClientConfig, outbox: Arc<Outbox>, pool: BufferPool, id: u128, seed: u64) -> Self {
         let (on_event, now) = (config.link.on_event.clone(), outbox.clock.now());
-        let client = Client { on_event, peer: None, outbox: Attached(outbox) };
-        Self { session: ClientSession::new(config, pool, seed, now), sender_deadline: None, client }
+        let client = Client { id, on_event, peer: None, outbox: Attached(outbox) };
+        Self { session: ClientSession::new(config, pool, id, seed, now), sender_deadline: None, client }
     }
 
     fn handle_events(&mut self, turn: &mut Turn<'_>) {
@@ -76,17 +77,16 @@ impl Client {
                 ClientEvent::Refused(cause) => sender.last_failure = Some(io::Error::other(&*cause).into()),
                 ClientEvent::ChecksumFailed => health.checksum_failures += 1,
                 ClientEvent::Saved(bytes) => health.saved_bytes += bytes as u64,
-                ClientEvent::Up { key, limits, features } => {
+                ClientEvent::Up(limits) => {
                     (health.connected, health.has_session) = (true, true);
-                    health.session = SessionLabel::new(key.id, self.peer);
+                    health.session = SessionLabel::new(self.id, self.peer);
                     sender.last_failure = None;
                     sender.learn_limits(Some(limits), call);
-                    sender.learn_features(features, call);
                     return Some(LinkChange::Up);
                 }
-                ClientEvent::Resumed(key) => {
+                ClientEvent::Resumed => {
                     (health.connected, health.resumes) = (true, health.resumes + 1);
-                    health.session = SessionLabel::new(key.id, self.peer);
+                    health.session = SessionLabel::new(self.id, self.peer);
                     sender.last_failure = None;
                     sender.resume(call.now);
                     return Some(LinkChange::Resumed);
@@ -182,7 +182,7 @@ impl Endpoint for ClientEndpoint {
     fn on_tls(&mut self, event: TlsEvent, turn: &mut Turn<'_>) {
         match event {
             TlsEvent::Damaged(_) => self.client.handle(ClientEvent::ChecksumFailed, turn),
-            TlsEvent::Refused(reason) => self.session.refused(reason, turn.now),
+            TlsEvent::Refused(reason) => self.session.refused(&crate::proto::session::Refusal::Other(reason), turn.now),
             TlsEvent::Identified(_) | TlsEvent::Failed(_) => {}
         }
     }

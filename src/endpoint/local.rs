@@ -11,13 +11,13 @@ use crate::event::LinkChange;
 use crate::peer::Peer;
 use crate::proto::recv::Routes;
 use crate::proto::send::{Message, Run, Sink};
-use crate::proto::session::{features, limits};
+use crate::proto::session::limits;
 use crate::reason::LostReason;
 use crate::shared::{Attached, ConnectionPermit, Inbox, InboxTasks, Membership, Outbox, Session, SharedTask};
 use crate::stats::SessionLabel;
 use crate::sync::Mutex;
 use crate::wake::Wakes;
-use crate::wire::{ChannelNumber, FRAME_TARGET, PLACED, Payment, Record, WireError, messages};
+use crate::wire::{ChannelNumber, FRAME_TARGET, Payment, Record, WireError, messages};
 use std::sync::Arc;
 
 /// The exchanges of records and notices in one turn.
@@ -28,6 +28,7 @@ pub(crate) struct LocalLink {
     on_event: Option<EventHook>,
     /// The client, as its server sees it.
     client: Peer,
+    secret: u128,
     session: Option<(Arc<Mutex<Session>>, ConnectionPermit)>,
     membership: Membership,
     outbox: Attached,
@@ -78,12 +79,12 @@ impl LocalLink {
     pub fn new(
         outbox: Arc<Outbox>,
         inbox: &Arc<Inbox>,
-        client: Peer,
+        (client, secret): (Peer, u128),
         on_event: Option<EventHook>,
         wakers: Wakers,
     ) -> Self {
         let membership = inbox.join(wakers.turn.clone());
-        Self { wakers, on_event, client, session: None, membership, outbox: Attached(outbox) }
+        Self { wakers, on_event, client, secret, session: None, membership, outbox: Attached(outbox) }
     }
 
     pub fn excuse(&mut self, absence: Absence) {
@@ -106,7 +107,9 @@ impl LocalLink {
     fn start(&mut self, turn: &mut Turn<'_>) -> Next {
         let inbox = &self.membership.inbox;
         let started = inbox.admit_connection(None, turn.wakes).ok_or(LostReason::SessionLimit).and_then(|permit| {
-            Ok((inbox.start_session(&self.client, 0, turn.wakes)?.ok_or(LostReason::ServerClosed)?, permit))
+            let session = inbox.session(&self.client, self.secret, None, turn.wakes);
+            let session = session.map_err(|refusal| refusal.reason("", self.client.epoch(), ""))?;
+            Ok((session.ok_or(LostReason::ServerClosed)?, permit))
         });
         let (shared, _) = match started {
             Ok(started) => self.session.insert(started),
@@ -118,8 +121,7 @@ impl LocalLink {
         };
         let session = shared.lock();
         let label = SessionLabel::new(session.secret, None);
-        // A message that is handed over whole needs no place.
-        inbox.attach(session.id, self.wakers.write_now.clone(), label, features(false) & !PLACED, turn.wakes);
+        inbox.attach(session.id, self.wakers.write_now.clone(), label, turn.wakes);
         self.outbox.in_turn(turn.now, turn.wakes, |sender, call| {
             (sender.health.connected, sender.health.has_session, sender.health.session) = (true, true, label);
             sender.health.round_trip = Some(std::time::Duration::ZERO);

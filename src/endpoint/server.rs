@@ -6,7 +6,7 @@ use super::{Endpoint, Stream, Turn, Wakers, repeat};
 use crate::clock::{Absence, Clock};
 use crate::event::LinkChange;
 use crate::peer::{Facts, Identity, Peer};
-use crate::proto::session::{Link, Verdict, Want, invalid_data, judge_hello};
+use crate::proto::session::{Link, Refusal, Want, invalid_data, judge_hello, read_hello};
 use crate::reason::LostReason;
 use crate::shared::{ConnectionPermit, Inbox, InboxTasks, Incident, Membership, Session};
 use crate::stats::SessionLabel;
@@ -94,10 +94,10 @@ impl ServerEndpoint {
     /// Reads before the handshake, and after the goodbye.
     fn read_unattached(&mut self, input: &mut dyn Stream, turn: &mut Turn<'_>) -> io::Result<Result<usize, WireError>> {
         let Some((link, _)) = &mut self.connection else { return Ok(Ok(0)) };
-        let mut verdict = None;
+        let mut hello = None;
         let read = link.read(input, turn.scratch, turn.now, &mut |frame: Frame<'_>| {
-            require(verdict.is_none(), "the client did not wait for its welcome")?;
-            verdict = Some(judge_hello(frame, &self.membership.inbox.config.link, self.membership.inbox.place())?);
+            require(hello.is_none(), "the client did not wait for its welcome")?;
+            hello = Some(read_hello(frame)?);
             Ok(())
         })?;
         if let Err(error @ WireError::Tls) = read {
@@ -108,47 +108,42 @@ impl ServerEndpoint {
             turn.wakes.wake(&self.wakers.turn);
             return Ok(Ok(0));
         }
-        let refusal = match verdict.filter(|_| read.is_ok()) {
-            None => None,
-            Some(Verdict::Refuse(reason)) => Some(reason),
-            Some(Verdict::Early) => {
-                self.connection = None;
-                None
+        let refusal = hello.filter(|_| read.is_ok()).and_then(|hello| match hello {
+            Ok(hello) => {
+                self.attach(&hello, turn).err().map(|it| (it.reason(&hello.job, hello.epoch, &hello.worker), it))
             }
-            Some(Verdict::Admit(hello)) => self.attach(&hello, turn).err(),
-        };
-        if let Some(reason) = refusal {
+            Err(reason) => Some((reason.clone(), Refusal::Other(reason))),
+        });
+        if let Some((reason, refusal)) = refusal {
             self.inbox().note(Incident::Rejection, self.peer, &reason, turn.wakes);
-            self.report(LinkChange::Lost(reason.clone()), turn);
+            self.report(LinkChange::Lost(reason), turn);
             if let Some(link) = self.link() {
                 link.send_magic();
-                link.leave(Some(reason), turn.now);
+                link.send_messages([refusal.into_message()]);
+                link.hang_up(turn.now);
             }
         }
         Ok(read)
     }
 
-    fn attach(&mut self, hello: &Hello, turn: &mut Turn<'_>) -> Result<(), LostReason> {
-        let (name, nonce, origin) =
-            hello.introduction.as_ref().map(|it| (it.name.clone(), it.nonce, it.origin)).unwrap_or_default();
-        let found = if let Some(key) = hello.resume {
-            Some(self.inbox().find_session(key, self.identity.as_ref())?)
-        } else {
-            let (epoch, address, identity) = (hello.epoch, self.peer, self.identity.clone());
-            self.inbox().start_session(
-                &Facts { name, epoch, address, host: None, identity, origin }.into(),
-                nonce,
-                turn.wakes,
-            )?
-        };
-        let Some(shared) = found else {
+    fn attach(&mut self, hello: &Hello, turn: &mut Turn<'_>) -> Result<(), Refusal> {
+        let (epoch, worker) = self.inbox().place();
+        if !judge_hello(hello, &self.inbox().config.link, epoch, worker)? {
+            self.connection = None;
+            return Ok(());
+        }
+        let (name, identity) = (hello.name.clone(), self.identity.clone());
+        let peer =
+            Facts { name, epoch: hello.epoch, address: self.peer, host: None, identity, origin: hello.origin }.into();
+        let Some(shared) = self.inbox().session(&peer, hello.session, hello.resume, turn.wakes)? else {
             self.connection = None;
             return Ok(());
         };
         let mut session = shared.lock();
         let change = if session.protocol.is_new() { LinkChange::Up } else { LinkChange::Resumed };
         if session.ended.is_some() && change == LinkChange::Resumed {
-            return Err(if self.inbox().is_closing() { LostReason::ServerClosed } else { LostReason::SessionExpired });
+            let reason = if self.inbox().is_closing() { LostReason::ServerClosed } else { LostReason::SessionExpired };
+            return Err(Refusal::Other(reason));
         }
         // A connection that was overtaken by a later one gets no answer: nobody is listening on it.
         let welcome = session.protocol.attach(hello, &self.inbox().config, turn.now);
@@ -157,18 +152,12 @@ impl ServerEndpoint {
             return Ok(());
         };
         let label = SessionLabel::new(session.secret, self.peer);
-        self.membership.inbox.attach(
-            session.id,
-            self.wakers.turn_unhurried.clone(),
-            label,
-            welcome.features,
-            turn.wakes,
-        );
+        self.membership.inbox.attach(session.id, self.wakers.turn_unhurried.clone(), label, turn.wakes);
         self.remote = Some(session.routes.peer.clone());
         drop(session);
         link.send_magic();
         link.send(welcome.encode());
-        link.open(welcome.features);
+        link.open(welcome.options);
         self.attachment = Some(Attachment { session: shared, connection_number: hello.connection, due: turn.now });
         if hello.resume.is_some() {
             self.inbox().count(|counters| counters.resumes += 1);

@@ -82,15 +82,18 @@ pub enum Error {
     #[error("no route to task {0}")]
     NoRoute(TaskId),
     /// The payload is above its limit. Nothing else is affected.
-    #[error("a payload of {size} bytes is above the limit of {limit}")]
+    #[error("a payload of {size} bytes is above the limit of {limit} (`{setting}`)")]
     #[non_exhaustive]
     TooLarge {
         /// The payload's size in bytes.
         size: usize,
         /// The largest size allowed.
         limit: usize,
+        /// The name of the setter or the constant that the limit comes from. For `max_message_size` it is the lower of
+        /// the client's and the server's.
+        setting: &'static str,
     },
-    /// The connection's [`Protocol`](crate::Protocol), or its server, has no way to do this. Nothing else is affected.
+    /// The connection's [`Protocol`](crate::Protocol) has no way to do this. Nothing else is affected.
     #[error("the protocol cannot carry {0}")]
     Unsupported(Unsupported),
     /// There is no room now, and the call does not wait.
@@ -111,7 +114,7 @@ pub enum Error {
     Lost(LostReason),
 }
 
-/// What a call needed that JStorm's wire format, or a server of an earlier release, cannot carry. See
+/// What a call needed that JStorm's wire format cannot carry. See
 /// [`Error::Unsupported`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -137,6 +140,10 @@ pub enum Unsupported {
 }
 
 impl Error {
+    pub(crate) fn too_large(size: usize, limit: usize, setting: &'static str) -> Self {
+        Self::TooLarge { size, limit, setting }
+    }
+
     pub(crate) fn invalid_setting(setting: &'static str, problem: impl Into<String>) -> Self {
         Self::InvalidSetting { setting, problem: problem.into() }
     }

@@ -4,7 +4,7 @@
 use super::batch::Batch;
 use crate::id::{IdMap, TaskId};
 use crate::proto::send::{Call, Message, Receipt, Run, Sender, Sink};
-use crate::wire::{ChannelNumber, LinkMessage, MARKER_WINDOW, Payment, Record, messages};
+use crate::wire::{ChannelNumber, Grant, LinkMessage, Payment, Places, Record, messages};
 use std::collections::{BTreeSet, VecDeque};
 
 #[derive(Default)]
@@ -18,6 +18,7 @@ pub(super) struct Grantor {
 struct Channel {
     target: TaskId,
     spent: u64,
+    grant: Grant,
     /// The cost of its next message, and of all that waits.
     request: Option<(u64, u64)>,
 }
@@ -26,12 +27,7 @@ struct Channel {
 struct Filling<'a> {
     grantor: &'a mut Grantor,
     batch: &'a mut Batch,
-    opened: Vec<ChannelNumber>,
-}
-
-fn credit(channel: ChannelNumber, data: u64) -> LinkMessage {
-    // No marker gets this far. A grant of nothing at all would mean that the channel has to wait for a place.
-    LinkMessage::Credit { channel, data, markers: MARKER_WINDOW, lead: u64::MAX }
+    answers: Vec<LinkMessage>,
 }
 
 impl Grantor {
@@ -57,9 +53,9 @@ impl Grantor {
             if !sender.is_due() {
                 break;
             }
-            let mut filling = Filling { grantor: self, batch, opened: Vec::new() };
+            let mut filling = Filling { grantor: self, batch, answers: Vec::new() };
             receipts.extend(sender.fill(&mut filling, call).receipts);
-            filling.opened.into_iter().for_each(|channel| sender.on_notice(credit(channel, 0), call));
+            filling.answers.into_iter().for_each(|answer| sender.on_notice(answer, call));
         }
         receipts
     }
@@ -74,7 +70,8 @@ impl Grantor {
             let Some((next, backlog)) = channel.request.take() else { continue };
             let amount = backlog.min(room).max(next);
             room = room.saturating_sub(amount);
-            sender.on_notice(credit(number, channel.spent + amount), call);
+            channel.grant.data = channel.spent + amount;
+            sender.on_notice(LinkMessage::Grant(number, channel.grant), call);
             if !sender.is_due() {
                 // The channel had stopped asking, so it takes none of the batch.
                 room += amount;
@@ -87,10 +84,11 @@ impl Grantor {
             return;
         }
         sender.on_notice(if is_paused { LinkMessage::Pause(task) } else { LinkMessage::Release(task) }, call);
-        for (&number, channel) in self.channels.iter().filter(|(_, channel)| channel.target == task) {
+        for (&number, channel) in self.channels.iter_mut().filter(|(_, channel)| channel.target == task) {
             if is_paused {
                 // Data with credit may use the last of the budget, so it goes whatever happens. Unused credit must not.
-                sender.on_notice(LinkMessage::Recall(number), call);
+                channel.grant.recalls += 1;
+                sender.on_notice(LinkMessage::Grant(number, channel.grant), call);
             } else if channel.request.is_some() {
                 self.asking.push_back(number);
             }
@@ -119,10 +117,15 @@ impl Sink for Filling<'_> {
 
     fn record(&mut self, record: &Record<'_>) {
         match *record {
-            Record::Open { channel, target, .. } => {
-                self.grantor.channels.insert(channel, Channel { target, spent: 0, request: None });
-                self.opened.push(channel);
+            Record::Ask(task, ask) => {
+                self.answers.push(LinkMessage::Places(task, Places { limit: ask.wanted, ..Places::default() }));
             }
+            Record::Open { channel, target, .. } => {
+                let grant = Grant { lead: u64::MAX, ..Grant::default() };
+                self.grantor.channels.insert(channel, Channel { target, spent: 0, grant, request: None });
+                self.answers.push(LinkMessage::Grant(channel, grant));
+            }
+            Record::Tenure { .. } => {}
             Record::Blocked { channel: number, len, backlog, .. } => {
                 let request = (messages::encoded_len(len) as u64, backlog);
                 if self.grantor.channels.get_mut(&number).is_some_and(|it| it.request.replace(request).is_none()) {

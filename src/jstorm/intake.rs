@@ -15,7 +15,7 @@ use crate::reason::LostReason;
 use crate::shared::{Inbox, SharedTask};
 use crate::stats::SessionLabel;
 use crate::wake::Wakes;
-use crate::wire::{ChannelNumber, Ending, LinkMessage, messages};
+use crate::wire::{ChannelNumber, Ending, LinkMessage, Tenure, messages};
 use bytes::Bytes;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -68,7 +68,7 @@ impl Intake {
     ) -> Self {
         let peer = Peer::from(Facts { address: label.peer, epoch: inbox.epoch(), ..Facts::default() });
         inbox.tasks(inbox.clock.now(), wakes).with_common(|common, _| _ = common.remotes.add(session, peer.clone()));
-        inbox.attach(session, connection, label, 0, wakes);
+        inbox.attach(session, connection, label, wakes);
         let (routes, awaited, gone, control) = Default::default();
         Self { inbox, session, peer, routes, awaited, gone, overflow: 0, control, reserved: 0, discarded: 0 }
     }
@@ -153,10 +153,14 @@ impl Intake {
             peer: &self.peer,
             number: number(id),
             source: NO_SOURCE,
-            may_park: false,
+            tenure: Tenure::Leased,
+            credit: 0,
         };
         let (task, opened) = self.inbox.tasks(now, wakes).with_id(id, |task, call| {
-            (may_wait || task.stage() == Stage::Registered).then(|| (task.add(new, call), task.stage()))
+            (may_wait || task.stage() == Stage::Registered).then(|| {
+                let Common { places, remotes, .. } = call.server.common();
+                (places.take((id, self.session), remotes).then(|| task.add(new, call)), task.stage())
+            })
         });
         let Some((key, stage)) = opened else { return Ok(false) };
         self.routes.insert(id, Route { task, key: key.ok_or(LostReason::ChannelLimit)?, overflow: 0 });
@@ -231,7 +235,7 @@ impl Intake {
             match *notice {
                 LinkMessage::Pause(task) => on_pause(task, true),
                 LinkMessage::Release(task) => on_pause(task, false),
-                LinkMessage::Credit { channel, .. } | LinkMessage::Refuse { channel, .. } => {
+                LinkMessage::Grant(channel, _) | LinkMessage::Refuse { channel, .. } => {
                     self.look_at(TaskId(channel.0 as u32), wakes);
                 }
                 _ => {}

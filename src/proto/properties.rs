@@ -6,7 +6,7 @@
 use super::data::{Data, Passed};
 use super::recv::{self, Common, Item, Key, Resource, Routes, SessionId, Taken, Task, Tasks};
 use super::send::{self, Appended, Appender, ChannelRef, First, Frames, Receipt, Sender, longest_in_chunk};
-use super::session::{features, limits};
+use super::session::limits;
 use crate::config::{ClientConfig, QueueConfig, ServerConfig};
 use crate::id::{ChannelId, TaskId};
 use crate::pool::BufferPool;
@@ -163,11 +163,9 @@ impl World {
             let own = own.budget(random.choice([WINDOW, 64 * WINDOW]).unwrap());
             let mut sender = Sender::new(&own, Duration::from_millis(random.u64(..2)));
             call(server.now, |call| sender.learn_limits(Some(limits(&config)), call));
-            call(server.now, |call| sender.learn_features(features(false), call));
             let routes = server.with_common(|common, wakes| {
                 Routes::new((id, crate::peer::Facts::default().into()), &config, pool.clone(), common, wakes)
             });
-            server.common.remotes.get(id).unwrap().features = features(false);
             Client { id, sender, writers: BTreeMap::new(), frames: VecDeque::new(), answers: VecDeque::new(), routes }
         });
         let clients = clients.collect();
@@ -178,8 +176,13 @@ impl World {
     fn send(&mut self, index: usize) {
         let pair = (TaskId(index as u32 * SOURCES + self.random.u32(..SOURCES)), TaskId(self.random.u32(..TASKS)));
         let Client { sender, writers, .. } = &mut self.clients[index];
-        let (name, appender) =
-            writers.entry(pair).or_insert_with(|| (sender.open(pair.0, pair.1, true).unwrap(), None));
+        if !writers.contains_key(&pair) {
+            let Poll::Ready(name) = call(self.server.now, |call| sender.open(pair, true, Wait::Never, call)) else {
+                return;
+            };
+            writers.insert(pair, (name.unwrap(), None));
+        }
+        let (name, appender) = writers.get_mut(&pair).unwrap();
         let owed = self.owed.entry(pair).or_default();
         let item = match self.random.u8(..21) {
             0 | 1 => Sent::End,
@@ -192,7 +195,9 @@ impl World {
             }
             _ => {
                 let payload = vec![0; self.random.choice([0, 5000]).unwrap()];
-                if let Poll::Ready(unsent) = sender.push_urgent(name, &payload, Wait::Never) {
+                if let Poll::Ready(unsent) =
+                    call(self.server.now, |call| sender.push_urgent(name, &payload, Wait::Never, call))
+                {
                     let unsent: Vec<_> = unsent.unwrap().into_iter().map(Passed::from).collect();
                     owed.urgent.push_back((owed.in_order.len(), shown_by(&unsent)));
                 }
@@ -296,7 +301,9 @@ impl World {
     }
 
     fn sweep(&mut self) {
-        (0..TASKS).for_each(|id| self.server.with(&TaskId(id), |task, call| task.sweep(true, call)));
+        self.server.with_common(|common, wakes| common.places.sweep(&mut common.remotes, wakes));
+        (0..TASKS)
+            .for_each(|id| self.server.with(&TaskId(id), |task, call| task.sweep(true, &Default::default(), call)));
     }
 
     /// All that the channels hold or may be sent, above their guaranteed windows, is accounted for.
@@ -305,13 +312,13 @@ impl World {
         (0..TASKS).for_each(|id| _ = self.server.with(&TaskId(id), |task, call| task.stats(&mut channels, call)));
         let floor = (WINDOW + messages::MAX_PREFIX_LEN) as u64;
         let above: u64 = channels.iter().map(|it| (it.credit + it.queued_bytes).saturating_sub(floor)).sum();
-        let [places, reserved, lent] = self.used();
+        let [reserved, lent] = self.used();
         assert!(above <= lent + reserved && lent <= self.config.budget as u64, "{above} of {lent} and {reserved}");
-        assert!(places == channels.len() as u64 && channels.len() <= self.config.max_channels, "{places} places");
+        assert!(channels.len() <= self.config.max_channels, "{} channels", channels.len());
     }
 
-    fn used(&self) -> [u64; 3] {
-        [Resource::Places, Resource::Reservations, Resource::Loans].map(|it| self.server.common.allocator.used(it))
+    fn used(&self) -> [u64; 2] {
+        [Resource::Reservations, Resource::Loans].map(|it| self.server.common.allocator.used(it))
     }
 
     fn wander(&mut self) {
@@ -358,7 +365,7 @@ fn any_history_delivers_each_pair_in_order_within_the_bounds_and_gives_everythin
         for Owed { in_order, urgent, .. } in world.owed.values() {
             assert!(in_order.is_empty() && urgent.is_empty(), "stalled with {in_order:?} and {urgent:?}");
         }
-        assert_eq!(world.used(), [0; 3]);
+        assert_eq!(world.used(), [0; 2]);
         for client in &mut world.clients {
             let stats = client.sender.stats(world.server.now);
             assert!(stats.channels.is_empty() && stats.borrowed_bytes == 0 && client.sender.failure().is_none());

@@ -65,21 +65,12 @@ impl Inbox {
             (id <= last && remote.peer.epoch() != epoch).then(|| wrong_epoch(remote.peer.epoch(), epoch))
         };
         self.end_sessions(verdict, &mut Wakes::default());
+        self.state.lock().common.missed.keep_epoch(epoch);
     }
 
-    /// `successor` finds the server at its session limit. Says whether that has made room.
-    pub(super) fn make_way_for(&self, successor: &Peer, wakes: &mut Wakes) -> bool {
-        self.end_sessions(|_, remote| remote.gives_way_to(successor).then_some(LostReason::Evicted), wakes) > 0
-    }
-
-    /// Ends the sessions that keep channels from their successors.
-    pub(super) fn end_superseded(&self, wakes: &mut Wakes) {
-        let mut state = self.state.lock();
-        let has_parked = state.common.allocator.has_parked();
-        let has_any = state.common.remotes.sweep(has_parked);
-        drop(state);
-        if has_any {
-            self.end_sessions(|_, remote| remote.is_superseded.then_some(LostReason::Evicted), wakes);
-        }
+    /// Makes room at a limit: ends the chosen sessions, if they still have no connection. Says whether there were any.
+    pub(super) fn evict_awaited(&self, is_chosen: impl Fn(SessionId, &Peer) -> bool, wakes: &mut Wakes) -> bool {
+        let verdict = |id, it: &Remote| (it.is_awaited() && is_chosen(id, &it.peer)).then_some(LostReason::Evicted);
+        self.end_sessions(verdict, wakes) > 0
     }
 }

@@ -13,11 +13,11 @@ use crate::pool::BufferPool;
 use crate::proto::recv::{Access, Call, Common, Key, Resource, Stage, Task, Tasks};
 use crate::stats::{Stats, Traffic};
 use crate::sync::{Mutex, MutexGuard};
-use crate::wake::{Wait, WaitList, Wakes};
+use crate::wake::{Wait, WaitList, Waiter, Wakes};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub(crate) type SharedTask = Arc<Mutex<Task>>;
 
@@ -116,6 +116,11 @@ impl Inbox {
         control.take(wait, remotes, &mut wakes)
     }
 
+    pub fn give_up_control(&self, waiter: &Arc<Waiter>) {
+        let mut wakes = Wakes::default();
+        self.state.lock().common.control.give_up(waiter, &mut wakes);
+    }
+
     /// Every session has ended. Queues then report that they are closed when they run out.
     pub(super) fn close_queues(&self, wakes: &mut Wakes) {
         let mut state = self.state.lock();
@@ -126,23 +131,21 @@ impl Inbox {
         self.all_tasks().iter().for_each(|task| self.tasks(self.clock.now(), wakes).with(task, Task::close));
     }
 
-    /// Looks for idle loans, stalled consumers and channels above the limit. What has not moved since the previous
-    /// sweep counts as such.
+    /// Looks for idle loans, stalled consumers and channels that wait at a limit. What has not moved since the previous
+    /// sweep counts as idle or stalled.
     pub(super) fn sweep(&self, now: Instant, wakes: &mut Wakes) {
         let mut state = self.state.lock();
-        let Common { allocator, remotes, is_sweep_wanted, .. } = &mut state.common;
+        let Common { allocator, places, remotes, is_sweep_wanted, .. } = &mut state.common;
         let budget_is_scarce = allocator.used(Resource::Loans) > allocator.total(Resource::Loans) / 4;
-        let jam = allocator.find_jam();
+        let shortage = places.sweep(remotes, wakes);
         // Cleared before the tasks are visited, so that no request of theirs is lost.
-        *is_sweep_wanted = allocator.has_parked() || remotes.wants_sweep();
+        *is_sweep_wanted = places.has_waiting();
         drop(state);
+        if !shortage.predecessors.is_empty() {
+            self.evict_awaited(|id, _| shortage.predecessors.contains(&id), wakes);
+        }
         for task in self.all_tasks() {
-            self.tasks(now, wakes).with(&task, |task, call| {
-                if let Some(jam) = jam {
-                    task.refuse_parked(jam, call);
-                }
-                task.sweep(budget_is_scarce, call);
-            });
+            self.tasks(now, wakes).with(&task, |task, call| task.sweep(budget_is_scarce, &shortage.holders, call));
         }
     }
 
@@ -266,6 +269,15 @@ impl Queue {
             taken.align(self.alignment, &self.inbox.pool);
             Delivery::new(key, origin, taken, || self.clone())
         })
+    }
+
+    pub fn give_up(&self, waiter: &Arc<Waiter>) {
+        let mut wakes = Wakes::default();
+        self.task.lock().give_up(waiter, &mut wakes);
+    }
+
+    pub fn set_default_target(&self, target: Duration) {
+        self.task.lock().set_default_target(target);
     }
 
     /// See [`Task::backlogs`].

@@ -8,7 +8,6 @@ use crate::proto::send::Mark;
 use crate::sync::Mutex;
 use crate::wake::{Wait, Wakes};
 use crate::wire::Ending;
-use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::task::{Poll, ready};
 
@@ -41,15 +40,20 @@ impl Pairs {
     }
 
     /// Takes the pair's writer until [`end_lease`](Self::end_lease). What `push` queued before keeps its place.
-    pub fn lease(&self, source: TaskId, target: TaskId) -> Result<Writer, Error> {
+    pub fn lease(&self, source: TaskId, target: TaskId, wait: Wait<'_>) -> Poll<Result<Writer, Error>> {
         let mut wakes = Wakes::default();
         let mut pairs = self.shard(source).lock();
-        match pairs.insert((source, target), Pair::Leased) {
-            Some(Pair::Leased) => Err(Error::Leased { from: source, to: target }),
-            Some(Pair::Shared(writer)) if self.outbox.look(|sender| sender.lease(&writer.name)) => Ok(writer),
-            _ => Writer::open(&self.outbox, source, target, true, &mut wakes)
-                .inspect_err(|_| _ = pairs.remove(&(source, target))),
+        let leased = match pairs.insert((source, target), Pair::Leased) {
+            Some(Pair::Leased) => return Poll::Ready(Err(Error::Leased { from: source, to: target })),
+            Some(Pair::Shared(writer)) if self.outbox.call(&mut wakes, |sender, _| sender.lease(&writer.name)) => {
+                Poll::Ready(Ok(writer))
+            }
+            _ => Writer::open(&self.outbox, source, target, true, wait, &mut wakes),
+        };
+        if !matches!(leased, Poll::Ready(Ok(_))) {
+            pairs.remove(&(source, target));
         }
+        leased
     }
 
     pub fn end_lease(&self, writer: &Writer, ending: Ending) -> Result<(), Error> {
@@ -70,7 +74,7 @@ impl Pairs {
     pub fn push(
         &self,
         message: &TaskMessage,
-        confirm: Option<&mut Vec<Mark>>,
+        mut confirm: Option<&mut Vec<Mark>>,
         wait: Wait<'_>,
     ) -> Poll<Result<(), Error>> {
         if message.is_control() {
@@ -81,9 +85,9 @@ impl Pairs {
                 Poll::Ready(Ok(()))
             });
         }
-        self.with_writer(message, |writer, wakes| {
+        self.with_writer(message, wait, |writer, wakes| {
             ready!(writer.push(Payload::Shared(message.shared_payload()), wait, wakes))?;
-            confirm.into_iter().for_each(|marks| marks.push(self.outbox.call(wakes, |it, _| it.mark(&writer.name))));
+            confirm.iter_mut().for_each(|marks| marks.push(self.outbox.call(wakes, |it, _| it.mark(&writer.name))));
             Poll::Ready(Ok(()))
         })
     }
@@ -95,9 +99,9 @@ impl Pairs {
             Poll::Pending if message.is_control() => {
                 Poll::Ready(self.outbox.with(|it, _| it.overdraw_control(message)))
             }
-            Poll::Pending => self.with_writer(message, |writer, wakes| {
+            Poll::Pending => self.with_writer(message, Wait::Never, |writer, wakes| {
                 Poll::Ready(
-                    self.outbox.call(wakes, |it, call| it.overdraw(&writer.name, message.shared_payload(), call)),
+                    self.outbox.call(wakes, |it, call| it.overdraw_item(&writer.name, message.shared_payload(), call)),
                 )
             }),
         };
@@ -117,27 +121,45 @@ impl Pairs {
         self.outbox.protocol.check_payload_len(message.payload().len())
     }
 
-    /// Opens the message's channel if there is none.
+    /// Opens the message's channel if there is none, or if the server has retired it.
     fn with_writer<T>(
         &self,
         message: &TaskMessage,
-        act: impl FnOnce(&mut Writer, &mut Wakes) -> Poll<Result<T, Error>>,
+        wait: Wait<'_>,
+        mut act: impl FnMut(&mut Writer, &mut Wakes) -> Poll<Result<T, Error>>,
     ) -> Poll<Result<T, Error>> {
         let (source, target, mut wakes) = (message.source(), message.target(), Wakes::default());
         let mut pairs = self.shard(source).lock();
-        let pair = match pairs.entry((source, target)) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => {
-                entry.insert(Pair::Shared(Writer::open(&self.outbox, source, target, false, &mut wakes)?))
+        loop {
+            let Some(pair) = pairs.get_mut(&(source, target)) else {
+                let writer = ready!(Writer::open(&self.outbox, source, target, false, wait, &mut wakes))?;
+                self.prune(&mut pairs);
+                pairs.insert((source, target), Pair::Shared(writer));
+                continue;
+            };
+            let Pair::Shared(writer) = pair else {
+                return Poll::Ready(Err(Error::Leased { from: source, to: target }));
+            };
+            let outcome = act(writer, &mut wakes);
+            if let Poll::Ready(Err(Error::Lost(_) | Error::Closed)) = outcome {
+                // After a loss the caller knows, so its next message may try a new channel.
+                pairs.remove(&(source, target));
             }
-        };
-        let Pair::Shared(writer) = pair else { return Poll::Ready(Err(Error::Leased { from: source, to: target })) };
-        let outcome = act(writer, &mut wakes);
-        if let Poll::Ready(Err(Error::Lost(_))) = outcome {
-            // The caller now knows, so its next message may try a new channel.
-            pairs.remove(&(source, target));
+            // If it is the client that has closed, the next opening says so.
+            if !matches!(outcome, Poll::Ready(Err(Error::Closed))) {
+                return outcome;
+            }
         }
-        outcome
+    }
+
+    /// Forgets the pairs whose channels are over. Doing so only when the table would grow keeps the cost constant.
+    fn prune(&self, pairs: &mut IdMap<(TaskId, TaskId), Pair>) {
+        if pairs.len() == pairs.capacity() {
+            self.outbox.look(|sender| {
+                pairs.retain(|_, pair| !matches!(pair, Pair::Shared(writer) if !sender.is_accepting(&writer.name)));
+            });
+            pairs.reserve(pairs.len());
+        }
     }
 
     #[inline]

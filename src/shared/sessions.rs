@@ -1,19 +1,19 @@
 //! How a server, its sessions and its connections begin and end.
 
-use super::Inbox;
+use super::inbox::{Inbox, State};
 use super::table::{Entry, ServerHook, Session, Sessions};
 use crate::clock::Clock;
 use crate::config::{EventHook, ServerConfig};
 use crate::event::LinkEvent;
-use crate::peer::{Identity, Peer};
+use crate::peer::Peer;
 use crate::pool::BufferPool;
 use crate::proto::recv::{Presence, Routes, SessionId};
-use crate::proto::session::{ServerSession, secret, wrong_epoch, wrong_identity};
+use crate::proto::session::{Refusal, ServerSession};
 use crate::reason::LostReason;
 use crate::stats::{SessionLabel, Stats};
 use crate::sync::Mutex;
 use crate::wake::{Wait, Wakes};
-use crate::wire::{LinkMessage, SessionKey};
+use crate::wire::{LinkMessage, Mismatch};
 use std::fmt::Display;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -100,63 +100,50 @@ impl Inbox {
         has_room.then(|| ConnectionPermit(self.clone()))
     }
 
-    /// The session that a client asks to resume.
-    pub fn find_session(
-        &self,
-        key: SessionKey,
-        identity: Option<&Identity>,
-    ) -> Result<Arc<Mutex<Session>>, LostReason> {
-        let sessions = &self.state.lock().sessions;
-        match sessions.by_secret.get(&key.id) {
-            _ if key.incarnation != sessions.incarnation => Err(LostReason::ServerRestarted),
-            _ if sessions.is_closing => Err(LostReason::ServerClosed),
-            Some(entry) if entry.owner.identity() == identity => Ok(entry.session.clone()),
-            Some(_) => Err(wrong_identity()),
-            None => Err(LostReason::SessionExpired),
-        }
-    }
-
-    /// `Ok(None)` means that the client should try again. A `nonce` of zero is none.
-    pub fn start_session(
+    /// The session with this secret. It is started unless the client wants to `resume` it on that incarnation.
+    /// `Ok(None)` means that the client should try again.
+    pub fn session(
         &self,
         peer: &Peer,
-        nonce: u128,
+        secret: u128,
+        resume: Option<u64>,
         wakes: &mut Wakes,
-    ) -> Result<Option<Arc<Mutex<Session>>>, LostReason> {
-        let secret = secret();
+    ) -> Result<Option<Arc<Mutex<Session>>>, Refusal> {
         let mut guard = self.state.lock();
-        let state = &mut *guard;
-        // The epoch may have changed since the hello was judged.
-        if peer.epoch() != state.sessions.epoch {
-            return Err(wrong_epoch(peer.epoch(), state.sessions.epoch));
-        }
-        // Its client never got the welcome. Two of its hellos can be here at once, so this needs the same lock.
-        let started = state.sessions.by_nonce.get(&nonce).and_then(|secret| state.sessions.by_secret.get(secret));
-        if let Some(entry) = started.filter(|entry| entry.owner.identity() == peer.identity()) {
-            return Ok(Some(entry.session.clone()));
-        }
-        if state.sessions.by_secret.len() >= self.config.max_sessions {
-            drop(guard);
-            let has_room = self.make_way_for(peer, wakes);
-            return if has_room { self.start_session(peer, nonce, wakes) } else { Err(LostReason::SessionLimit) };
-        }
-        // A new client of a closing server is really an early client of the next one.
-        let Some(secret) = secret.filter(|_| !state.sessions.is_closing) else { return Ok(None) };
-        let id = SessionId(state.sessions.next_serial());
-        let protocol =
-            ServerSession::new(SessionKey { incarnation: state.sessions.incarnation, id: secret }, self.clock.now());
-        let mut routes = Routes::new((id, peer.clone()), &self.config, self.pool.clone(), &mut state.common, wakes);
-        routes.admit = state.sessions.admit.clone();
-        let session = Arc::new(Mutex::new(Session { id, secret, protocol, routes, ended: None }));
-        state.sessions.by_secret.insert(secret, Entry { id, session: session.clone(), owner: peer.clone(), nonce });
-        state.sessions.by_nonce.extend((nonce != 0).then_some((nonce, secret)));
-        Ok(Some(session))
+        let State { sessions, common, .. } = &mut *guard;
+        let reason = match sessions.by_secret.get(&secret) {
+            // The epoch may have changed since the hello was judged.
+            _ if peer.epoch() != sessions.epoch => return Err(Refusal::Mismatch(Mismatch::Epoch(sessions.epoch))),
+            _ if resume.is_some_and(|incarnation| incarnation != sessions.incarnation) => LostReason::ServerRestarted,
+            // A new client of a closing server is really an early client of the next one.
+            _ if sessions.is_closing && resume.is_none() => return Ok(None),
+            _ if sessions.is_closing => LostReason::ServerClosed,
+            Some(entry) if entry.owner.identity() == peer.identity() => return Ok(Some(entry.session.clone())),
+            Some(_) => return Err(Refusal::Mismatch(Mismatch::Identity)),
+            None if resume.is_some() => LostReason::SessionExpired,
+            None if sessions.by_secret.len() >= self.config.max_sessions => {
+                drop(guard);
+                if self.evict_awaited(|_, other| other.is_namesake_of(peer), wakes) {
+                    return self.session(peer, secret, resume, wakes);
+                }
+                LostReason::SessionLimit
+            }
+            None => {
+                let id = SessionId(sessions.next_serial());
+                let protocol = ServerSession::new(sessions.incarnation, self.clock.now());
+                let mut routes = Routes::new((id, peer.clone()), &self.config, self.pool.clone(), common, wakes);
+                routes.admit = sessions.admit.clone();
+                let session = Arc::new(Mutex::new(Session { id, secret, protocol, routes, ended: None }));
+                sessions.by_secret.insert(secret, Entry { id, session: session.clone(), owner: peer.clone() });
+                return Ok(Some(session));
+            }
+        };
+        Err(Refusal::Other(reason))
     }
 
     /// From now on `connection` is woken for the session's notices, and all that still stand are due again.
-    pub fn attach(&self, session: SessionId, connection: Waker, label: SessionLabel, features: u64, wakes: &mut Wakes) {
-        let replaced =
-            self.state.lock().common.remotes.get(session).and_then(|it| it.attach(connection, label, features));
+    pub fn attach(&self, session: SessionId, connection: Waker, label: SessionLabel, wakes: &mut Wakes) {
+        let replaced = self.state.lock().common.remotes.get(session).and_then(|it| it.attach(connection, label));
         replaced.iter().for_each(|old| wakes.wake(old));
     }
 
@@ -178,10 +165,7 @@ impl Inbox {
         if session.ended.is_none() {
             session.routes.close(&reason, &mut self.tasks(self.clock.now(), wakes));
             session.ended = Some(reason);
-            let sessions = &mut self.state.lock().sessions;
-            if let Some(entry) = sessions.by_secret.remove(&session.secret) {
-                sessions.by_nonce.remove(&entry.nonce);
-            }
+            self.state.lock().sessions.by_secret.remove(&session.secret);
         }
     }
 
@@ -247,7 +231,6 @@ impl Sweeper {
     pub fn run(&mut self, now: Instant, wakes: &mut Wakes) -> Option<Instant> {
         let inbox = &self.membership.inbox;
         if self.next_sweep.take_if(|due| *due <= now).is_some() {
-            inbox.end_superseded(wakes);
             inbox.sweep(now, wakes);
         }
         if inbox.state.lock().common.is_sweep_wanted {

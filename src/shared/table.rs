@@ -31,7 +31,6 @@ pub(super) struct Entry {
     pub id: SessionId,
     pub session: Arc<Mutex<Session>>,
     pub owner: Peer,
-    pub nonce: u128,
 }
 
 /// Shared with every connection, so that a hook which is added later reaches them too. No lock is taken under it.
@@ -43,8 +42,6 @@ pub(super) struct Sessions {
     pub epoch: u64,
     pub worker: Arc<str>,
     pub by_secret: HashMap<u128, Entry>,
-    /// The secret of each session whose client gave a nonce.
-    pub by_nonce: HashMap<u128, u128>,
     /// The listener and every connection. The server has closed when all are gone.
     pub members: IdMap<u64, Waker>,
     pub last_serial: u64,

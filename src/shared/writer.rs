@@ -52,13 +52,14 @@ impl Writer {
         source: TaskId,
         target: TaskId,
         is_leased: bool,
+        wait: Wait<'_>,
         wakes: &mut Wakes,
-    ) -> Result<Self, Error> {
+    ) -> Poll<Result<Self, Error>> {
         outbox.protocol.check_target(target)?;
-        let name = outbox.call(wakes, |sender, _| sender.open(source, target, is_leased))?;
+        let name = ready!(outbox.call(wakes, |sender, call| sender.open((source, target), is_leased, wait, call)))?;
         let shortest = usize::from(outbox.protocol.check_payload_len(0).is_err());
         let span = outbox.longest_in_chunk + 1 - shortest;
-        Ok(Self { appender: None, shortest, span, outbox: outbox.clone(), name, source, target })
+        Poll::Ready(Ok(Self { appender: None, shortest, span, outbox: outbox.clone(), name, source, target }))
     }
 
     /// Appends to the open chunk if it can. Otherwise nothing has happened, and [`push`](Self::push) knows why.
@@ -204,7 +205,7 @@ impl Writer {
         match appender.append_with(len, fill) {
             Ok(appended) if ends_stride || appended == Appended::Watched => self.announce(wakes),
             Ok(_) => {}
-            Err(payload) => self.outbox.call(wakes, |it, call| it.push_displaced(&self.name, payload.into(), call))?,
+            Err(payload) => self.outbox.call(wakes, |it, call| it.overdraw(&self.name, &payload.into(), call))?,
         }
         Ok(())
     }
@@ -224,7 +225,7 @@ impl Writer {
 
     pub fn push_urgent(&mut self, payload: &[u8], wait: Wait<'_>) -> Poll<Result<Overtaken, Error>> {
         self.outbox.protocol.check(Unsupported::Urgent)?;
-        let unsent = self.outbox.with(|sender, _| sender.push_urgent(&self.name, payload, wait));
+        let unsent = self.outbox.with(|sender, call| sender.push_urgent(&self.name, payload, wait, call));
         unsent.map_ok(|unsent| Overtaken::new(unsent.into_iter().map(Into::into).collect()))
     }
 

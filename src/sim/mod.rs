@@ -6,7 +6,6 @@
 //!
 //! The scheduler knows no addresses. `single.rs` gives it one for this project's tests, and `crate::testing` many.
 
-mod downgrade;
 mod node;
 mod path;
 mod pipes;

@@ -18,7 +18,6 @@ struct State {
     shape: Shape,
     origin: Option<SocketAddr>,
     is_blocked: bool,
-    hides_features: bool,
     planned: VecDeque<Trap>,
     dials: Vec<Instant>,
     latest: Option<Arc<Mutex<Pipes>>>,
@@ -49,11 +48,6 @@ impl Path {
     /// While it is blocked, dials are refused. The current connection is not affected.
     pub fn set_blocked(&self, is_blocked: bool) {
         self.0.lock().is_blocked = is_blocked;
-    }
-
-    /// Takes the features out of every hello from now on, so that the two ends agree to none.
-    pub fn hide_features(&self) {
-        self.0.lock().hides_features = true;
     }
 
     /// Sets `trap` on the latest connection, if there has been one.
@@ -91,7 +85,6 @@ impl Path {
             return None;
         }
         let mut connection = Pipes::new(state.shape, clock.clone(), seed);
-        connection.must_downgrade = state.hides_features;
         state.planned.pop_front().into_iter().for_each(|trap| connection.set_trap(trap));
         state.latest = Some(Arc::new(Mutex::new(connection)));
         state.latest.clone()

@@ -1,7 +1,6 @@
 //! Two bounded pipes that behave as a TCP connection does, and what can go wrong in them.
 
 use super::Signal;
-use super::downgrade::downgrade;
 use crate::clock::Clock;
 use crate::endpoint::Stream;
 use parking_lot::Mutex;
@@ -99,8 +98,6 @@ struct Pipe {
 
 pub(crate) struct Pipes {
     pipes: [Pipe; 2],
-    /// Whether the hello has yet to lose its features.
-    pub must_downgrade: bool,
     /// Whether nothing arrives for now.
     is_partitioned: bool,
     shape: Shape,
@@ -111,7 +108,7 @@ pub(crate) struct Pipes {
 impl Pipes {
     pub fn new(shape: Shape, clock: Clock, seed: u64) -> Self {
         let random = fastrand::Rng::with_seed(seed);
-        Self { pipes: Default::default(), must_downgrade: false, is_partitioned: false, shape, clock, random }
+        Self { pipes: Default::default(), is_partitioned: false, shape, clock, random }
     }
 
     pub fn set_partitioned(&mut self, is_partitioned: bool) {
@@ -209,14 +206,6 @@ impl Pipes {
     }
 
     fn read(&mut self, direction: Direction, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.must_downgrade && direction == Direction::ToServer {
-            let pipe = self.pipe(direction);
-            let has_ended = pipe.fin_arrived || pipe.reset_arrived;
-            if downgrade(&mut pipe.bytes.make_contiguous()[..pipe.arrived]).is_pending() && !has_ended {
-                return Err(io::ErrorKind::WouldBlock.into());
-            }
-            self.must_downgrade = false;
-        }
         let (limit, pipe) = (self.transfer_limit(), self.pipe(direction));
         match pipe.arrived.min(buffer.len()).min(limit) {
             0 if pipe.fin_arrived => Ok(0),

@@ -29,8 +29,13 @@ impl Scheduler {
     pub fn connect(&mut self, config: ClientConfig, path: &Path) -> Result<AsyncClient, Error> {
         config.check()?;
         let mut node = Node::new(&self.runtime.clock, Process::Client(path.clone()));
-        let (outbox, endpoint) =
-            protocols::client(&self.runtime, None, config, node.slot.wakers(), self.random.u64(..));
+        let (outbox, endpoint) = protocols::client(
+            &self.runtime,
+            None,
+            config,
+            node.slot.wakers(),
+            protocols::Randomness::from_seed(self.random.u64(..)),
+        );
         node.connect(endpoint, None);
         node.route = Some(Arc::new(self.route(path)));
         self.add(node);

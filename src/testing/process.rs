@@ -54,7 +54,13 @@ impl Simulator for HostProcess {
         refuse_tls(config.has_tls)?;
         let seed = self.lock_if_alive()?.random.u64(..);
         let mut node = Node::new(&self.clock, self.host.process());
-        let (outbox, endpoint) = protocols::client(runtime, Some(address), config, node.slot.wakers(), seed);
+        let (outbox, endpoint) = protocols::client(
+            runtime,
+            Some(address),
+            config,
+            node.slot.wakers(),
+            protocols::Randomness::from_seed(seed),
+        );
         node.connect(endpoint, None);
         let (hosts, host, address) = (self.hosts.clone(), self.host, address.clone());
         node.route = Some(Arc::new(move |seed| hosts.lock().dial(host, &address, seed)));

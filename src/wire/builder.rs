@@ -163,7 +163,7 @@ impl FrameBuilder {
         self.seal(crc.finalize())
     }
 
-    /// For a data frame of a session that has [`NO_BODY_CRC`](super::NO_BODY_CRC).
+    /// For a data frame of a session that has agreed on [that](super::Options::no_body_crc).
     pub fn finish_without_body_crc(mut self) -> EncodedFrame {
         self.close_segment();
         self.seal(0)

@@ -41,6 +41,19 @@ impl<'a> Fields<'a> {
         Ok(value | u64::from(last) << 63)
     }
 
+    pub fn flag(&mut self) -> Result<bool, WireError> {
+        let byte = self.byte()?;
+        require(byte <= 1, "a flag is neither 0 nor 1").map(|()| byte == 1)
+    }
+
+    pub fn optional(&mut self) -> Result<Option<u64>, WireError> {
+        self.flag()?.then(|| self.varint()).transpose()
+    }
+
+    pub fn end(&self) -> Result<(), WireError> {
+        require(self.0.is_empty(), "a frame goes on after its last field")
+    }
+
     pub fn size(&mut self) -> Result<usize, WireError> {
         let size = u32::try_from(self.varint()?).map_err(|_| WireError::Violation("a size is above 32 bits"))?;
         Ok(size as usize)
@@ -90,8 +103,13 @@ impl<'a> Fields<'a> {
             14 => LostReason::Aborted,
             15 => LostReason::Evicted,
             16 => LostReason::NotAdmitted,
-            17..=254 if text.is_empty() => LostReason::Other(format!("outcome {code}").into()),
-            _ => LostReason::Other(text),
+            17 => LostReason::ServerGone,
+            18 => LostReason::ReactorStopped,
+            19 => LostReason::Unreachable(text),
+            20 => LostReason::Tls(text),
+            21 => LostReason::Disconnected(text),
+            22 => LostReason::Other(text),
+            _ => return Err(WireError::Violation("unknown outcome")),
         }))
     }
 
@@ -128,6 +146,14 @@ impl Put<'_> {
             value >>= 7;
         }
         self.byte(value as u8)
+    }
+
+    pub fn flag(&mut self, flag: bool) -> &mut Self {
+        self.byte(flag.into())
+    }
+
+    pub fn optional(&mut self, value: Option<u64>) -> &mut Self {
+        value.into_iter().fold(self.flag(value.is_some()), Self::varint)
     }
 
     pub fn size(&mut self, size: usize) -> &mut Self {
@@ -171,18 +197,15 @@ impl Put<'_> {
             Some(LostReason::QueueDropped) => (11, ""),
             Some(LostReason::MessageTooLarge) => (12, ""),
             Some(LostReason::Violation(text)) => (13, &**text),
-            // The first release does not know these codes, and shows the text.
-            Some(LostReason::Aborted) => (14, "the sender aborted"),
-            Some(LostReason::Evicted) => (15, "the server evicted the session"),
-            Some(LostReason::NotAdmitted) => (16, "the server does not admit this sender to the task"),
-            Some(LostReason::ServerGone) => (255, "the server is gone"),
-            Some(LostReason::ReactorStopped) => (255, "the peer's reactor stopped"),
-            Some(
-                LostReason::Unreachable(text)
-                | LostReason::Tls(text)
-                | LostReason::Disconnected(text)
-                | LostReason::Other(text),
-            ) => (255, &**text),
+            Some(LostReason::Aborted) => (14, ""),
+            Some(LostReason::Evicted) => (15, ""),
+            Some(LostReason::NotAdmitted) => (16, ""),
+            Some(LostReason::ServerGone) => (17, ""),
+            Some(LostReason::ReactorStopped) => (18, ""),
+            Some(LostReason::Unreachable(text)) => (19, &**text),
+            Some(LostReason::Tls(text)) => (20, &**text),
+            Some(LostReason::Disconnected(text)) => (21, &**text),
+            Some(LostReason::Other(text)) => (22, &**text),
         };
         self.byte(code).text(text)
     }

@@ -8,7 +8,6 @@ pub const MAGIC: [u8; 8] = *b"TASKWIRE";
 pub const HEADER_LEN: usize = 16;
 /// The largest frame body.
 pub const MAX_BODY_LEN: usize = 512 * 1024;
-const FIRST_SKIPPABLE_KIND: u8 = 0x80;
 
 /// What a frame's body holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,8 +22,6 @@ pub enum FrameKind {
     Link,
     /// A data frame's body, compressed.
     Compressed,
-    /// Something from a later version that may be ignored.
-    Skippable,
 }
 
 /// A frame's kind, and the length and checksum of its body.
@@ -48,7 +45,6 @@ impl Header {
             FrameKind::Data => 3,
             FrameKind::Link => 4,
             FrameKind::Compressed => 5,
-            FrameKind::Skippable => FIRST_SKIPPABLE_KIND,
         };
         bytes[4..8].copy_from_slice(&self.body_len.to_le_bytes());
         bytes[8..12].copy_from_slice(&self.body_crc.to_le_bytes());
@@ -69,7 +65,6 @@ impl Header {
             3 => FrameKind::Data,
             4 => FrameKind::Link,
             5 => FrameKind::Compressed,
-            FIRST_SKIPPABLE_KIND.. => FrameKind::Skippable,
             _ => return Err(WireError::Violation("unknown frame kind")),
         };
         require(word(4) as usize <= max_body_len, "a frame is above the size limit")?;

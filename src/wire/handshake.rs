@@ -7,75 +7,57 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// The protocol version that this crate speaks.
-pub const VERSION: u64 = 1;
+/// The one version of the protocol that this crate speaks.
+pub const VERSION: u64 = 2;
 
-/// What a client needs to resume a session.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct SessionKey {
-    /// Random for each start of a server, which tells a restart from an expired session.
-    pub incarnation: u64,
-    /// Random and secret.
-    pub id: u128,
+/// What a client offers, and what its server takes up of that.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Options {
+    /// Data frames have no checksum of their bodies. It is for connections that TLS protects.
+    pub no_body_crc: bool,
+    /// The client may send compressed frames.
+    pub lz4: bool,
 }
 
-impl SessionKey {
+impl Options {
+    /// Those that both have.
+    #[must_use]
+    pub fn and(self, other: Self) -> Self {
+        Self { no_body_crc: self.no_body_crc && other.no_body_crc, lz4: self.lz4 && other.lz4 }
+    }
+
+    fn encode(self, put: &mut Put<'_>) {
+        put.flag(self.no_body_crc).flag(self.lz4);
+    }
+
     fn decode(fields: &mut Fields<'_>) -> Result<Self, WireError> {
-        Ok(Self { incarnation: u64::from_le_bytes(fields.array()?), id: u128::from_le_bytes(fields.array()?) })
+        Ok(Self { no_body_crc: fields.flag()?, lz4: fields.flag()? })
     }
-
-    fn encode(&self, put: &mut Put<'_>) {
-        put.bytes(&self.incarnation.to_le_bytes()).bytes(&self.id.to_le_bytes());
-    }
-}
-
-/// The feature bit for data frames whose bodies have no checksum. It is for connections that TLS protects.
-pub const NO_BODY_CRC: u64 = 1;
-/// The feature bit for urgent markers.
-pub const URGENT: u64 = 1 << 1;
-/// The feature bit for progress.
-pub const PROGRESS: u64 = 1 << 2;
-/// The feature bit for windows that are sized by time.
-pub const SIZED: u64 = 1 << 3;
-/// The feature bit for a hello that has an [`Introduction`], and for refusals of control messages.
-pub const NAMED: u64 = 1 << 4;
-/// The feature bit for fragments that a server reads straight into their message.
-pub const PLACED: u64 = 1 << 5;
-/// The feature bit for compressed frames.
-pub const LZ4: u64 = 1 << 6;
-
-/// Who a client is.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Introduction {
-    /// Its name, or empty for none.
-    pub name: Arc<str>,
-    /// Random, secret, and the same in all of its hellos. It finds the session whose welcome was lost. Zero is none.
-    pub nonce: u128,
-    /// Only a mesh's client has one.
-    pub origin: Option<Origin>,
 }
 
 /// A client's request for a new session, or for its old one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Hello {
-    /// The versions that the client speaks.
-    pub versions: RangeInclusive<u64>,
-    /// Optional extensions that the client offers, such as [`NO_BODY_CRC`].
-    pub features: u64,
+    /// What the client offers.
+    pub options: Options,
     /// The job's name.
     pub job: Arc<str>,
     /// The job's epoch.
     pub epoch: u64,
     /// The worker that the client expects, or empty for any.
     pub worker: Arc<str>,
+    /// The client's own name, or empty for none.
+    pub name: Arc<str>,
     /// How long the client bears silence.
     pub silence_timeout: Duration,
     /// Counts the client's connections. The server lets only a later one replace the current one.
     pub connection: u64,
-    /// The session to resume.
-    pub resume: Option<SessionKey>,
-    /// It is read only if [`NAMED`] is offered.
-    pub introduction: Option<Introduction>,
+    /// Random, secret, and the same in all of a client's hellos, so that a lost welcome leaves no second session.
+    pub session: u128,
+    /// The server's [incarnation](Welcome::incarnation), if the session has had a welcome.
+    pub resume: Option<u64>,
+    /// Only a mesh's client has one.
+    pub origin: Option<Origin>,
 }
 
 impl Hello {
@@ -83,74 +65,62 @@ impl Hello {
     pub fn encode(&self) -> EncodedFrame {
         let mut frame = FrameBuilder::new(FrameKind::Hello);
         let mut put = frame.put();
-        put.varint(*self.versions.start()).varint(*self.versions.end()).varint(self.features);
-        put.text(&self.job).varint(self.epoch).text(&self.worker).millis(self.silence_timeout);
-        put.varint(self.connection).byte(self.resume.is_some().into());
-        if let Some(key) = &self.resume {
-            key.encode(&mut put);
-        }
-        if let Some(Introduction { name, nonce, origin }) = &self.introduction {
-            put.text(name).bytes(&nonce.to_le_bytes());
-            if let Some(origin) = origin {
-                put.bytes(&origin.incarnation.to_le_bytes()).varint(origin.serial);
-            }
-        }
+        self.options.encode(put.varint(VERSION).varint(VERSION));
+        put.text(&self.job).varint(self.epoch).text(&self.worker).text(&self.name).millis(self.silence_timeout);
+        put.varint(self.connection).bytes(&self.session.to_le_bytes()).optional(self.resume);
+        put.flag(self.origin.is_some());
+        self.origin.inspect(|origin| _ = put.varint(origin.incarnation).varint(origin.serial));
         frame.finish()
     }
 
-    /// Reads only the versions, which every later layout also starts with.
+    /// Reads only the lowest and the highest version, which the hello of every version starts with.
     pub fn versions(body: &[u8]) -> Result<RangeInclusive<u64>, WireError> {
         let mut fields = Fields(body);
         Ok(fields.varint()?..=fields.varint()?)
     }
 
-    /// Reads a body. Bytes after the known fields are for later versions.
+    /// Reads a body of this version.
     pub fn decode(body: &[u8]) -> Result<Self, WireError> {
         let mut fields = Fields(body);
-        let mut hello = Self {
-            versions: fields.varint()?..=fields.varint()?,
-            features: fields.varint()?,
+        require((fields.varint()?, fields.varint()?) == (VERSION, VERSION), "a hello is of another version")?;
+        let hello = Self {
+            options: Options::decode(&mut fields)?,
             job: fields.text()?,
             epoch: fields.varint()?,
             worker: fields.text()?,
+            name: fields.text()?,
             silence_timeout: fields.millis()?,
             connection: fields.varint()?,
-            resume: if fields.byte()? == 0 { None } else { Some(SessionKey::decode(&mut fields)?) },
-            introduction: None,
+            session: u128::from_le_bytes(fields.array()?),
+            resume: fields.optional()?,
+            origin: match fields.flag()? {
+                true => Some(Origin { incarnation: fields.varint()?, serial: fields.varint()? }),
+                false => None,
+            },
         };
-        if hello.features & NAMED != 0 && !fields.0.is_empty() {
-            let (name, nonce) = (fields.text()?, u128::from_le_bytes(fields.array()?));
-            require(name.len() <= 255, "a name is above 255 bytes")?;
-            let origin = match fields.0.is_empty() {
-                true => None,
-                false => Some(Origin { incarnation: u64::from_le_bytes(fields.array()?), serial: fields.varint()? }),
-            };
-            hello.introduction = Some(Introduction { name, nonce, origin });
-        }
-        Ok(hello)
+        require(hello.name.len() <= 255, "a name is above 255 bytes")?;
+        fields.end().map(|()| hello)
     }
 }
 
 /// The server's settings that a client has to keep to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
-    /// The credit that a channel never has to give back.
+    /// The credit that a channel never has to give back, unless its window is sized by time.
     pub guaranteed_window: usize,
     /// The largest payload.
     pub max_message_size: usize,
-    /// The most channels that a session may have open.
+    /// The most channels that the server has at once.
     pub max_channels: usize,
 }
 
 /// A server's acceptance.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Welcome {
-    /// The version chosen.
-    pub version: u64,
-    /// The offered extensions that the server takes up.
-    pub features: u64,
-    /// The session.
-    pub session: SessionKey,
+    /// The offered options that the server takes up.
+    pub options: Options,
+    /// Random for each start of a server, which tells a restart from an expired session.
+    pub incarnation: u64,
     /// The last data frame that the server has. Replay starts after it.
     pub received: Seq,
     /// How long the server bears silence.
@@ -164,21 +134,18 @@ impl Welcome {
     pub fn encode(&self) -> EncodedFrame {
         let mut frame = FrameBuilder::new(FrameKind::Welcome);
         let mut put = frame.put();
-        self.session.encode(put.varint(self.version).varint(self.features));
-        put.varint(self.received.0).millis(self.silence_timeout);
+        self.options.encode(&mut put);
+        put.varint(self.incarnation).varint(self.received.0).millis(self.silence_timeout);
         put.size(self.limits.guaranteed_window).size(self.limits.max_message_size).size(self.limits.max_channels);
         frame.finish()
     }
 
-    /// Reads a body. Bytes after the known fields are for later versions.
+    /// Reads a body.
     pub fn decode(body: &[u8]) -> Result<Self, WireError> {
         let mut fields = Fields(body);
-        let version = fields.varint()?;
-        require(version == VERSION, "the server chose a version that was not offered")?;
-        Ok(Self {
-            version,
-            features: fields.varint()?,
-            session: SessionKey::decode(&mut fields)?,
+        let welcome = Self {
+            options: Options::decode(&mut fields)?,
+            incarnation: fields.varint()?,
             received: Seq(fields.varint()?),
             silence_timeout: fields.millis()?,
             limits: Limits {
@@ -186,6 +153,7 @@ impl Welcome {
                 max_message_size: fields.size()?,
                 max_channels: fields.size()?,
             },
-        })
+        };
+        fields.end().map(|()| welcome)
     }
 }

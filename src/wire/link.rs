@@ -4,23 +4,68 @@ use super::field::{Fields, Put};
 use super::{ChannelNumber, Seq, Ticket, WireError};
 use crate::id::TaskId;
 use crate::reason::LostReason;
+use std::sync::Arc;
 
 const ACK: u8 = 1;
 const ACK_REQUEST: u8 = 2;
 const PING: u8 = 3;
 const PONG: u8 = 4;
 const GOODBYE: u8 = 5;
-const CREDIT: u8 = 6;
-const CONTROL_CREDIT: u8 = 7;
-const RESERVED: u8 = 8;
-const RECALL: u8 = 9;
-const REFUSE: u8 = 10;
-const PAUSE: u8 = 11;
-const RELEASE: u8 = 12;
-const URGENT_CREDIT: u8 = 13;
-const SIZED: u8 = 14;
-const REFUSE_CONTROL: u8 = 15;
-const PLACE: u8 = 16;
+const MISMATCH: u8 = 6;
+const GRANT: u8 = 7;
+const REFUSE: u8 = 8;
+const PLACES: u8 = 9;
+const PAUSE: u8 = 10;
+const RELEASE: u8 = 11;
+const CONTROL_CREDIT: u8 = 12;
+const REFUSE_CONTROL: u8 = 13;
+
+/// What a server has that a hello did not expect.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Mismatch {
+    /// This job name.
+    Job(Arc<str>),
+    /// This epoch.
+    Epoch(u64),
+    /// This worker name.
+    Worker(Arc<str>),
+    /// Another TLS key for the session.
+    Identity,
+}
+
+/// All that a server has to say of one channel. Limits and counts are totals since it opened, and never fall.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Grant {
+    /// The limit for data.
+    pub data: u64,
+    /// The limit for markers.
+    pub markers: u64,
+    /// The limit for urgent markers.
+    pub urgent: u64,
+    /// How much data is worth buffering beyond the limit.
+    pub lead: u64,
+    /// An upper bound of the window, if that is sized by time. The lead is then exact.
+    pub window: Option<u64>,
+    /// The last request for whose one message there is room.
+    pub reserved: Ticket,
+    /// How often the server has asked for unused credit.
+    pub recalls: u64,
+    /// Whether large messages should come as fragments that each begin a frame, so that they need no copy.
+    pub is_placed: bool,
+    /// Whether the channel should finish if it is [shared](super::Tenure::Shared), since others wait for its place.
+    pub is_retired: bool,
+}
+
+/// The answer to an [`Ask`](super::Ask).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Places {
+    /// The client may open channels to the task while it has spent less than this.
+    pub limit: u64,
+    /// The data credit that each of them may start with.
+    pub credit: u64,
+    /// Whether unfinished channels keep every place, so that no consumer can free one for the rest.
+    pub is_refused: bool,
+}
 
 /// One entry of a link frame. Only `AckRequest`, `Ping` and `Goodbye` come from a client.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,43 +81,25 @@ pub enum LinkMessage {
     Pong(u64),
     /// The session is over or refused: cleanly if there is no reason.
     Goodbye(Option<LostReason>),
-    /// The totals that a channel may spend, since it opened, on data and on markers. The lead is advice: how much
-    /// data is worth buffering beyond that.
-    Credit { channel: ChannelNumber, data: u64, markers: u64, lead: u64 },
-    /// The total that the session may spend on control messages.
-    ControlCredit(u64),
-    /// There is room for the one message that the request with this ticket named.
-    Reserved { channel: ChannelNumber, ticket: Ticket },
-    /// Please give back the channel's unused credit.
-    Recall(ChannelNumber),
+    /// The hello was meant for another server.
+    Mismatch(Mismatch),
+    /// What the channel may send.
+    Grant(ChannelNumber, Grant),
     /// The channel is dead. The server took its first `accepted` messages and markers, and takes no others.
     Refuse { channel: ChannelNumber, accepted: u64, reason: LostReason },
+    /// How many channels the session may open to the task.
+    Places(TaskId, Places),
     /// The task is under flow control.
     Pause(TaskId),
     /// It no longer is.
     Release(TaskId),
-    /// The total that a channel may spend, since it opened, on urgent markers.
-    UrgentCredit { channel: ChannelNumber, limit: u64 },
-    /// The channel's window is sized by time, and is now at most this large. From here on its lead is exact.
-    Sized { channel: ChannelNumber, window: u64 },
+    /// The total that the session may spend on control messages.
+    ControlCredit(u64),
     /// The server has refused `count` control messages in all. The latest was the session's `last`, counted from 1.
     RefuseControl { count: u64, last: u64 },
-    /// Please send the channel's large messages as fragments that each begin a frame, so that they need no copy.
-    Place(ChannelNumber),
 }
 
 impl LinkMessage {
-    /// The feature bits that a session needs for it.
-    pub fn features(&self) -> u64 {
-        match self {
-            Self::UrgentCredit { .. } => super::URGENT,
-            Self::Sized { .. } => super::SIZED,
-            Self::RefuseControl { .. } => super::NAMED,
-            Self::Place(_) => super::PLACED,
-            _ => 0,
-        }
-    }
-
     pub(super) fn encode(&self, put: &mut Put<'_>) {
         match self {
             Self::Ack(seq) => put.byte(ACK).varint(seq.0),
@@ -80,21 +107,25 @@ impl LinkMessage {
             Self::Ping(stamp) => put.byte(PING).varint(*stamp),
             Self::Pong(stamp) => put.byte(PONG).varint(*stamp),
             Self::Goodbye(reason) => put.byte(GOODBYE).outcome(reason.as_ref()),
-            Self::Credit { channel, data, markers, lead } => {
-                put.byte(CREDIT).channel(*channel).varint(*data).varint(*markers).varint(*lead)
+            Self::Mismatch(Mismatch::Job(job)) => put.byte(MISMATCH).byte(0).text(job),
+            Self::Mismatch(Mismatch::Epoch(epoch)) => put.byte(MISMATCH).byte(1).varint(*epoch),
+            Self::Mismatch(Mismatch::Worker(worker)) => put.byte(MISMATCH).byte(2).text(worker),
+            Self::Mismatch(Mismatch::Identity) => put.byte(MISMATCH).byte(3),
+            Self::Grant(channel, grant) => {
+                put.byte(GRANT).channel(*channel).varint(grant.data).varint(grant.markers).varint(grant.urgent);
+                put.varint(grant.lead).optional(grant.window).varint(grant.reserved.0).varint(grant.recalls);
+                put.flag(grant.is_placed).flag(grant.is_retired)
             }
-            Self::ControlCredit(limit) => put.byte(CONTROL_CREDIT).varint(*limit),
-            Self::Reserved { channel, ticket } => put.byte(RESERVED).channel(*channel).varint(ticket.0),
-            Self::Recall(channel) => put.byte(RECALL).channel(*channel),
             Self::Refuse { channel, accepted, reason } => {
                 put.byte(REFUSE).channel(*channel).varint(*accepted).outcome(Some(reason))
             }
+            Self::Places(task, places) => {
+                put.byte(PLACES).task(*task).varint(places.limit).varint(places.credit).flag(places.is_refused)
+            }
             Self::Pause(task) => put.byte(PAUSE).task(*task),
             Self::Release(task) => put.byte(RELEASE).task(*task),
-            Self::UrgentCredit { channel, limit } => put.byte(URGENT_CREDIT).channel(*channel).varint(*limit),
-            Self::Sized { channel, window } => put.byte(SIZED).channel(*channel).varint(*window),
+            Self::ControlCredit(limit) => put.byte(CONTROL_CREDIT).varint(*limit),
             Self::RefuseControl { count, last } => put.byte(REFUSE_CONTROL).varint(*count).varint(*last),
-            Self::Place(channel) => put.byte(PLACE).channel(*channel),
         };
     }
 
@@ -110,22 +141,36 @@ impl LinkMessage {
             PING => Self::Ping(fields.varint()?),
             PONG => Self::Pong(fields.varint()?),
             GOODBYE => Self::Goodbye(fields.outcome()?),
-            CREDIT => Self::Credit {
-                channel: fields.channel()?,
-                data: fields.varint()?,
-                markers: fields.varint()?,
-                lead: fields.varint()?,
-            },
-            CONTROL_CREDIT => Self::ControlCredit(fields.varint()?),
-            RESERVED => Self::Reserved { channel: fields.channel()?, ticket: Ticket(fields.varint()?) },
-            RECALL => Self::Recall(fields.channel()?),
+            MISMATCH => Self::Mismatch(match fields.byte()? {
+                0 => Mismatch::Job(fields.text()?),
+                1 => Mismatch::Epoch(fields.varint()?),
+                2 => Mismatch::Worker(fields.text()?),
+                3 => Mismatch::Identity,
+                _ => return Err(WireError::Violation("unknown mismatch")),
+            }),
+            GRANT => Self::Grant(
+                fields.channel()?,
+                Grant {
+                    data: fields.varint()?,
+                    markers: fields.varint()?,
+                    urgent: fields.varint()?,
+                    lead: fields.varint()?,
+                    window: fields.optional()?,
+                    reserved: Ticket(fields.varint()?),
+                    recalls: fields.varint()?,
+                    is_placed: fields.flag()?,
+                    is_retired: fields.flag()?,
+                },
+            ),
             REFUSE => Self::Refuse { channel: fields.channel()?, accepted: fields.varint()?, reason: fields.reason()? },
+            PLACES => Self::Places(
+                fields.task()?,
+                Places { limit: fields.varint()?, credit: fields.varint()?, is_refused: fields.flag()? },
+            ),
             PAUSE => Self::Pause(fields.task()?),
             RELEASE => Self::Release(fields.task()?),
-            URGENT_CREDIT => Self::UrgentCredit { channel: fields.channel()?, limit: fields.varint()? },
-            SIZED => Self::Sized { channel: fields.channel()?, window: fields.varint()? },
+            CONTROL_CREDIT => Self::ControlCredit(fields.varint()?),
             REFUSE_CONTROL => Self::RefuseControl { count: fields.varint()?, last: fields.varint()? },
-            PLACE => Self::Place(fields.channel()?),
             _ => return Err(WireError::Violation("unknown link message")),
         })
     }

@@ -37,6 +37,21 @@ pub fn split_first(run: &[u8]) -> Option<(&[u8], &[u8])> {
     }
 }
 
+/// Whether no payload of `run` is longer than `longest`.
+pub fn are_within(run: &[u8], longest: usize) -> bool {
+    let mut rest = run;
+    // What is left cannot hold a longer one, which spares most runs the walk.
+    while rest.len() > longest
+        && let Some((payload, after)) = split_first(rest)
+    {
+        if payload.len() > longest {
+            return false;
+        }
+        rest = after;
+    }
+    true
+}
+
 /// A number of whole messages, and the bytes that they take.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Extent {

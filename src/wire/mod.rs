@@ -18,15 +18,13 @@ pub use builder::{EncodedFrame, FrameBuilder, Piece, SMALLEST_SHARED_PIECE};
 #[cfg(feature = "lz4")]
 pub use compressed::compress;
 pub use frame::{FrameKind, HEADER_LEN, Header, MAGIC, MAX_BODY_LEN};
-pub use handshake::{
-    Hello, Introduction, LZ4, Limits, NAMED, NO_BODY_CRC, PLACED, PROGRESS, SIZED, SessionKey, URGENT, VERSION, Welcome,
-};
-pub use link::LinkMessage;
+pub use handshake::{Hello, Limits, Options, VERSION, Welcome};
+pub use link::{Grant, LinkMessage, Mismatch, Places};
 #[cfg(feature = "jstorm")]
 pub(crate) use partial::read_some;
 pub use reader::FrameReader;
 pub use recipient::{Frame, Placed, Recipient};
-pub use record::{Ending, Payment, Record, data_frame};
+pub use record::{Ask, Ending, Payment, Record, Tenure, data_frame};
 pub use split::split;
 
 /// A frame is closed once it has this many bytes: enough to spread a system call thin, and little enough to stay in
@@ -36,8 +34,6 @@ pub const FRAME_TARGET: usize = 256 * 1024;
 pub const MARKER_WINDOW: u64 = 16 * 1024;
 /// A session's credit for control messages. Three quarters of it cover the largest one.
 pub const CONTROL_WINDOW: u64 = 256 * 1024;
-/// The credit that a channel never has to give back, once its window is sized by time.
-pub const SMALLEST_WINDOW: u64 = 512;
 /// The largest marker payload.
 pub const MAX_MARKER_LEN: usize = 8 * 1024;
 /// The credit that a marker costs besides its payload.

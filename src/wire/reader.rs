@@ -1,7 +1,7 @@
 //! Cuts a byte stream into checked frames.
 
 use super::partial::{HEAD_LEN, PartialBody, read_some, take_up_to};
-use super::{Frame, FrameKind, Header, MAGIC, MAX_BODY_LEN, NO_BODY_CRC, Recipient, STRAY_FRAGMENT, WireError};
+use super::{Frame, FrameKind, Header, MAGIC, MAX_BODY_LEN, Options, Recipient, STRAY_FRAGMENT, WireError};
 use crate::pool::BufferPool;
 use std::io::{self, Read};
 
@@ -15,7 +15,7 @@ pub struct FrameReader {
     pool: BufferPool,
     magic_seen: usize,
     max_body_len: usize,
-    features: u64,
+    options: Options,
     expects_placed: bool,
     /// The start of a frame, while it is too short to act on.
     head: [u8; HEAD_LEN],
@@ -32,7 +32,7 @@ impl FrameReader {
             pool,
             magic_seen: 0,
             max_body_len: MAX_FIRST_BODY_LEN,
-            features: 0,
+            options: Options::default(),
             expects_placed: false,
             head: [0; HEAD_LEN],
             head_len: 0,
@@ -41,9 +41,9 @@ impl FrameReader {
         }
     }
 
-    /// The handshake has agreed on these feature bits.
-    pub fn agree(&mut self, features: u64) {
-        self.features = features;
+    /// The handshake has agreed on these.
+    pub fn agree(&mut self, options: Options) {
+        self.options = options;
     }
 
     /// From now on each frame's head is read by itself, since whatever comes along with it has to be copied.
@@ -109,7 +109,7 @@ impl FrameReader {
     }
 
     fn check<const N: usize>(&self, header: Header, body: [&[u8]; N]) -> Result<(), WireError> {
-        if header.kind == FrameKind::Data && self.features & NO_BODY_CRC != 0 {
+        if header.kind == FrameKind::Data && self.options.no_body_crc {
             return Ok(());
         }
         let mut crc = crc32fast::Hasher::new();
@@ -119,9 +119,8 @@ impl FrameReader {
 
     fn deliver(&mut self, frame: Frame<'_>, recipient: &mut impl Recipient) -> Result<(), WireError> {
         match frame.kind {
-            FrameKind::Skippable => Ok(()),
             #[cfg(feature = "lz4")]
-            FrameKind::Compressed if self.features & super::LZ4 != 0 => {
+            FrameKind::Compressed if self.options.lz4 => {
                 let (buffer, len) = super::compressed::expand(frame.body, &self.pool)?;
                 // It counts towards the connection's turn, or a few bytes could keep the thread from all others.
                 self.expanded += len;
@@ -129,7 +128,7 @@ impl FrameReader {
                 let body = &buffer.bytes[..len];
                 recipient.on_frame(Frame { kind: FrameKind::Data, body, placed: None, buffer: Some(&buffer) })
             }
-            FrameKind::Compressed => Err(WireError::Violation("a frame needs a feature that was not agreed")),
+            FrameKind::Compressed => Err(WireError::Violation("compression was not agreed")),
             _ => {
                 self.max_body_len = MAX_BODY_LEN;
                 recipient.on_frame(frame)

@@ -8,7 +8,7 @@ use crate::reason::LostReason;
 const OPEN: u8 = 1;
 pub(super) const SEGMENT: u8 = 2;
 const BEGIN: u8 = 3;
-const BEGIN_RESERVED: u8 = 4;
+const ASK: u8 = 4;
 pub(super) const FRAGMENT: u8 = 5;
 const MARKER: u8 = 6;
 const END: u8 = 7;
@@ -18,6 +18,7 @@ const DISMISS: u8 = 10;
 const CONTROL: u8 = 11;
 const URGENT: u8 = 12;
 const PROGRESS: u8 = 13;
+const TENURE: u8 = 14;
 
 /// How a channel ends.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,12 +38,47 @@ pub enum Payment {
     Reservation,
 }
 
+/// On whom it depends that a channel's place comes free.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tenure {
+    /// On the user, who has a handle for the channel.
+    Leased,
+    /// On the server, which may [retire](super::Grant::is_retired) it: the client has opened it by itself.
+    Shared,
+    /// On the consumer: its end is queued.
+    Finished,
+}
+
+impl Tenure {
+    fn decode(fields: &mut Fields<'_>) -> Result<Self, WireError> {
+        let tenure = [Self::Leased, Self::Shared, Self::Finished].get(usize::from(fields.byte()?)).copied();
+        tenure.ok_or(WireError::Violation("unknown tenure"))
+    }
+}
+
+/// A request for the right to open channels to one task. It replaces the one before it.
+///
+/// Both totals count from wherever the client likes, and never fall.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Ask {
+    /// The channels that it has opened or given up.
+    pub spent: u64,
+    /// Those, and the ones that wait.
+    pub wanted: u64,
+    /// How many of the ones that wait are not finished.
+    pub unfinished: u64,
+}
+
 /// One entry of a data frame.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "each variant's text covers its fields")]
 pub enum Record<'a> {
-    /// Starts a channel.
-    Open { channel: ChannelNumber, source: TaskId, target: TaskId },
+    /// Asks for places for channels to the task.
+    Ask(TaskId, Ask),
+    /// Starts a channel in one of those places, with the data credit that came with it.
+    Open { channel: ChannelNumber, source: TaskId, target: TaskId, tenure: Tenure, credit: u64 },
+    /// The channel's tenure has changed.
+    Tenure { channel: ChannelNumber, tenure: Tenure },
     /// A run of whole messages, each after its length.
     Segment { channel: ChannelNumber, run: &'a [u8] },
     /// Starts a message of `len` bytes, which follow in fragments.
@@ -68,22 +104,20 @@ pub enum Record<'a> {
 }
 
 impl<'a> Record<'a> {
-    /// The feature bits that a session needs for it.
-    pub fn features(&self) -> u64 {
-        match self {
-            Self::Urgent { .. } => super::URGENT,
-            Self::Progress { .. } => super::PROGRESS,
-            _ => 0,
-        }
-    }
-
     pub(super) fn encode(&self, put: &mut Put<'_>) {
         let length = |bytes: &[u8]| (bytes.len() as u32).to_le_bytes();
         match *self {
-            Self::Open { channel, source, target } => put.byte(OPEN).channel(channel).task(source).task(target),
+            Self::Ask(task, ask) => {
+                put.byte(ASK).task(task).varint(ask.spent).varint(ask.wanted).varint(ask.unfinished)
+            }
+            Self::Open { channel, source, target, tenure, credit } => {
+                put.byte(OPEN).channel(channel).task(source).task(target).byte(tenure as u8).varint(credit)
+            }
+            Self::Tenure { channel, tenure } => put.byte(TENURE).channel(channel).byte(tenure as u8),
             Self::Segment { channel, run } => put.byte(SEGMENT).channel(channel).bytes(&length(run)).bytes(run),
-            Self::Begin { channel, len, payment: Payment::Credit } => put.byte(BEGIN).channel(channel).size(len),
-            Self::Begin { channel, len, .. } => put.byte(BEGIN_RESERVED).channel(channel).size(len),
+            Self::Begin { channel, len, payment } => {
+                put.byte(BEGIN).channel(channel).size(len).flag(payment == Payment::Reservation)
+            }
             Self::Fragment { channel, bytes } => put.byte(FRAGMENT).channel(channel).bytes(&length(bytes)).bytes(bytes),
             Self::Marker { channel, payload } => put.byte(MARKER).channel(channel).blob(payload),
             Self::End { channel, ending: Ending::Finished } => put.byte(END).channel(channel).outcome(None),
@@ -104,14 +138,28 @@ impl<'a> Record<'a> {
         if tag == CONTROL {
             return Ok(Self::Control { source: fields.task()?, target: fields.task()?, payload: fields.blob()? });
         }
+        if tag == ASK {
+            let (task, spent, wanted) = (fields.task()?, fields.varint()?, fields.varint()?);
+            return Ok(Self::Ask(task, Ask { spent, wanted, unfinished: fields.varint()? }));
+        }
         let channel = fields.channel()?;
         let mut counted = || fields.array().and_then(|len| fields.take(u32::from_le_bytes(len) as usize));
         Ok(match tag {
             SEGMENT => Self::Segment { channel, run: counted()? },
             FRAGMENT => Self::Fragment { channel, bytes: counted()? },
-            OPEN => Self::Open { channel, source: fields.task()?, target: fields.task()? },
-            BEGIN => Self::Begin { channel, len: fields.size()?, payment: Payment::Credit },
-            BEGIN_RESERVED => Self::Begin { channel, len: fields.size()?, payment: Payment::Reservation },
+            OPEN => {
+                let (source, target) = (fields.task()?, fields.task()?);
+                Self::Open { channel, source, target, tenure: Tenure::decode(fields)?, credit: fields.varint()? }
+            }
+            TENURE => Self::Tenure { channel, tenure: Tenure::decode(fields)? },
+            BEGIN => {
+                let len = fields.size()?;
+                Self::Begin {
+                    channel,
+                    len,
+                    payment: if fields.flag()? { Payment::Reservation } else { Payment::Credit },
+                }
+            }
             MARKER => Self::Marker { channel, payload: fields.blob()? },
             END => Self::End { channel, ending: fields.outcome()?.map_or(Ending::Finished, Ending::Lost) },
             BLOCKED => Self::Blocked {

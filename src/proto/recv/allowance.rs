@@ -11,7 +11,7 @@ pub(crate) struct Allowance<const WINDOW: u64> {
 }
 
 impl<const WINDOW: u64> Allowance<WINDOW> {
-    /// For credit that a sender has without being told.
+    /// For credit that a channel starts with.
     pub fn granted() -> Self {
         Self { limit: WINDOW, received: 0, consumed: 0 }
     }

@@ -4,8 +4,9 @@ use super::allowance::Allowance;
 use super::estimate::Estimate;
 use super::items::{Item, Items};
 use super::notices::SessionId;
+use super::places::Use;
 use super::reservations::Turn;
-use super::server::Call;
+use super::server::{Call, Common};
 use super::window::{Share, Window};
 use crate::alignment::Alignment;
 use crate::id::{ChannelId, TaskId};
@@ -14,7 +15,8 @@ use crate::pool::BufferPool;
 use crate::proto::data::{Data, Passed};
 use crate::stats::{ChannelStats, SessionLabel, Stopwatch, Traffic};
 use crate::wire::{
-    ChannelNumber, LinkMessage, MARKER_WINDOW, Payment, Ticket, WireError, marker_cost, messages, require,
+    ChannelNumber, Grant, LinkMessage, MARKER_WINDOW, Payment, Tenure, Ticket, WireError, marker_cost, messages,
+    require,
 };
 use bytes::Bytes;
 use std::collections::VecDeque;
@@ -102,11 +104,11 @@ impl Taken {
 /// | `Flowing` | `Open`, and any record that the rows below do not name | |
 /// | `Asking` | `Blocked` | The task's reservation, or any record |
 /// | `AskingForMarker` | `Blocked` with no backlog | Any record |
-/// | `Reserved` | The task's reservation | Any record. All but `BeginReserved` give the reservation up. |
-/// | `Receiving` | `Begin` or `BeginReserved` | The last `Fragment`, or `End` as lost. Any other record is a violation. |
+/// | `Reserved` | The task's reservation | Any record. All but its `Begin` give the reservation up. |
+/// | `Receiving` | `Begin` | The last `Fragment`, or `End` as lost. Any other record is a violation. |
 /// | `Ended` | `End`, or the end of the session | The channel is gone when its consumer has taken the end. |
 ///
-/// `Urgent` and `Progress` change no state, and `Urgent` may also come between fragments.
+/// `Urgent`, `Progress` and `Tenure` change no state, and all but `Progress` may also come between fragments.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum State {
     Flowing,
@@ -124,8 +126,9 @@ pub(super) struct RecvChannel {
     /// As of its opening or its end. While the session lives, that has a later one.
     pub label: SessionLabel,
     pub state: State,
-    /// Whether it counts against the server's limit. Until then it is *parked*, and has no credit.
-    pub has_place: bool,
+    pub tenure: Tenure,
+    /// How its place is counted.
+    pub place: Use,
     pub window: Window,
     pub markers: Allowance<MARKER_WINDOW>,
     pub urgent_credit: Allowance<MARKER_WINDOW>,
@@ -147,11 +150,8 @@ pub(super) struct RecvChannel {
     pub blocked: Stopwatch,
     last_credit: Option<Instant>,
     pub estimate: Estimate,
-    /// Whether its session has the feature for [`LinkMessage::Sized`].
-    pub client_takes_sizes: bool,
-    told_size: Option<u64>,
-    /// Whether its session has the feature for [`LinkMessage::Place`], and has not been sent that.
-    pub may_be_placed: bool,
+    /// What its sender has been told, but for the limits.
+    pub grant: Grant,
     /// Its part of its session's loans.
     counted_loan: u64,
     /// Its place in the line for the task's reservation.
@@ -163,6 +163,8 @@ pub(super) struct RecvChannel {
     /// Whether it is in the task's line for an ordinary turn.
     pub is_listed: bool,
     pub is_listed_as_urgent: bool,
+    /// The turns that it sits out for its last delivery.
+    pub turns_owed: u64,
     /// Whether it counts among those that share the task's capacity.
     pub is_borrowing: bool,
     /// Whether anything has arrived or been granted since the last sweep.
@@ -170,16 +172,17 @@ pub(super) struct RecvChannel {
 }
 
 impl RecvChannel {
-    pub fn new(origin: Origin, session: SessionId, number: ChannelNumber, label: SessionLabel, window: u64) -> Self {
+    pub fn new(origin: Origin, session: SessionId, number: ChannelNumber, label: SessionLabel, window: Window) -> Self {
         Self {
             origin,
             session,
             number,
             label,
             state: State::Flowing,
-            has_place: false,
-            window: Window::new(window),
-            markers: Allowance::default(),
+            tenure: Tenure::Leased,
+            place: Use::Backlog,
+            window,
+            markers: Allowance::granted(),
             urgent_credit: Allowance::granted(),
             items: Items::default(),
             urgent: VecDeque::new(),
@@ -192,15 +195,14 @@ impl RecvChannel {
             blocked: Stopwatch::default(),
             last_credit: None,
             estimate: Estimate::default(),
-            client_takes_sizes: false,
-            told_size: None,
-            may_be_placed: false,
+            grant: Grant::default(),
             counted_loan: 0,
             turn: None,
             held_since: None,
             is_behind: false,
             is_listed: false,
             is_listed_as_urgent: false,
+            turns_owed: 0,
             is_borrowing: false,
             is_active: false,
         }
@@ -211,7 +213,7 @@ impl RecvChannel {
     }
 
     pub fn is_deliverable(&self) -> bool {
-        !self.is_held() && !self.is_behind && self.has_place
+        !self.is_held() && !self.is_behind
     }
 
     /// An urgent marker passes a held one, but not an earlier channel, whose messages its view could not show.
@@ -226,7 +228,7 @@ impl RecvChannel {
 
     /// Its part of the task's size.
     pub fn size(&self) -> u64 {
-        if self.has_place && self.state != State::Ended { self.window.size() } else { 0 }
+        if self.state != State::Ended { self.window.size() } else { 0 }
     }
 
     /// Its part of the task's level.
@@ -246,9 +248,7 @@ impl RecvChannel {
 
     /// Checks `arrival` against the state and the credit, and queues what it brings, which it returns the size of.
     pub fn accept(&mut self, arrival: Arrival<'_>, now: Instant) -> Result<Traffic, WireError> {
-        if arrival.is_signal() {
-            require(self.has_place && self.has_had_credit(), "a channel was used before it had credit")?;
-        } else if self.window.is_blocked() {
+        if !arrival.is_signal() && self.window.is_blocked() {
             self.window.withdraw_demand();
         }
         let mut data = Traffic::default();
@@ -349,14 +349,13 @@ impl RecvChannel {
     pub fn take_urgent(&mut self, call: &mut Call<'_>) -> Option<Taken> {
         let (accepted, payload) = self.urgent.pop_front()?;
         self.urgent_credit.consume(marker_cost(&payload));
-        if self.state != State::Ended && self.urgent_credit.grant() {
-            let limit = self.urgent_credit.limit();
-            call.post(self.session, LinkMessage::UrgentCredit { channel: self.number, limit });
+        if self.urgent_credit.grant() {
+            self.post_grant(call);
         }
         Some(Taken::Urgent { payload, passed: self.items.view((accepted - self.taken) as usize) })
     }
 
-    pub fn has_had_credit(&self) -> bool {
+    pub fn has_had_a_grant(&self) -> bool {
         self.last_credit.is_some()
     }
 
@@ -382,20 +381,34 @@ impl RecvChannel {
         }
     }
 
+    /// Call it after its tenure or its hold may have changed.
+    pub fn count_place(&mut self, call: &mut Call<'_>) {
+        let new = match self.tenure {
+            Tenure::Leased => Use::Leased,
+            // A consumer that holds a marker may be waiting for a channel that has no place yet.
+            Tenure::Finished if !self.is_held() => Use::Backlog,
+            Tenure::Finished | Tenure::Shared => Use::Other,
+        };
+        let old = std::mem::replace(&mut self.place, new);
+        if old != new {
+            let Common { places, remotes, .. } = call.server.common();
+            places.recount((self.origin.target, self.session), (old, new), remotes, call.wakes);
+        }
+    }
+
     pub fn post_share(&mut self, share: &Share, call: &mut Call<'_>) {
         // Rounded, so that it seldom changes.
         let window = self.window.size().next_power_of_two();
-        let is_sized = self.client_takes_sizes && (share.is_timed || self.told_size.is_some());
-        if is_sized && self.told_size.replace(window) != Some(window) {
-            call.post(self.session, LinkMessage::Sized { channel: self.number, window });
-        }
-        self.post_credit(share.lead, call);
+        self.grant.window = (share.is_timed || self.grant.window.is_some()).then_some(window);
+        (self.grant.lead, self.is_active, self.last_credit) = (share.lead, true, Some(call.now));
+        self.post_grant(call);
     }
 
-    pub fn post_credit(&mut self, lead: u64, call: &mut Call<'_>) {
-        (self.is_active, self.last_credit) = (true, Some(call.now));
-        let (data, markers) = (self.window.limit(), self.markers.limit());
-        call.post(self.session, LinkMessage::Credit { channel: self.number, data, markers, lead });
+    pub fn post_grant(&mut self, call: &mut Call<'_>) {
+        if self.state != State::Ended {
+            let (data, markers, urgent) = (self.window.limit(), self.markers.limit(), self.urgent_credit.limit());
+            call.post(self.session, LinkMessage::Grant(self.number, Grant { data, markers, urgent, ..self.grant }));
+        }
     }
 
     pub fn stats(&self, session: SessionLabel, now: Instant) -> ChannelStats {

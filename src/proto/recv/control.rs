@@ -5,9 +5,10 @@ use super::notices::SessionId;
 use super::remotes::Remotes;
 use crate::error::RecvError;
 use crate::message::TaskMessage;
-use crate::wake::{Wait, WaitList, Wakes};
+use crate::wake::{Consumers, Wait, Waiter, Wakes};
 use crate::wire::{CONTROL_OVERHEAD, CONTROL_WINDOW, LinkMessage, WireError};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
 use std::task::Poll;
 
 /// Messages outlive their session's credit. Above this backlog a new session gets none until the queue drains, or
@@ -22,7 +23,7 @@ pub(crate) struct ControlInbox {
     pub refused: u64,
     without_credit: BTreeSet<SessionId>,
     is_closed: bool,
-    waiters: WaitList,
+    waiters: Consumers,
 }
 
 /// One session's control messages.
@@ -77,7 +78,7 @@ impl ControlInbox {
     pub fn push(&mut self, session: SessionId, message: TaskMessage, wakes: &mut Wakes) {
         self.queued += cost(&message);
         self.messages.push_back((session, message));
-        self.waiters.wake_all(wakes);
+        self.waiters.wake_one(wakes);
     }
 
     pub fn close(&mut self, wakes: &mut Wakes) {
@@ -91,6 +92,9 @@ impl ControlInbox {
         remotes: &mut Remotes,
         wakes: &mut Wakes,
     ) -> Poll<Result<TaskMessage, RecvError>> {
+        if let Wait::InLine(waiter) = wait {
+            self.waiters.remove(waiter);
+        }
         let Some((session, message)) = self.messages.pop_front() else {
             self.messages.shrink_to(64);
             return if self.is_closed { Poll::Ready(Err(RecvError::Closed)) } else { self.waiters.add(wait) };
@@ -99,6 +103,11 @@ impl ControlInbox {
         self.grant(session, cost(&message), remotes, wakes);
         self.admit_waiting(remotes, wakes);
         Poll::Ready(Ok(message))
+    }
+
+    /// See [`Task::give_up`](super::Task::give_up).
+    pub fn give_up(&mut self, waiter: &Arc<Waiter>, wakes: &mut Wakes) {
+        self.waiters.give_up(waiter, !self.messages.is_empty(), wakes);
     }
 
     fn grant(&mut self, session: SessionId, consumed: u64, remotes: &mut Remotes, wakes: &mut Wakes) {

@@ -22,13 +22,9 @@ enum Topic {
     Task(TaskId),
     Session,
     ControlRefusal,
-    Place(ChannelNumber),
-    Size(ChannelNumber),
-    Credit(ChannelNumber),
-    UrgentCredit(ChannelNumber),
-    Reservation(ChannelNumber),
-    Recall(ChannelNumber),
-    Refusal(ChannelNumber),
+    Channel(ChannelNumber),
+    /// After the refusals, so that a client dismisses a channel before it uses that one's place again.
+    Places(TaskId),
 }
 
 impl Notices {
@@ -44,13 +40,8 @@ impl Notices {
     pub(super) fn post(&mut self, notice: LinkMessage) {
         let topic = match notice {
             LinkMessage::Pause(task) | LinkMessage::Release(task) => Topic::Task(task),
-            LinkMessage::Place(channel) => Topic::Place(channel),
-            LinkMessage::Sized { channel, .. } => Topic::Size(channel),
-            LinkMessage::Credit { channel, .. } => Topic::Credit(channel),
-            LinkMessage::UrgentCredit { channel, .. } => Topic::UrgentCredit(channel),
-            LinkMessage::Reserved { channel, .. } => Topic::Reservation(channel),
-            LinkMessage::Recall(channel) => Topic::Recall(channel),
-            LinkMessage::Refuse { channel, .. } => Topic::Refusal(channel),
+            LinkMessage::Places(task, _) => Topic::Places(task),
+            LinkMessage::Grant(channel, _) | LinkMessage::Refuse { channel, .. } => Topic::Channel(channel),
             LinkMessage::RefuseControl { .. } => Topic::ControlRefusal,
             _ => Topic::Session,
         };
@@ -61,8 +52,8 @@ impl Notices {
     pub(super) fn next_unsent(&mut self) -> Option<LinkMessage> {
         let topic = self.unsent.pop_first()?;
         match self.standing.get(&topic)? {
-            // A client forgets its pauses when it resumes, and a recall that is still needed is made again.
-            LinkMessage::Release(_) | LinkMessage::Recall(_) => self.standing.remove(&topic),
+            // A client forgets its pauses when it resumes.
+            LinkMessage::Release(_) => self.standing.remove(&topic),
             notice => Some(notice.clone()),
         }
     }
@@ -75,11 +66,15 @@ impl Notices {
     }
 
     pub fn forget(&mut self, channel: ChannelNumber) {
-        use Topic::{Credit, Place, Recall, Refusal, Reservation, Size, UrgentCredit};
-        let topics = [Place, Size, Credit, UrgentCredit, Reservation, Recall, Refusal];
-        for topic in topics.map(|topic| topic(channel)) {
-            self.standing.remove(&topic);
-            self.unsent.remove(&topic);
-        }
+        self.remove(Topic::Channel(channel));
+    }
+
+    pub(super) fn forget_places(&mut self, task: TaskId) {
+        self.remove(Topic::Places(task));
+    }
+
+    fn remove(&mut self, topic: Topic) {
+        self.standing.remove(&topic);
+        self.unsent.remove(&topic);
     }
 }

@@ -3,6 +3,7 @@
 use super::channel::{Arrival, Key};
 use super::items::SHORTEST_SEPARATE_RUN;
 use super::notices::SessionId;
+use super::places::Use;
 use super::remotes::Presence;
 use super::server::{Call, Common};
 use super::task::{NewChannel, Task};
@@ -41,7 +42,9 @@ pub(crate) struct Routes<H> {
     pub peer: Peer,
     pub admit: Option<Admit>,
     max_message_size: usize,
-    max_channels: usize,
+    guaranteed_window: u64,
+    /// A refused channel has no place, and is remembered all the same.
+    most_routes: usize,
     pool: BufferPool,
     /// `None` for a refused channel, whose records are ignored until the client dismisses it.
     routes: HashMap<ChannelNumber, Option<Route<H>>>,
@@ -78,8 +81,9 @@ impl<H> Routes<H> {
     ) -> Self {
         common.remotes.add(session, peer.clone());
         common.control.add(session, &mut common.remotes, wakes);
-        let (max_message_size, max_channels) = (config.link.max_message_size, config.max_channels);
-        Self { session, peer, admit: None, max_message_size, max_channels, pool, routes: HashMap::new() }
+        let (max_message_size, guaranteed_window) = (config.link.max_message_size, config.guaranteed_window as u64);
+        let (most_routes, routes) = (config.max_channels, HashMap::new());
+        Self { session, peer, admit: None, max_message_size, guaranteed_window, most_routes, pool, routes }
     }
 
     /// `share` may turn a part of the record into `Bytes` without a copy. After an error the session has to end.
@@ -90,10 +94,33 @@ impl<H> Routes<H> {
         tasks: &mut impl Tasks<Task = H>,
     ) -> Result<(), WireError> {
         match *record {
-            Record::Open { channel, source, target } => self.open(channel, source, target, tasks),
+            Record::Ask(task, ask) => tasks.with_common(|common, wakes| {
+                common.places.ask((task, self.session), ask, &mut common.remotes, wakes)?;
+                if common.places.has_waiting() {
+                    common.request_sweep(wakes);
+                }
+                Ok(())
+            }),
+            Record::Open { channel, source, target, tenure, credit } => {
+                require(!self.routes.contains_key(&channel), "a channel was opened twice")?;
+                require(self.routes.len() < self.most_routes, "a session opened more channels than allowed")?;
+                require(credit <= self.guaranteed_window, "a channel was opened with too much credit")?;
+                let new =
+                    NewChannel { session: self.session, peer: &self.peer, number: channel, source, tenure, credit };
+                let route = self.open(new, target, tasks)?;
+                self.routes.insert(channel, route);
+                Ok(())
+            }
+            Record::Tenure { channel, tenure } => {
+                if let Some(Route { task, key, .. }) = self.routes.get(&channel).ok_or(UNKNOWN_CHANNEL)? {
+                    tasks.with(task, |task, call| task.has(*key).then(|| task.set_tenure(*key, tenure, call)));
+                }
+                Ok(())
+            }
             Record::Segment { channel, run } => {
                 let (extent, uniform) = messages::survey(run);
                 require(extent.len == run.len() && extent.count > 0, "a segment is not a run of whole messages")?;
+                require(messages::are_within(run, self.max_message_size), "a message's length is out of range")?;
                 self.on_run(channel, run, (extent.count, uniform), share, tasks)
             }
             Record::Begin { channel, len, payment } => {
@@ -175,30 +202,23 @@ impl<H> Routes<H> {
     }
 
     fn open(
-        &mut self,
-        number: ChannelNumber,
-        source: TaskId,
+        &self,
+        new: NewChannel<'_>,
         target: TaskId,
         tasks: &mut impl Tasks<Task = H>,
-    ) -> Result<(), WireError> {
-        require(!self.routes.contains_key(&number), "a channel was opened twice")?;
-        require(self.routes.len() < self.max_channels, "a session opened more channels than allowed")?;
-        let (route, reason) = if self.admits(source, target) {
-            let new = NewChannel { session: self.session, peer: &self.peer, number, source, may_park: true };
-            let (task, key) = tasks.with_id(target, |task, call| task.add(new, call));
-            (key.map(|key| Route { task, key, assembly: None }), LostReason::ChannelLimit)
-        } else {
-            (None, LostReason::NotAdmitted)
-        };
-        tasks.with_common(|common, wakes| {
-            require(common.allocator.remember(route.is_none()), "too many refused channels have not been dismissed")?;
-            if route.is_none() {
-                common.remotes.post(self.session, LinkMessage::Refuse { channel: number, accepted: 0, reason }, wakes);
+    ) -> Result<Option<Route<H>>, WireError> {
+        let (key, is_admitted) = ((target, self.session), self.admits(new.source, target));
+        tasks.with_common(|Common { places, remotes, .. }, wakes| {
+            places.spend(key, remotes)?;
+            if !is_admitted {
+                places.free(key, Use::Backlog, 1, remotes, wakes);
+                let refusal = LinkMessage::Refuse { channel: new.number, accepted: 0, reason: LostReason::NotAdmitted };
+                remotes.post(self.session, refusal, wakes);
             }
             Ok(())
         })?;
-        self.routes.insert(number, route);
-        Ok(())
+        let added = is_admitted.then(|| tasks.with_id(target, |task, call| task.add(new, call)));
+        Ok(added.map(|(task, key)| Route { task, key, assembly: None }))
     }
 
     fn admits(&self, source: TaskId, target: TaskId) -> bool {
@@ -266,21 +286,21 @@ impl<H> Routes<H> {
         self.routes.remove(&channel);
         tasks.with_common(|common, _| {
             common.remotes.get(self.session).into_iter().for_each(|remote| remote.notices.forget(channel));
-            common.allocator.forget(1);
         });
     }
 
     /// The session is over. Its open channels are lost, after what they have already brought.
     pub fn close(&mut self, reason: &LostReason, tasks: &mut impl Tasks<Task = H>) {
+        tasks.with_common(|common, wakes| common.places.forget(self.session, &mut common.remotes, wakes));
         let mut channels: Vec<_> = self.routes.keys().copied().collect();
         channels.sort_unstable();
         for channel in channels {
             let ended = self.end(channel, Ending::Lost(reason.clone()), tasks);
             debug_assert_eq!(ended, Ok(()));
         }
+        self.routes = HashMap::new();
         // Refusals stay among the notices, to go out with the last acknowledgement.
         let paused: Vec<_> = tasks.with_common(|common, _| {
-            common.allocator.forget(std::mem::take(&mut self.routes).len() as u64);
             common.control.remove(self.session);
             common.remotes.get(self.session).into_iter().for_each(|remote| remote.set_presence(Presence::Ended));
             common.remotes.get(self.session).into_iter().flat_map(|remote| remote.notices.paused_tasks()).collect()

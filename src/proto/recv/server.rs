@@ -2,7 +2,9 @@
 
 use super::allocator::{Allocator, Lender};
 use super::control::ControlInbox;
+use super::missed::Missed;
 use super::notices::SessionId;
+use super::places::Places;
 use super::remotes::Remotes;
 use crate::config::ServerConfig;
 use crate::wake::Wakes;
@@ -12,9 +14,11 @@ use std::time::Instant;
 
 pub(crate) struct Common {
     pub allocator: Allocator,
+    pub places: Places,
+    pub missed: Missed,
     pub remotes: Remotes,
     pub control: ControlInbox,
-    /// Whether idle loans, stalled consumers or parked channels are worth looking for.
+    /// Whether idle loans, stalled consumers or waiting channels are worth looking for.
     pub is_sweep_wanted: bool,
     sweeper: Waker,
 }
@@ -23,7 +27,15 @@ impl Common {
     /// `sweeper` is woken when `is_sweep_wanted` turns true.
     pub fn new(config: &ServerConfig, sweeper: Waker) -> Self {
         let (remotes, control) = Default::default();
-        Self { allocator: Allocator::new(config), remotes, control, is_sweep_wanted: false, sweeper }
+        let (allocator, places, missed) =
+            (Allocator::new(config), Places::new(config), Missed::new(config.max_channels));
+        Self { allocator, places, missed, remotes, control, is_sweep_wanted: false, sweeper }
+    }
+
+    pub(super) fn request_sweep(&mut self, wakes: &mut Wakes) {
+        if !std::mem::replace(&mut self.is_sweep_wanted, true) {
+            wakes.wake(&self.sweeper);
+        }
     }
 }
 
@@ -51,10 +63,7 @@ impl Call<'_> {
     }
 
     pub fn request_sweep(&mut self) {
-        let common = self.server.common();
-        if !std::mem::replace(&mut common.is_sweep_wanted, true) {
-            self.wakes.wake(&common.sweeper);
-        }
+        self.server.common().request_sweep(self.wakes);
     }
 }
 

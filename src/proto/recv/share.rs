@@ -10,7 +10,6 @@ use super::channel::RecvChannel;
 use super::estimate::Drained;
 use super::window::{Lending, Share, Terms};
 use crate::config::{Cap, QueueConfig, ServerConfig};
-use crate::wire::SMALLEST_WINDOW;
 use std::time::{Duration, Instant};
 
 /// Below this round trip the default windows are ample, and a measurement shows mostly the scheduler.
@@ -28,7 +27,7 @@ pub(super) struct Load {
     pub capacity: Cap,
     pub guaranteed_window: u64,
     max_window: Cap,
-    target: Option<Duration>,
+    pub target: Option<Duration>,
     /// The data on its channels that no marker holds.
     pub level: u64,
     pub channels: u64,
@@ -116,7 +115,8 @@ impl Load {
         let (largest, lead, is_timed) = match self.target {
             None => (largest, untimed_lead, largest > usual.max(ServerConfig::DEFAULT_MAX_WINDOW as u64)),
             Some(_) => (
-                largest.min((drained * FOR_WINDOW) as u64).max(smallest_window(channel)),
+                // Room for one message of the usual size lets a lone one leave without asking.
+                largest.min((drained * FOR_WINDOW) as u64).max(channel.estimate.usual_cost),
                 (lead + self.guaranteed_window).min((drained * FOR_LEAD) as u64),
                 true,
             ),
@@ -145,21 +145,14 @@ impl Load {
     /// even share, a channel that began with a small window would never earn a larger one.
     pub fn largest_batch(&self, waiting: usize, now: Instant) -> Option<usize> {
         let part = FOR_BATCH.min(2.0 * FOR_BATCH / waiting as f64);
-        Some(((self.drained_in(self.target?, now) * part) as usize).max(SMALLEST_WINDOW as usize))
+        Some((self.drained_in(self.target?, now) * part) as usize)
     }
 
     pub fn spare_of(&self, channel: &RecvChannel, now: Instant) -> Spare {
-        // A client of the first release never gives back its guaranteed window.
-        let kept = if channel.client_takes_sizes { smallest_window(channel) } else { self.guaranteed_window };
         match channel.window.unused() / 2 {
-            half if self.target.is_none() || half <= kept => Spare::Little,
+            half if self.target.is_none() || half <= channel.estimate.usual_cost => Spare::Little,
             half if half <= self.share_of(channel, false, now).terms.largest => Spare::Earned,
             _ => Spare::Stale,
         }
     }
-}
-
-/// Room for one message of the usual size lets a lone one leave without asking.
-fn smallest_window(channel: &RecvChannel) -> u64 {
-    channel.estimate.usual_cost.max(SMALLEST_WINDOW)
 }

@@ -3,13 +3,16 @@
 use super::allocator::{Allocator, Lender, Resource::Loans};
 use crate::wire::{PROGRESS_COST, WireError, require};
 
-/// A channel whose consumer keeps up may borrow this fraction of what is free.
-const LIVE_DIVISOR: u64 = 32;
-/// One whose consumer has shown that it drains that much in a few round trips may borrow this fraction.
-const LONG_LINK_DIVISOR: u64 = 3;
-/// Any other may borrow this fraction of what is free in the first half of the budget. That lets a queue fill before
-/// its consumer starts, and keeps the second half from channels that never move.
+// A consumer can stall at any time, and then keeps its loan. So only the first half of the budget is lent on hope.
+/// Any channel may borrow this fraction of what is free in that half. That lets a queue fill before its consumer starts.
 const BACKLOG_DIVISOR: u64 = 8;
+/// One whose consumer drains that much in a few round trips may borrow this fraction of all that is free, within that
+/// half.
+const LONG_LINK_DIVISOR: u64 = 3;
+/// One whose consumer keeps up may borrow this fraction of all that is free, once it has earned that.
+const LIVE_DIVISOR: u64 = 64;
+/// It earns this fraction of what its consumer has taken.
+const EARNING_DIVISOR: u64 = 8;
 
 /// Credit returns an eighth of the window at a time, since what is held back is missing from a long link's round trip.
 /// A small window takes steps of a quarter, up to this.
@@ -72,13 +75,13 @@ struct Demand {
 }
 
 impl Window {
-    /// A window with no credit yet. The first review grants `floor`, unless its terms allow less.
-    pub fn new(floor: u64) -> Self {
+    /// A window that starts with `credit`. The first review grants `floor`, unless its terms allow less.
+    pub fn new(floor: u64, credit: u64) -> Self {
         Self {
             floor,
             size: floor,
             loan: 0,
-            limit: 0,
+            limit: credit,
             received: 0,
             consumed: 0,
             demand: None,
@@ -136,15 +139,20 @@ impl Window {
     /// Returns what it costs. That may pass the limit once, and the next message then has to wait for it.
     pub fn receive_progress(&mut self) -> u64 {
         let cost = if std::mem::take(&mut self.progress_has_a_cost) { PROGRESS_COST } else { 0 };
+        self.overdraw(cost);
         self.received += cost;
-        self.limit = self.limit.max(self.received);
         self.demand.iter_mut().for_each(|demand| demand.limit += cost);
         cost
     }
 
-    /// For a sender that knows no credit: raises the limit to cover `cost`, and borrows for that come what may.
-    pub fn overdraw(&mut self, cost: u64, lender: &mut impl Lender) {
+    /// Raises the limit to cover something that cannot wait for credit. The channel then gets no more until its
+    /// consumer has taken that much.
+    pub fn overdraw(&mut self, cost: u64) {
         self.limit = self.limit.max(self.received + cost);
+    }
+
+    /// For a sender that knows no credit, whose overdraft only the budget can bound: borrows for it come what may.
+    pub fn borrow_overdraft(&mut self, lender: &mut impl Lender) {
         let extra = (self.limit - self.consumed).saturating_sub(self.floor + self.loan);
         if extra > 0 {
             lender.allocator().take(Loans, extra, u64::MAX);
@@ -220,9 +228,10 @@ impl Window {
 
     fn resize(&mut self, terms: Terms, allocator: &mut Allocator) -> bool {
         let (total, others) = (allocator.total(Loans), allocator.used(Loans) - self.loan);
-        let for_link = terms.in_flight.min(total.saturating_sub(others) / LONG_LINK_DIVISOR);
-        let for_backlog = for_link.max((total / 2).saturating_sub(others) / BACKLOG_DIVISOR);
-        let for_live = for_backlog.max(total.saturating_sub(others) / LIVE_DIVISOR);
+        let (free, on_hope) = (total.saturating_sub(others), (total / 2).saturating_sub(others));
+        let for_link = terms.in_flight.min(free / LONG_LINK_DIVISOR).min(on_hope);
+        let for_backlog = for_link.max(on_hope / BACKLOG_DIVISOR);
+        let for_live = for_backlog.max((free / LIVE_DIVISOR).min(self.consumed / EARNING_DIVISOR));
         let size_with = |loan: u64| terms.largest.min(self.floor + loan);
         self.size = self.size.min(size_with(for_live));
         let largest = match terms.lending {
@@ -261,7 +270,7 @@ mod tests {
     }
 
     fn opened(budget: &mut Allocator) -> Window {
-        let mut window = Window::new(FLOOR);
+        let mut window = Window::new(FLOOR, 0);
         assert!(window.review(terms(Lending::Backlogged), budget));
         window
     }

@@ -3,20 +3,21 @@
 //! A call that is pending has queued nothing.
 
 use super::buffers::{Budget, Shortage};
-use super::channel::SendChannel;
+use super::channel::{SendChannel, State};
 use super::chunk::{Appended, Appender, Chunk};
 use super::close::Mark;
 use super::message::Message;
 use super::outcome::ChannelRef;
 use super::round::Urgency;
 use super::sender::{Call, Sender};
-use crate::config::{LinkConfig, ServerConfig};
+use crate::config::LinkConfig;
 use crate::error::Error;
 use crate::id::{IdMap, TaskId};
 use crate::message::TaskMessage;
 use crate::pool::BufferPool;
+use crate::reason::LostReason;
 use crate::wake::Wait;
-use crate::wire::{ChannelNumber, Ending, MAX_MARKER_LEN, marker_cost, messages};
+use crate::wire::{CONTROL_WINDOW, ChannelNumber, Ending, MAX_MARKER_LEN, Tenure, marker_cost, messages};
 use bytes::Bytes;
 use std::sync::Arc;
 use std::task::Poll;
@@ -83,26 +84,45 @@ pub(super) fn accepting<'a>(
 }
 
 impl Sender {
-    pub fn open(&mut self, source: TaskId, target: TaskId, is_leased: bool) -> Result<ChannelRef, Error> {
+    /// A channel that is past the server's limit is lost from the start, and the server never hears of it.
+    pub fn open(
+        &mut self,
+        (source, target): (TaskId, TaskId),
+        is_leased: bool,
+        wait: Wait<'_>,
+        call: &mut Call<'_>,
+    ) -> Poll<Result<ChannelRef, Error>> {
         self.check_open()?;
-        // Channels that are finished take memory until the server has them, so they slow the next ones down.
-        let is_crowded = match self.limits {
-            Some(limits) => self.census.parked > 0 || self.channels.len() >= limits.max_channels,
-            None => self.census.ending >= ServerConfig::DEFAULT_MAX_CHANNELS,
-        };
+        let is_refused = self.limits.is_some() && self.targets.is_at_limit(target);
+        if !is_refused && self.targets.is_full(target) {
+            return self.openers.add(wait);
+        }
         let mut channel = SendChannel::new(self.next_number, source, target);
-        (channel.is_leased, channel.waits_for_place) = (is_leased, is_crowded);
+        (channel.is_leased, channel.waits_for_place) = (is_leased, self.targets.is_crowded(target));
         let name = channel.name.clone();
         self.next_number.0 += 1;
-        self.channels.insert(name.number, channel.into());
-        self.unopened.push_back(name.number);
-        self.round.flush(Urgency::Soon);
-        Ok(name)
+        if is_refused {
+            channel.fail(&LostReason::ChannelLimit, 0, &mut self.budget, call.wakes);
+        } else {
+            self.targets.add(target, name.number, channel.tenure());
+            self.channels.insert(name.number, channel.into());
+            self.round.flush(Urgency::Soon);
+        }
+        Poll::Ready(Ok(name))
+    }
+
+    pub fn is_accepting(&mut self, name: &ChannelRef) -> bool {
+        accepting(&mut self.channels, name).is_ok()
     }
 
     /// Notes that a `Channel` has the writer, and says whether the channel still takes messages.
     pub fn lease(&mut self, name: &ChannelRef) -> bool {
-        accepting(&mut self.channels, name).map(|channel| channel.is_leased = true).is_ok()
+        let Ok(channel) = accepting(&mut self.channels, name) else { return false };
+        self.targets.change(channel.target, channel.tenure(), Tenure::Leased);
+        channel.is_leased = true;
+        self.round.add(channel);
+        self.round.flush(Urgency::Soon);
+        true
     }
 
     /// Whether writers should bring a [`Summed`] to [`start_chunk`](Self::start_chunk).
@@ -193,7 +213,7 @@ impl Sender {
     ) -> Poll<Result<(), Error>> {
         let channel = accepting(&mut self.channels, name)?;
         if len > self.max_message_size {
-            return Poll::Ready(Err(Error::TooLarge { size: len, limit: self.max_message_size }));
+            return Poll::Ready(Err(Error::too_large(len, self.max_message_size, "max_message_size")));
         }
         // A caller that can wait learns the server's limit first, so that it gets an oversized message back.
         if let Some(waiters) = &mut self.awaiting_limits
@@ -246,13 +266,12 @@ impl Sender {
         self.offer_budget(call);
     }
 
-    /// Queues a message whose chunk was closed while it was being written there. It was promised room, so it gets that
-    /// whatever the budget says.
-    pub fn push_displaced(&mut self, name: &ChannelRef, payload: Bytes, call: &mut Call<'_>) -> Result<(), Error> {
+    /// Queues a message that has found no room and cannot wait for any.
+    pub fn overdraw(&mut self, name: &ChannelRef, payload: &Bytes, call: &mut Call<'_>) -> Result<(), Error> {
         let channel = accepting(&mut self.channels, name)?;
-        let size = payload.len().max(SMALLEST_CHUNK) as u64;
-        channel.buffers.overdraw(channel.backlog.appended() + 1, size, &mut self.budget);
-        self.push_message(name, &payload.into(), call)
+        channel.close_chunk(&mut self.budget);
+        channel.buffers.overdraw(channel.backlog.appended() + 1, payload.len().max(1) as u64);
+        self.push_message(name, &payload.clone().into(), call)
     }
 
     pub fn push_marker(
@@ -263,15 +282,13 @@ impl Sender {
         call: &mut Call<'_>,
     ) -> Poll<Result<(), Error>> {
         if payload.len() > MAX_MARKER_LEN {
-            return Poll::Ready(Err(Error::TooLarge { size: payload.len(), limit: MAX_MARKER_LEN }));
+            return Poll::Ready(Err(Error::too_large(payload.len(), MAX_MARKER_LEN, "Marker::MAX_SIZE")));
         }
         let channel = accepting(&mut self.channels, name)?;
         let (position, cost) = (channel.appended() + 1, marker_cost(payload));
-        // Even a channel that waits for a place takes one, since callers count on a new channel having room for it.
-        if !channel.buffers.admit_marker(position, cost) {
+        if channel.waits_for_place || !channel.buffers.admit_marker(position, cost) {
             return self.refuse(name, Refusal::CHANNEL, wait, call);
         }
-        channel.has_markers = true;
         channel.backlog.push_marker(Bytes::copy_from_slice(payload));
         stop_waiting(channel, call);
         self.round.add(channel);
@@ -282,7 +299,7 @@ impl Sender {
     pub fn push_control(&mut self, message: &TaskMessage, wait: Wait<'_>) -> Poll<Result<(), Error>> {
         let (size, limit) = (message.payload().len(), TaskMessage::MAX_CONTROL_SIZE);
         if size > limit {
-            return Poll::Ready(Err(Error::TooLarge { size, limit }));
+            return Poll::Ready(Err(Error::too_large(size, limit, "TaskMessage::MAX_CONTROL_SIZE")));
         }
         self.check_open()?;
         if !self.control.has_room_for(message) {
@@ -294,7 +311,29 @@ impl Sender {
         Poll::Ready(Ok(()))
     }
 
-    fn refuse<T>(&mut self, name: &ChannelRef, refusal: Refusal, wait: Wait<'_>, call: &mut Call<'_>) -> Poll<T> {
+    /// Has the caller wait for any change to the channel, unless that lacks a place which only a user could free. It then
+    /// ends as lost, behind what it has accepted.
+    pub(super) fn wait_for_channel<T>(
+        &mut self,
+        name: &ChannelRef,
+        wait: Wait<'_>,
+        call: &mut Call<'_>,
+    ) -> Poll<Result<T, Error>> {
+        let channel = accepting(&mut self.channels, name)?;
+        if channel.state != State::Unopened || !self.targets.is_refused(channel.target) {
+            return channel.waiters.add(wait);
+        }
+        self.end(name, Ending::Lost(LostReason::ChannelLimit), call)?;
+        Poll::Ready(Err(name.refusal()))
+    }
+
+    fn refuse<T>(
+        &mut self,
+        name: &ChannelRef,
+        refusal: Refusal,
+        wait: Wait<'_>,
+        call: &mut Call<'_>,
+    ) -> Poll<Result<T, Error>> {
         let Some(channel) = self.channels.get_mut(&name.number) else { return Poll::Pending };
         channel.blocked.run_if(true, call.now);
         let fits_at = if let Shortage::Budget { fits_at } = refusal.shortage { fits_at } else { None };
@@ -306,7 +345,7 @@ impl Sender {
             self.round.add(channel);
             self.round.flush(Urgency::Now);
         }
-        let pending = channel.waiters.add(wait);
+        let pending = self.wait_for_channel(name, wait, call);
         self.offer_budget(call);
         pending
     }
@@ -321,20 +360,18 @@ impl Sender {
         channel.wake(call.now, call.wakes);
     }
 
-    /// Queues a sink's item that has just found no room. It counts against no limit while its sink waits for it.
-    pub fn overdraw(&mut self, name: &ChannelRef, payload: &Bytes, call: &mut Call<'_>) -> Result<Mark, Error> {
-        accepting(&mut self.channels, name)?;
-        if !self.budget.lets_sinks_overdraw() {
+    /// Like [`overdraw`](Self::overdraw), for a sink, which then waits for the mark.
+    pub fn overdraw_item(&mut self, name: &ChannelRef, payload: &Bytes, call: &mut Call<'_>) -> Result<Mark, Error> {
+        if !self.targets.lets_sinks_overdraw(accepting(&mut self.channels, name)?.target, self.budget.total()) {
             return Err(Error::Full);
         }
-        self.push_message(name, &payload.clone().into(), call)?;
-        Ok(self.mark(name))
+        self.overdraw(name, payload, call).map(|()| self.mark(name))
     }
 
-    /// Like [`overdraw`](Self::overdraw), for a control message.
+    /// The same for a control message.
     pub fn overdraw_control(&mut self, message: &TaskMessage) -> Result<Mark, Error> {
         self.check_open()?;
-        if !self.budget.lets_sinks_overdraw() {
+        if self.control.left_by_sinks.total() >= CONTROL_WINDOW {
             return Err(Error::Full);
         }
         self.control.push(message);
@@ -355,20 +392,21 @@ impl Sender {
         if self.poll_confirmed(mark, Wait::Never).is_ready() {
             return;
         }
-        let ledger = match &mark.channel {
-            None => Some(&mut self.control.left_by_sinks),
-            Some(name) => self.channels.get_mut(&name.number).map(|channel| &mut channel.buffers.left_by_sinks),
-        };
         // An empty item takes memory too, and so may a channel that exists only for its sake.
         let size = (len + SMALLEST_CHUNK) as u64;
-        ledger.into_iter().for_each(|ledger| ledger.hold(mark.position, size, &mut self.budget));
+        let Some(name) = &mark.channel else { return self.control.left_by_sinks.hold(mark.position, size) };
+        if let Some(channel) = self.channels.get_mut(&name.number) {
+            channel.left_by_sinks.hold(mark.position, size);
+            self.targets.count_left_by_sinks(channel.target, size, 0);
+        }
     }
 
     /// Queues the channel's end. It fails as a message would.
     pub fn end(&mut self, name: &ChannelRef, ending: Ending, call: &mut Call<'_>) -> Result<(), Error> {
         let channel = accepting(&mut self.channels, name)?;
         channel.close_chunk(&mut self.budget);
-        self.census.track(channel, |channel| channel.end(ending));
+        self.targets.change(channel.target, channel.tenure(), Tenure::Finished);
+        channel.end(ending);
         channel.awaited = channel.appended();
         channel.wake(call.now, call.wakes);
         self.round.add(channel);

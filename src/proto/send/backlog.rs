@@ -186,13 +186,6 @@ impl Backlog {
         self.entries.len() > 1
     }
 
-    /// The server has turned out to take no signals. Only progress can have been accepted before that was known.
-    pub fn forget_signals(&mut self) {
-        self.entries.retain(|entry| !matches!(entry, Entry::Progress));
-        self.signals.discard();
-        self.signals.confirmed = self.signals.accepted();
-    }
-
     /// Shares the messages and markers that are not wholly sent.
     pub fn view(&mut self) -> Vec<Unsent> {
         self.collect();

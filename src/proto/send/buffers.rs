@@ -13,8 +13,6 @@ pub(super) struct Budget {
     lent: u64,
     /// Channels that found no room, each after the value of `lent` at which it would have.
     waiting: BTreeSet<(u64, ChannelNumber)>,
-    /// The size of the items that sinks queued without room and then left behind when they were dropped.
-    left_by_sinks: u64,
 }
 
 impl Budget {
@@ -26,7 +24,6 @@ impl Budget {
             total: (config.budget as u64).min(u64::MAX / 4),
             lent: 0,
             waiting: BTreeSet::new(),
-            left_by_sinks: 0,
         }
     }
 
@@ -38,9 +35,8 @@ impl Budget {
         self.lent
     }
 
-    /// A sink may queue one item without room. Sinks that come and go could fill memory that way.
-    pub fn lets_sinks_overdraw(&self) -> bool {
-        self.left_by_sinks < self.total
+    pub fn total(&self) -> u64 {
+        self.total
     }
 
     /// A channel that would now find room.
@@ -76,7 +72,9 @@ impl Ledger {
         self.total += size;
     }
 
-    pub fn release(&mut self, confirmed: Position) {
+    /// Returns how much that has released.
+    pub fn release(&mut self, confirmed: Position) -> u64 {
+        let before = self.total;
         while let Some(&(_, size)) = self.entries.front().filter(|(until, _)| *until <= confirmed) {
             self.total -= size;
             self.entries.pop_front();
@@ -84,23 +82,7 @@ impl Ledger {
         if self.entries.is_empty() {
             self.entries.shrink_to(16);
         }
-    }
-}
-
-/// The part of [`Budget::left_by_sinks`] that lies in one channel, or in the control lane.
-#[derive(Default)]
-pub(super) struct LeftBySinks(Ledger);
-
-impl LeftBySinks {
-    pub fn hold(&mut self, until: Position, size: u64, budget: &mut Budget) {
-        self.0.hold(until, size);
-        budget.left_by_sinks += size;
-    }
-
-    pub fn release(&mut self, confirmed: Position, budget: &mut Budget) {
-        budget.left_by_sinks -= self.0.total();
-        self.0.release(confirmed);
-        budget.left_by_sinks += self.0.total();
+        before - self.total
     }
 }
 
@@ -114,7 +96,8 @@ pub(super) struct Buffers {
     /// The channel's window, if the server sizes it by time.
     pub window: Option<u64>,
     markers: Ledger,
-    pub left_by_sinks: LeftBySinks,
+    /// What it had to take without room.
+    overdraft: Ledger,
     /// The channel's entry in [`Budget::waiting`].
     waits_for: Option<(u64, ChannelNumber)>,
 }
@@ -130,11 +113,12 @@ impl Buffers {
     /// consumer is, so such buffers get only three quarters of the budget.
     pub fn admit(&mut self, size: u64, has_credit: bool, budget: &mut Budget) -> Result<(), Shortage> {
         // Beyond the window, so that the channel can run out of credit, which is what makes a window grow.
-        if self.closed.total() >= budget.max_buffer.stretched_to(self.window.unwrap_or(0).saturating_mul(3) / 2) {
+        let most = budget.max_buffer.stretched_to(self.window.unwrap_or(0).saturating_mul(3) / 2);
+        if self.closed.total() >= most || self.overdraft.total() > 0 {
             return Err(Shortage::Channel);
         }
         let extra = (self.closed.total() + self.open_chunk + size).saturating_sub(budget.guaranteed + self.loan);
-        // With credit, one buffer may overdraw, or a message larger than the budget could never go.
+        // With credit, one buffer may pass the budget, or a message larger than the budget could never go.
         let fits_at = if has_credit { Some(budget.total) } else { (budget.total / 4 * 3).checked_sub(extra) };
         if extra > 0 && fits_at.is_none_or(|fits_at| budget.lent > fits_at) {
             return Err(Shortage::Budget { fits_at });
@@ -154,12 +138,10 @@ impl Buffers {
         self.closed.hold(until, size);
     }
 
-    /// Holds a buffer whether or not there is room for it.
-    pub fn overdraw(&mut self, until: Position, size: u64, budget: &mut Budget) {
-        self.closed.hold(until, size);
-        let extra = (self.closed.total() + self.open_chunk).saturating_sub(budget.guaranteed + self.loan);
-        budget.lent += extra;
-        self.loan += extra;
+    /// The one rule for what cannot wait for room: a sink's item, a message whose chunk was taken back, and progress.
+    /// It takes nothing of the budget, and the channel gets no other buffer until it is acknowledged.
+    pub fn overdraw(&mut self, until: Position, size: u64) {
+        self.overdraft.hold(until, size);
     }
 
     /// Lets go of what was held for a message that will not come. [`release`](Self::release) returns its loan.
@@ -192,7 +174,7 @@ impl Buffers {
     pub fn release(&mut self, confirmed: Position, budget: &mut Budget) {
         self.closed.release(confirmed);
         self.markers.release(confirmed);
-        self.left_by_sinks.release(confirmed, budget);
+        self.overdraft.release(confirmed);
         let needed = (self.closed.total() + self.open_chunk).saturating_sub(budget.guaranteed);
         budget.lent -= self.loan - needed;
         self.loan = needed;

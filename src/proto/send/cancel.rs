@@ -18,8 +18,9 @@ impl Sender {
             return Ok(());
         }
         self.losses.settle(name.number);
+        let ended = self.end(name, ending, call);
         self.channels.get_mut(&name.number).into_iter().for_each(|channel| channel.is_leased = false);
-        self.end(name, ending, call)
+        ended
     }
 
     /// Ends the session, and from now on reports no loss.

@@ -1,7 +1,7 @@
 //! The sending end of one channel.
 
 use super::backlog::{Backlog, Position, Stop};
-use super::buffers::{Budget, Buffers};
+use super::buffers::{Budget, Buffers, Ledger};
 use super::credit::SendCredit;
 use super::outcome::{ChannelRef, Loss};
 use super::signals::Serial;
@@ -12,16 +12,15 @@ use crate::peer::Peer;
 use crate::reason::LostReason;
 use crate::stats::{ChannelStats, SessionLabel, Stopwatch, Traffic};
 use crate::wake::{WaitList, Wakes};
-use crate::wire::{ChannelNumber, Ending, Limits, Record, SMALLEST_WINDOW, messages};
+use crate::wire::{ChannelNumber, Ending, Limits, Record, Tenure, messages};
 use std::time::{Duration, Instant};
 
 /// How far a channel has come with the server. Its user can end it, and it can fail, in any state.
 ///
 /// | State | May send | Goes on to |
 /// |---|---|---|
-/// | `Unopened` | `Open` | `AwaitingQueue`, once the session has a place for it |
-/// | `AwaitingQueue` | `End` as lost | `Parked` on a `Credit` of nothing, `Flowing` on any other |
-/// | `Parked` | `End`, if it has failed | `Flowing` on a `Credit` of something |
+/// | `Unopened` | `Open`, once it has a place | `Flowing` if that came with credit, or else `AwaitingQueue` |
+/// | `AwaitingQueue` | `Tenure`, and `End` as lost | `Flowing` on a `Grant` |
 /// | `Flowing` | Data, markers, signals, `Blocked`, `Forfeit`, and `End` once all else is sent | `Ended` with its `End` |
 /// | `Ended` | Nothing | It is forgotten when the `End` is acknowledged. |
 ///
@@ -30,8 +29,6 @@ use std::time::{Duration, Instant};
 pub(super) enum State {
     Unopened,
     AwaitingQueue,
-    /// The task has a queue, and the server has no place for the channel yet.
-    Parked,
     Flowing,
     Ended,
 }
@@ -46,9 +43,14 @@ pub(super) struct SendChannel {
     pub ending: Option<Ending>,
     /// Whether a `Channel` has its writer.
     pub is_leased: bool,
-    /// Whether it was made while places were scarce. It then takes no data until it has credit.
+    /// The tenure that the server knows of.
+    pub told_tenure: Tenure,
+    /// Whether it was made while its client was crowded. It then takes nothing until it has a place.
     pub waits_for_place: bool,
-    pub has_markers: bool,
+    /// The items that sinks queued without room, and then left behind.
+    pub left_by_sinks: Ledger,
+    /// How often the server has asked for unused credit.
+    pub recalls: u64,
     last_sent: Option<Instant>,
     pub backlog: Backlog,
     pub buffers: Buffers,
@@ -112,7 +114,9 @@ impl SendChannel {
             ending: None,
             is_leased: false,
             waits_for_place: false,
-            has_markers: false,
+            told_tenure: Tenure::Leased,
+            left_by_sinks: Ledger::default(),
+            recalls: 0,
             last_sent: None,
             backlog: Backlog::default(),
             buffers: Buffers::default(),
@@ -131,6 +135,19 @@ impl SendChannel {
             blocked: Stopwatch::default(),
             stalled: Stopwatch::default(),
         }
+    }
+
+    pub fn tenure(&self) -> Tenure {
+        match self.ending {
+            Some(_) => Tenure::Finished,
+            None if self.is_leased => Tenure::Leased,
+            None => Tenure::Shared,
+        }
+    }
+
+    /// Whether it has accepted nothing, not even its end.
+    pub fn is_unused(&mut self) -> bool {
+        self.appended() == 0 && self.backlog.is_empty() && !self.is_copying
     }
 
     pub fn has_failed(&self) -> bool {
@@ -278,6 +295,11 @@ impl SendChannel {
             Stop::Empty => self.write_after_data(must_forfeit, sink, limits, now, wakes),
             Stop::SinkFull | Stop::TooLarge => {}
         }
+        let tenure = self.tenure();
+        if matches!(self.state, State::AwaitingQueue | State::Flowing) && self.told_tenure != tenure {
+            sink.record(&Record::Tenure { channel: self.name.number, tenure });
+            self.told_tenure = tenure;
+        }
 
         if wrote_data {
             self.stalled.restart(now);
@@ -316,11 +338,10 @@ impl SendChannel {
     ) {
         let channel = self.name.number;
         if let Some(ending) = &self.ending {
-            // An end waits for the server as data does, or the server would have to keep it without having a place.
+            // A clean end waits for the task's queue, as data does.
             let may_end = match self.state {
                 State::Flowing => true,
                 State::AwaitingQueue => *ending != Ending::Finished,
-                State::Parked => self.has_failed(),
                 State::Unopened | State::Ended => false,
             };
             if may_end {
@@ -330,7 +351,7 @@ impl SendChannel {
             return;
         }
         if must_forfeit && self.state == State::Flowing {
-            let kept = if self.buffers.window.is_some() { SMALLEST_WINDOW } else { limits.guaranteed_window as u64 };
+            let kept = if self.buffers.window.is_some() { 0 } else { limits.guaranteed_window as u64 };
             sink.record(&Record::Forfeit { channel, credit: self.credit.forfeit(kept) });
         } else if let Some(len) = self.refused_len {
             let cost = messages::encoded_len(len) as u64;

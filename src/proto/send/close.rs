@@ -1,6 +1,7 @@
 //! Waiting until the server holds what was sent, ending a client, and saying what was lost.
 
 use super::backlog::Position;
+use super::channel::SendChannel;
 use super::outcome::ChannelRef;
 use super::round::Urgency;
 use super::sender::{Call, Phase, Sender};
@@ -180,6 +181,7 @@ impl Sender {
             return;
         }
         self.phase = Phase::Draining;
+        self.openers.wake_all(call.wakes);
         for name in self.channel_names() {
             let is_leased = self.channels.get(&name.number).is_some_and(|channel| channel.is_leased);
             // It fails only for a channel that has ended already.
@@ -233,6 +235,14 @@ impl Sender {
         error.map_or(Ok(()), |error| Err(self.flush_error(error, Shortfall::default())))
     }
 
+    /// Whether it has accepted anything that the server is not known to hold: a message, a marker or a clean end.
+    pub fn has_unconfirmed(&mut self) -> bool {
+        let has_any = |channel: &mut SendChannel| {
+            !channel.has_failed() && (channel.ending == Some(Ending::Finished) || !channel.shortfall().is_empty())
+        };
+        self.in_doubt > 0 || !self.control.shortfall().is_empty() || self.channels.values_mut().any(|it| has_any(it))
+    }
+
     pub fn is_concluded(&self) -> bool {
         self.is_concluded
     }
@@ -246,7 +256,7 @@ impl Sender {
         self.closers.wake_all(call.wakes);
         for name in self.channel_names() {
             self.fail_channel(name.number, reason, 0, call);
-            self.forget(name.number);
+            self.forget(name.number, call);
         }
         let lost = self.control.fail(call.wakes);
         if !lost.is_empty() {

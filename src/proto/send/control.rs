@@ -1,7 +1,7 @@
 //! A client's lane for control messages.
 
 use super::backlog::Position;
-use super::buffers::{Budget, Ledger, LeftBySinks};
+use super::buffers::Ledger;
 use super::sink::Sink;
 use crate::error::Shortfall;
 use crate::message::TaskMessage;
@@ -27,7 +27,8 @@ pub(super) struct ControlLane {
     refused: u64,
     /// Where the latest refused messages lie, in order.
     refusals: VecDeque<RangeInclusive<Position>>,
-    pub left_by_sinks: LeftBySinks,
+    /// The items that sinks queued without room, and then left behind.
+    pub left_by_sinks: Ledger,
     pub waiters: WaitList,
 }
 
@@ -82,10 +83,10 @@ impl ControlLane {
         self.confirmed < self.awaited.min(self.sent)
     }
 
-    pub fn confirm(&mut self, position: Position, budget: &mut Budget, wakes: &mut Wakes) {
+    pub fn confirm(&mut self, position: Position, wakes: &mut Wakes) {
         self.confirmed = position;
         self.held.release(position);
-        self.left_by_sinks.release(position, budget);
+        self.left_by_sinks.release(position);
         self.waiters.wake_all(wakes);
     }
 

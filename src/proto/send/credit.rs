@@ -1,6 +1,6 @@
 //! A sender's side of a channel's credit.
 
-use crate::wire::{MARKER_WINDOW, PROGRESS_COST, Ticket};
+use crate::wire::{Grant, MARKER_WINDOW, PROGRESS_COST, Ticket};
 
 /// What a channel may still send, and what it has asked for.
 #[derive(Debug, Default)]
@@ -27,22 +27,23 @@ struct Request {
 }
 
 impl SendCredit {
-    pub fn grant(&mut self, data: u64, markers: u64, lead: u64) {
-        self.lead = Some(lead);
-        self.data_limit = self.data_limit.max(data);
-        self.marker_limit = self.marker_limit.max(markers);
-        if self.is_granted() {
-            self.grant_urgent(MARKER_WINDOW);
+    /// A channel that opens with credit need not wait for its first grant.
+    pub fn start_with(&mut self, data: u64) {
+        self.grant(&Grant { data, markers: MARKER_WINDOW, urgent: MARKER_WINDOW, lead: u64::MAX, ..Grant::default() });
+    }
+
+    pub fn grant(&mut self, grant: &Grant) {
+        self.lead = Some(grant.lead);
+        self.data_limit = self.data_limit.max(grant.data);
+        self.marker_limit = self.marker_limit.max(grant.markers);
+        self.urgent_limit = self.urgent_limit.max(grant.urgent);
+        if let Some(request) = self.request.as_mut().filter(|_| grant.reserved == self.last_ticket) {
+            request.reserved = true;
         }
     }
 
-    pub fn grant_urgent(&mut self, limit: u64) {
-        self.urgent_limit = self.urgent_limit.max(limit);
-    }
-
-    /// Whether the channel has ever had credit.
     pub fn is_granted(&self) -> bool {
-        self.data_limit > 0 || self.marker_limit > 0
+        self.lead.is_some()
     }
 
     pub fn available(&self) -> u64 {
@@ -112,12 +113,6 @@ impl SendCredit {
         Some(self.last_ticket)
     }
 
-    pub fn reserve(&mut self, ticket: Ticket) {
-        if let Some(request) = self.request.as_mut().filter(|_| ticket == self.last_ticket) {
-            request.reserved = true;
-        }
-    }
-
     pub fn is_reserved(&self, len: usize) -> bool {
         self.request.as_ref().is_some_and(|request| request.reserved && request.len == len)
     }
@@ -138,24 +133,24 @@ mod tests {
     #[test]
     fn a_repeated_or_late_grant_adds_nothing() {
         let mut credit = SendCredit::default();
-        credit.grant(1000, 0, 0);
+        credit.grant(&Grant { data: 1000, markers: 0, ..Grant::default() });
         assert_eq!(credit.forfeit(100), 900);
-        credit.grant(1000, 0, 0);
-        credit.grant(500, 0, 0);
+        credit.grant(&Grant { data: 1000, markers: 0, ..Grant::default() });
+        credit.grant(&Grant { data: 500, markers: 0, ..Grant::default() });
         assert_eq!(credit.available(), 100);
     }
 
     #[test]
     fn a_reservation_counts_only_for_the_request_that_still_stands() {
         let mut credit = SendCredit::default();
-        credit.grant(10, 500, 0);
+        credit.grant(&Grant { data: 10, markers: 500, ..Grant::default() });
         let overtaken = credit.request(5000).unwrap();
         assert_eq!(credit.request(5000), None);
         assert!(credit.spend_on_marker(200));
         let current = credit.request(5000).unwrap();
-        credit.reserve(overtaken);
+        credit.grant(&Grant { reserved: overtaken, ..Grant::default() });
         assert!(!credit.is_reserved(5000));
-        credit.reserve(current);
+        credit.grant(&Grant { reserved: current, ..Grant::default() });
         assert!(credit.is_reserved(5000) && !credit.is_reserved(5001));
     }
 }

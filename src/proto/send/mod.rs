@@ -11,7 +11,6 @@ mod control;
 mod credit;
 mod losses;
 mod message;
-mod opening;
 mod outcome;
 mod pacer;
 mod round;
@@ -19,6 +18,7 @@ mod sender;
 mod signalling;
 mod signals;
 mod sink;
+mod targets;
 mod transmit;
 
 pub(crate) use accept::{First, Summed, longest_in_chunk};

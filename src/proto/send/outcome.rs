@@ -68,7 +68,7 @@ impl ChannelRef {
 
     /// What a new message is refused with once the channel has ended or failed.
     pub(super) fn refusal(&self) -> Error {
-        match self.loss().map(|loss| &loss.reason) {
+        match self.loss().map(|loss| &loss.reason).or(self.lost_reason()) {
             None | Some(LostReason::ClientClosed) => Error::Closed,
             Some(reason) => Error::Lost(reason.clone()),
         }

@@ -1,14 +1,16 @@
 //! All of one client's channels, and what they share.
 //!
 //! Its methods are in several files, by who calls them: `accept` and `signalling` for those who send, `close` and
-//! `cancel` for those who flush and end, and `transmit` and `opening` for the connection.
+//! `cancel` for those who flush and end, and `transmit` for the connection.
 
+use super::backlog::Position;
 use super::buffers::Budget;
-use super::channel::{SendChannel, State};
+use super::channel::SendChannel;
 use super::control::ControlLane;
 use super::losses::Losses;
 use super::round::{Round, Urgency};
-use crate::config::ClientConfig;
+use super::targets::Targets;
+use crate::config::{ClientConfig, ServerConfig};
 use crate::error::{Destination, Error, FlushError};
 use crate::id::{IdMap, TaskId};
 use crate::peer::{Facts, Peer};
@@ -16,7 +18,7 @@ use crate::proto::log::{self, ChannelName};
 use crate::reason::LostReason;
 use crate::stats::{SessionLabel, SocketBuffers, Stats, Traffic};
 use crate::wake::{WaitList, Wakes};
-use crate::wire::{ChannelNumber, Limits};
+use crate::wire::{ChannelNumber, Limits, Tenure};
 use std::collections::{BTreeSet, HashSet, VecDeque};
 use std::io;
 use std::sync::Arc;
@@ -55,53 +57,14 @@ pub(crate) struct Health {
     pub buffers: SocketBuffers,
 }
 
-/// How many channels are in each condition that decides whether another may open.
-#[derive(Default)]
-pub(super) struct Census {
-    /// Those that the server knows of.
-    pub opened: usize,
-    /// Those of them that have ended or failed, and so will make room without their user.
-    pub opened_and_ending: usize,
-    pub ending: usize,
-    pub parked: usize,
-}
-
-impl Census {
-    /// Runs `change`, which may alter the channel's state or its ending.
-    pub fn track<T>(&mut self, channel: &mut SendChannel, change: impl FnOnce(&mut SendChannel) -> T) -> T {
-        self.remove(channel);
-        let outcome = change(channel);
-        self.counts_with(channel).for_each(|count| *count += 1);
-        outcome
-    }
-
-    fn remove(&mut self, channel: &SendChannel) {
-        self.counts_with(channel).for_each(|count| *count -= 1);
-    }
-
-    fn counts_with(&mut self, channel: &SendChannel) -> impl Iterator<Item = &mut usize> + use<'_> {
-        let (is_opened, is_ending) = (channel.state != State::Unopened, channel.ending.is_some());
-        [
-            (is_opened, &mut self.opened),
-            (is_opened && is_ending, &mut self.opened_and_ending),
-            (is_ending, &mut self.ending),
-            (channel.state == State::Parked, &mut self.parked),
-        ]
-        .into_iter()
-        .filter_map(|(applies, count)| applies.then_some(count))
-    }
-}
-
 pub(crate) struct Sender {
     pub(super) phase: Phase,
     /// Every channel whose end the server does not hold yet.
     pub(super) channels: IdMap<ChannelNumber, Box<SendChannel>>,
     pub(super) next_number: ChannelNumber,
-    pub(super) census: Census,
-    /// In the order of their making, which the server needs to keep a pair's channels in order.
-    pub(super) unopened: VecDeque<ChannelNumber>,
-    /// When those channels will have waited too long, unless one is opened first.
-    pub(super) jammed_at: Option<Instant>,
+    pub(super) targets: Targets,
+    /// Those who wait until there can be another channel.
+    pub(super) openers: WaitList,
     /// When each channel gives up on its task's queue, soonest first.
     pub(super) awaiting_queue: VecDeque<(Instant, ChannelNumber)>,
     /// Refused channels, which the server remembers until it hears that we know.
@@ -118,8 +81,6 @@ pub(crate) struct Sender {
     /// The lower of the two sides' limits, as far as it is known.
     pub(super) max_message_size: usize,
     pub(super) limits: Option<Limits>,
-    /// The bits that the server has agreed to, once that is known.
-    pub(super) features: Option<u64>,
     /// Until the first dial has an outcome, the senders that wait to learn the server's size limit.
     pub(super) awaiting_limits: Option<WaitList>,
     pub(super) paused: HashSet<TaskId>,
@@ -147,9 +108,8 @@ impl Sender {
             phase: Phase::Open,
             channels: IdMap::default(),
             next_number: ChannelNumber(0),
-            census: Census::default(),
-            unopened: VecDeque::new(),
-            jammed_at: None,
+            targets: Targets::new(ServerConfig::DEFAULT_MAX_CHANNELS),
+            openers: WaitList::default(),
             awaiting_queue: VecDeque::new(),
             dismissals: Vec::new(),
             round: Round::new(gather),
@@ -161,7 +121,6 @@ impl Sender {
             queue_timeout: config.queue_timeout,
             max_message_size: config.link.max_message_size,
             limits: None,
-            features: None,
             awaiting_limits: Some(WaitList::default()),
             paused: HashSet::new(),
             pauses: 0,
@@ -231,7 +190,9 @@ impl Sender {
         call: &mut Call<'_>,
     ) {
         let Some(channel) = self.channels.get_mut(&number).filter(|channel| !channel.has_failed()) else { return };
-        let lost = self.census.track(channel, |it| it.fail(reason, accepted, &mut self.budget, call.wakes));
+        self.targets.change(channel.target, channel.tenure(), Tenure::Finished);
+        self.targets.count_left_by_sinks(channel.target, 0, channel.left_by_sinks.release(Position::MAX));
+        let lost = channel.fail(reason, accepted, &mut self.budget, call.wakes);
         let (target, lease) = (channel.target, channel.is_leased.then_some(number));
         let name = ChannelName::new(self.health.session, number, channel.source, channel.target);
         log::sender_lost(name, reason, lost.unwrap_or_default(), call.wakes);
@@ -245,16 +206,14 @@ impl Sender {
         self.offer_budget(call);
     }
 
-    pub(super) fn forget(&mut self, number: ChannelNumber) {
+    pub(super) fn forget(&mut self, number: ChannelNumber, call: &mut Call<'_>) {
         let Some(mut channel) = self.channels.remove(&number) else { return };
-        self.census.remove(&channel);
+        self.targets.remove(channel.target, channel.tenure());
         self.round.remove(&mut channel);
         self.urgent.remove(&number);
         channel.buffers.wait_for(None, &mut self.budget);
         self.past_traffic += channel.backlog.traffic();
-        if !self.unopened.is_empty() {
-            self.round.flush(Urgency::Soon);
-        }
+        self.openers.wake_all(call.wakes);
     }
 
     /// Call it whenever a loan may have been repaid.

@@ -1,4 +1,4 @@
-//! What a client does with urgent markers and progress, which only a server with the feature takes.
+//! What a client does with urgent markers and progress.
 
 use super::accept::accepting;
 use super::backlog::Unsent;
@@ -7,44 +7,26 @@ use super::round::Urgency;
 use super::sender::{Call, Sender};
 use super::sink::Sink;
 use super::transmit::Receipt;
-use crate::error::{Error, Unsupported};
+use crate::error::Error;
 use crate::wake::Wait;
-use crate::wire::{MAX_MARKER_LEN, PROGRESS, PROGRESS_COST, URGENT};
+use crate::wire::{MAX_MARKER_LEN, PROGRESS_COST};
 use std::task::Poll;
 
 impl Sender {
-    /// The server has agreed to these features, for good.
-    pub fn learn_features(&mut self, features: u64, call: &mut Call<'_>) {
-        self.features = Some(features);
-        for channel in self.channels.values_mut() {
-            if features & PROGRESS == 0 {
-                channel.backlog.forget_signals();
-            }
-            channel.waiters.wake_all(call.wakes);
-        }
-    }
-
-    fn lacks(&self, feature: u64) -> bool {
-        self.features.is_some_and(|features| features & feature == 0)
-    }
-
     /// Queues an urgent marker, and returns what it passes here: all that is not yet whole in numbered frames.
     pub fn push_urgent(
         &mut self,
         name: &ChannelRef,
         payload: &[u8],
         wait: Wait<'_>,
+        call: &mut Call<'_>,
     ) -> Poll<Result<Vec<Unsent>, Error>> {
         if payload.len() > MAX_MARKER_LEN {
-            return Poll::Ready(Err(Error::TooLarge { size: payload.len(), limit: MAX_MARKER_LEN }));
-        }
-        if self.lacks(URGENT) {
-            return Poll::Ready(Err(Error::Unsupported(Unsupported::Urgent)));
+            return Poll::Ready(Err(Error::too_large(payload.len(), MAX_MARKER_LEN, "Marker::MAX_SIZE")));
         }
         let channel = accepting(&mut self.channels, name)?;
-        // Accepted before the server is known, it could turn out to be unsendable after its view has been stored.
-        if self.features.is_none() || !channel.backlog.signals.push_urgent(payload, &channel.credit) {
-            return channel.waiters.add(wait);
+        if channel.waits_for_place || !channel.backlog.signals.push_urgent(payload, &channel.credit) {
+            return self.wait_for_channel(name, wait, call);
         }
         self.urgent.insert(name.number);
         self.round.flush(Urgency::Now);
@@ -52,16 +34,16 @@ impl Sender {
     }
 
     pub fn push_progress(&mut self, name: &ChannelRef, time: u64, call: &mut Call<'_>) -> Result<(), Error> {
-        if self.lacks(PROGRESS) {
-            return Err(Error::Unsupported(Unsupported::Progress));
-        }
         let channel = accepting(&mut self.channels, name)?;
         if channel.backlog.push_progress(time) {
             // Messages go into an open chunk unchecked, so without room the next one has to ask for a new chunk.
             let has_credit = channel.backlog.is_covered_with(0, &channel.credit);
             match channel.buffers.admit(PROGRESS_COST, has_credit, &mut self.budget) {
                 Ok(()) => channel.buffers.hold(channel.backlog.appended(), PROGRESS_COST),
-                Err(_) => channel.close_chunk(&mut self.budget),
+                Err(_) => {
+                    channel.buffers.overdraw(channel.backlog.appended(), PROGRESS_COST);
+                    channel.close_chunk(&mut self.budget);
+                }
             }
         }
         self.round.add_data(channel, call.link_is_quiet, call.now);

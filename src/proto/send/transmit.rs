@@ -3,16 +3,17 @@
 use super::accept::{SMALLEST_CHUNK, TRIM_INTERVAL};
 use super::backlog::Position;
 use super::channel::{Next, State};
-use super::opening::PATIENCE;
 use super::round::Urgency;
 use super::sender::{Call, Phase, Sender};
 use super::signals::Serial;
 use super::sink::Sink;
+use super::targets::Step;
 use crate::clock::Absence;
 use crate::error::{Error, FlushError, Shortfall};
+use crate::id::TaskId;
 use crate::reason::LostReason;
 use crate::stats::Traffic;
-use crate::wire::{ChannelNumber, Limits, LinkMessage, Record};
+use crate::wire::{ChannelNumber, Ending, Grant, Limits, LinkMessage, Places, Record, Tenure};
 use std::time::Instant;
 
 /// No honest server pauses more tasks than this, and a dishonest one must not fill memory.
@@ -39,6 +40,8 @@ impl Sender {
     /// A dial has an outcome: a session with these limits, or none.
     pub fn learn_limits(&mut self, limits: Option<Limits>, call: &mut Call<'_>) {
         if let Some(limits) = limits {
+            self.targets.set_limit(limits.max_channels);
+            self.openers.wake_all(call.wakes);
             self.max_message_size = self.max_message_size.min(limits.max_message_size);
             self.limits = Some(Limits { max_message_size: self.max_message_size, ..limits });
         }
@@ -50,12 +53,10 @@ impl Sender {
     pub fn resume(&mut self, now: Instant) {
         self.paused.clear();
         self.awaiting_queue.iter_mut().for_each(|entry| entry.0 = now + self.queue_timeout);
-        self.jammed_at = self.jammed_at.map(|_| now + PATIENCE);
     }
 
     pub fn excuse(&mut self, absence: Absence) {
         self.awaiting_queue.iter_mut().for_each(|(deadline, _)| absence.extend(deadline, self.queue_timeout));
-        self.jammed_at.iter_mut().for_each(|deadline| absence.extend(deadline, PATIENCE));
     }
 
     pub fn has_unsent_control(&self) -> bool {
@@ -82,12 +83,12 @@ impl Sender {
         {
             sink.record(&Record::Dismiss { channel });
         }
-        self.open_channels(sink, &limits, call);
+        self.open_channels(sink, call);
         let (linger, mut data) = (self.round.linger(), Traffic::default());
         for _ in 0..self.round.len() {
             let Some(number) = (sink.room() > 0).then(|| self.round.next()).flatten() else { break };
             let Some(channel) = self.channels.get_mut(&number) else { continue };
-            let turn = self.census.track(channel, |it| it.write(sink, &limits, linger, call.now, call.wakes));
+            let turn = channel.write(sink, &limits, linger, call.now, call.wakes);
             filled.receipts.extend(turn.sent.map(|position| Receipt::Channel(number, position)));
             filled.receipts.extend(turn.sent_signals.map(|serial| Receipt::Signals(number, serial)));
             data += turn.data;
@@ -103,83 +104,112 @@ impl Sender {
         let is_full = sink.room() == 0;
         self.round.end_pass(data, is_full, filled.has_more || is_full, call.now);
         // Only data may wait to gather.
-        if self.control.can_send() || !self.urgent.is_empty() || !self.dismissals.is_empty() || self.can_open() {
+        if self.control.can_send() || !self.urgent.is_empty() || !self.dismissals.is_empty() || self.targets.is_due() {
             self.round.flush(Urgency::Soon);
         }
         filled.has_more = self.round.is_due();
         filled
     }
 
-    pub fn on_notice(&mut self, notice: LinkMessage, call: &mut Call<'_>) {
-        let number = match notice {
-            LinkMessage::Credit { channel, .. }
-            | LinkMessage::UrgentCredit { channel, .. }
-            | LinkMessage::Sized { channel, .. }
-            | LinkMessage::Reserved { channel, .. }
-            | LinkMessage::Place(channel)
-            | LinkMessage::Recall(channel)
-            | LinkMessage::Refuse { channel, .. } => channel,
-            _ => return self.on_session_notice(&notice),
-        };
-        // The notice may have crossed the channel's end.
-        let Some(channel) = self.channels.get_mut(&number).filter(|it| it.state != State::Unopened) else { return };
-        match notice {
-            LinkMessage::Credit { data, markers, lead, .. } => {
-                channel.credit.grant(data, markers, lead);
-                // Even a repeated grant is a sign that the consumer is at work.
-                channel.stalled.restart(call.now);
-                if matches!(channel.state, State::AwaitingQueue | State::Parked) {
-                    let state = if data == 0 && markers == 0 { State::Parked } else { State::Flowing };
-                    self.census.track(channel, |channel| channel.state = state);
-                    if state == State::Flowing && std::mem::take(&mut channel.waits_for_place) {
-                        channel.wake(call.now, call.wakes);
-                    }
-                    self.round.add(channel);
-                    self.round.flush(Urgency::Soon);
-                }
-            }
-            LinkMessage::UrgentCredit { limit, .. } => {
-                channel.credit.grant_urgent(limit);
-                channel.waiters.wake_all(call.wakes);
-            }
-            LinkMessage::Place(_) => channel.backlog.is_placed = true,
-            LinkMessage::Reserved { ticket, .. } => channel.credit.reserve(ticket),
-            LinkMessage::Refuse { accepted, reason, .. } => {
-                self.fail_channel(number, &reason, accepted, call);
-                self.forget(number);
-                self.dismissals.push(number);
-                return self.round.flush(Urgency::Soon);
-            }
-            LinkMessage::Sized { window, .. } => {
-                // The writer fills its open chunk unchecked, and was given that for a larger window.
-                if channel.buffers.window.replace(window).is_none_or(|old| window < old) {
-                    channel.close_chunk(&mut self.budget);
-                }
-                channel.wake(call.now, call.wakes);
-            }
-            _ => {
-                channel.is_recalled = true;
-                if channel.buffers.window.is_some() {
-                    channel.close_chunk(&mut self.budget);
-                }
+    fn open_channels(&mut self, sink: &mut impl Sink, call: &mut Call<'_>) {
+        while sink.room() > 0
+            && let Some(step) = self.targets.next_step()
+        {
+            match step {
+                Step::Ask(task, ask) => sink.record(&Record::Ask(task, ask)),
+                Step::Open { channel, credit } => self.open_channel(channel, credit, sink, call),
             }
         }
-        if channel.refused_len.is_some() {
+    }
+
+    fn open_channel(&mut self, number: ChannelNumber, credit: u64, sink: &mut impl Sink, call: &mut Call<'_>) {
+        let Some(channel) = self.channels.get_mut(&number) else { return };
+        let (source, target, tenure) = (channel.source, channel.target, channel.tenure());
+        sink.record(&Record::Open { channel: number, source, target, tenure, credit });
+        channel.told_tenure = tenure;
+        if std::mem::take(&mut channel.waits_for_place) {
             channel.wake(call.now, call.wakes);
         }
-        if channel.backlog.signals.has_urgent() {
-            self.urgent.insert(number);
-            self.round.flush(Urgency::Soon);
+        self.round.add(channel);
+        if credit > 0 {
+            channel.state = State::Flowing;
+            channel.credit.start_with(credit);
+            self.urgent.extend(channel.backlog.signals.has_urgent().then_some(number));
+            return;
         }
-        if channel.waits_for_server() {
+        channel.state = State::AwaitingQueue;
+        if self.awaiting_queue.len() > 2 * self.channels.len() {
+            let is_waiting = |number| self.channels.get(&number).is_some_and(|it| it.state == State::AwaitingQueue);
+            self.awaiting_queue.retain(|(_, number)| is_waiting(*number));
+        }
+        self.awaiting_queue.push_back((call.now + self.queue_timeout, number));
+    }
+
+    fn on_grant(&mut self, number: ChannelNumber, grant: &Grant, call: &mut Call<'_>) {
+        // The notice may have crossed the channel's end.
+        let Some(channel) = self.channels.get_mut(&number).filter(|it| it.state != State::Unopened) else { return };
+        let (room_for_urgent, old_window) = (channel.credit.room_for_urgent(), channel.buffers.window);
+        channel.credit.grant(grant);
+        // Even a repeated grant is a sign that the consumer is at work.
+        channel.stalled.restart(call.now);
+        (channel.backlog.is_placed, channel.buffers.window) = (grant.is_placed, grant.window);
+        let is_recalled = std::mem::replace(&mut channel.recalls, grant.recalls) < grant.recalls;
+        channel.is_recalled |= is_recalled;
+        // The writer fills its open chunk unchecked, and was given that for a larger window.
+        if grant.window.is_some_and(|window| is_recalled || old_window.is_none_or(|old| window < old)) {
+            channel.close_chunk(&mut self.budget);
+        }
+        if channel.refused_len.is_some()
+            || old_window != grant.window
+            || channel.credit.room_for_urgent() > room_for_urgent
+        {
+            channel.wake(call.now, call.wakes);
+        }
+        let is_first = channel.state == State::AwaitingQueue;
+        if is_first {
+            channel.state = State::Flowing;
+        }
+        self.urgent.extend(channel.backlog.signals.has_urgent().then_some(number));
+        if is_first || channel.waits_for_server() || channel.backlog.signals.has_urgent() {
             self.round.add(channel);
             self.round.flush(Urgency::Soon);
+        }
+        if grant.is_retired && channel.tenure() == Tenure::Shared {
+            let name = channel.name.clone();
+            _ = self.end(&name, Ending::Finished, call);
         }
         self.offer_budget(call);
     }
 
-    fn on_session_notice(&mut self, notice: &LinkMessage) {
-        match *notice {
+    /// A refusal fails the channels that have nothing to lose. The others go on waiting.
+    fn on_places(&mut self, task: TaskId, places: Places, call: &mut Call<'_>) {
+        let mut refused = self.targets.on_answer(task, places);
+        refused.retain(|number| {
+            self.channels.get_mut(number).is_some_and(|channel| {
+                channel.wake(call.now, call.wakes);
+                channel.is_unused()
+            })
+        });
+        self.targets.withdraw(task, &refused);
+        for number in refused {
+            self.fail_channel(number, &LostReason::ChannelLimit, 0, call);
+            self.forget(number, call);
+        }
+        self.round.flush(Urgency::Soon);
+    }
+
+    pub fn on_notice(&mut self, notice: LinkMessage, call: &mut Call<'_>) {
+        match notice {
+            LinkMessage::Grant(number, grant) => self.on_grant(number, &grant, call),
+            LinkMessage::Places(task, places) => self.on_places(task, places, call),
+            LinkMessage::Refuse { channel: number, accepted, reason }
+                if self.channels.get(&number).is_some_and(|channel| channel.state != State::Unopened) =>
+            {
+                self.fail_channel(number, &reason, accepted, call);
+                self.forget(number, call);
+                self.dismissals.push(number);
+                self.round.flush(Urgency::Soon);
+            }
             LinkMessage::ControlCredit(limit) => {
                 self.control.grant(limit);
                 if self.control.can_send() {
@@ -208,7 +238,7 @@ impl Sender {
         }
         for receipt in receipts {
             match *receipt {
-                Receipt::Control(position) => self.control.confirm(position, &mut self.budget, call.wakes),
+                Receipt::Control(position) => self.control.confirm(position, call.wakes),
                 Receipt::Signals(number, serial) => {
                     let Some(channel) = self.channels.get_mut(&number).filter(|it| !it.has_failed()) else { continue };
                     channel.backlog.signals.confirmed = serial;
@@ -219,10 +249,17 @@ impl Sender {
                     if !channel.has_failed() {
                         channel.confirmed = position;
                         channel.buffers.release(position, &mut self.budget);
+                        if channel.left_by_sinks.total() > 0 {
+                            self.targets.count_left_by_sinks(
+                                channel.target,
+                                0,
+                                channel.left_by_sinks.release(position),
+                            );
+                        }
                         channel.wake(call.now, call.wakes);
                     }
                     if channel.state == State::Ended && position == channel.sent() {
-                        self.forget(number);
+                        self.forget(number, call);
                     }
                 }
             }
@@ -233,7 +270,7 @@ impl Sender {
     /// When to call [`on_timeout`](Self::on_timeout). No channel is given up without a connection.
     pub fn deadline(&self) -> Option<Instant> {
         let queue = self.awaiting_queue.front().map(|(deadline, _)| *deadline);
-        let giving_up = queue.into_iter().chain(self.jammed_at).min().filter(|_| self.health.connected);
+        let giving_up = queue.filter(|_| self.health.connected);
         [giving_up, self.round.deadline(), self.next_trim].into_iter().flatten().min()
     }
 
@@ -246,9 +283,6 @@ impl Sender {
             if self.channels.get(&number).is_some_and(|channel| channel.state == State::AwaitingQueue) {
                 self.fail_channel(number, &LostReason::NoQueue, 0, call);
             }
-        }
-        if self.jammed_at.take_if(|due| self.health.connected && *due <= call.now).is_some() {
-            self.refuse_jammed(call);
         }
         if self.next_trim.take_if(|due| *due <= call.now).is_some() {
             self.trim_idle_chunks(call);

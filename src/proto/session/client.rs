@@ -2,17 +2,16 @@
 
 use super::backoff::Backoff;
 use super::compression::Compression;
-use super::refusal::{Certainty, is_final};
+use super::refusal::{Certainty, Refusal};
 use super::replay::Replay;
-use super::{Link, Want, features, invalid_data};
+use super::{Link, Want, invalid_data};
 use crate::clock::Absence;
 use crate::config::ClientConfig;
 use crate::guide::Guide;
 use crate::pool::BufferPool;
 use crate::reason::LostReason;
 use crate::wire::{
-    FRAME_TARGET, Frame, FrameBuilder, FrameKind, Hello, Introduction, LZ4, Limits, LinkMessage, NO_BODY_CRC, Seq,
-    SessionKey, VERSION, Welcome, WireError, require,
+    FRAME_TARGET, Frame, FrameBuilder, FrameKind, Hello, Limits, LinkMessage, Options, Seq, Welcome, WireError, require,
 };
 use bytes::Bytes;
 use std::collections::VecDeque;
@@ -28,12 +27,8 @@ const LAST_DIAL: Duration = Duration::from_secs(1);
 
 /// What a [`ClientSession`] has learnt, in the order in which it has to be acted on.
 pub(crate) enum ClientEvent<R> {
-    Up {
-        key: SessionKey,
-        limits: Limits,
-        features: u64,
-    },
-    Resumed(SessionKey),
+    Up(Limits),
+    Resumed,
     Down(Arc<str>),
     /// A handshake was refused, and another will be tried.
     Refused(Arc<str>),
@@ -56,10 +51,10 @@ pub(crate) struct ClientSession<R> {
     state: State,
     /// No further connection will be made.
     over: bool,
-    key: Option<SessionKey>,
-    /// Zero, which finds no session, if the system had no randomness to give.
-    nonce: u128,
-    features: u64,
+    id: u128,
+    /// The server's, once it has welcomed the session.
+    incarnation: Option<u64>,
+    options: Options,
     connections: u64,
     backoff: Backoff,
     replay: Replay<R>,
@@ -94,7 +89,8 @@ enum State {
 }
 
 impl<R> ClientSession<R> {
-    pub fn new(config: ClientConfig, pool: BufferPool, seed: u64, now: Instant) -> Self {
+    /// `id` is random and secret, and `seed` drives the jitter of redials.
+    pub fn new(config: ClientConfig, pool: BufferPool, id: u128, seed: u64, now: Instant) -> Self {
         Self {
             backoff: Backoff::new(config.first_redial, config.longest_redial, seed),
             heartbeat: config.link.heartbeat,
@@ -102,9 +98,9 @@ impl<R> ClientSession<R> {
             pool,
             state: State::Dialling,
             over: false,
-            key: None,
-            nonce: super::secret().unwrap_or(0),
-            features: 0,
+            id,
+            incarnation: None,
+            options: Options::default(),
             connections: 0,
             replay: Replay::new(),
             compression: None,
@@ -155,19 +151,16 @@ impl<R> ClientSession<R> {
         let config = &self.config.link;
         self.connections += 1;
         let hello = Hello {
-            versions: VERSION..=VERSION,
-            features: self.offered_features(),
+            options: self.offered_options(),
             job: config.job.clone(),
             epoch: config.epoch,
             worker: config.worker.clone(),
             silence_timeout: config.silence_timeout,
             connection: self.connections,
-            resume: self.key,
-            introduction: Some(Introduction {
-                name: self.config.name.clone(),
-                nonce: self.nonce,
-                origin: self.guide().map(|it| it.origin),
-            }),
+            name: self.config.name.clone(),
+            session: self.id,
+            resume: self.incarnation,
+            origin: self.guide().map(|guide| guide.origin),
         };
         let mut link = Link::new(config, self.pool.clone(), now);
         link.send_magic();
@@ -175,8 +168,9 @@ impl<R> ClientSession<R> {
         self.state = State::Connected(link);
     }
 
-    fn offered_features(&self) -> u64 {
-        features(self.config.has_tls) & if self.config.compresses { !0 } else { !LZ4 }
+    /// TLS already finds damage, so checksums under it would only cost time.
+    fn offered_options(&self) -> Options {
+        Options { no_body_crc: self.config.has_tls, lz4: self.config.compresses }
     }
 
     /// The connection broke, or the dial failed.
@@ -188,7 +182,8 @@ impl<R> ClientSession<R> {
         let is_refusal = matches!(self.state, State::Dialling) && cause.kind() == io::ErrorKind::ConnectionRefused;
         let verdict = match self.guide() {
             Some(guide) => guide.judge_failure(is_refusal, self.config.trusts_refusals),
-            None => (is_refusal && self.config.trusts_refusals && self.key.is_some()).then_some(LostReason::ServerGone),
+            None => (is_refusal && self.config.trusts_refusals && self.incarnation.is_some())
+                .then_some(LostReason::ServerGone),
         };
         if let Some(reason) = verdict.filter(|_| !self.over) {
             return self.lose(reason, now);
@@ -201,11 +196,12 @@ impl<R> ClientSession<R> {
     }
 
     /// Whoever answered has turned the handshake down, or failed TLS's. The connection has to be dropped.
-    pub fn refused(&mut self, reason: LostReason, now: Instant) {
+    pub fn refused(&mut self, refusal: &Refusal, now: Instant) {
         if self.over {
             return;
         }
-        if !self.is_standing_by() && is_final(&reason, self.certainty, self.key.is_some(), &self.config) {
+        let reason = refusal.reason(&self.config.link.job, self.config.link.epoch, &self.config.link.worker);
+        if !self.is_standing_by() && refusal.is_final(self.certainty, self.incarnation.is_some(), &self.config) {
             return self.lose(reason, now);
         }
         (self.last_failure, self.refusal) = (reason.to_string().into(), Some(reason));
@@ -218,7 +214,7 @@ impl<R> ClientSession<R> {
     }
 
     fn is_standing_by(&self) -> bool {
-        self.key.is_none() && self.guide().is_some_and(Guide::is_standby)
+        self.incarnation.is_none() && self.guide().is_some_and(Guide::is_standby)
     }
 
     fn rest(&mut self, now: Instant) {
@@ -236,7 +232,7 @@ impl<R> ClientSession<R> {
     /// Whether a clean close can go ahead. A mesh's peer would take a handshake that is cut short for a death, and
     /// would wait for a worker that it has never heard from.
     pub fn may_close(&mut self, now: Instant) -> bool {
-        let is_opening = self.key.is_none() && !matches!(self.state, State::Resting { .. });
+        let is_opening = self.incarnation.is_none() && !matches!(self.state, State::Resting { .. });
         !is_opening || self.guide().is_none() || now >= *self.leave_by.get_or_insert(now + LAST_DIAL)
     }
 
@@ -266,7 +262,7 @@ impl<R> ClientSession<R> {
             self.broken_since = Some(now);
         }
         if self.give_up_at().is_some_and(|deadline| now >= deadline) {
-            let reason = self.refusal.take().unwrap_or_else(|| match self.key {
+            let reason = self.refusal.take().unwrap_or_else(|| match self.incarnation {
                 None => LostReason::Unreachable(self.last_failure.clone()),
                 Some(_) => LostReason::SessionExpired,
             });
@@ -312,7 +308,7 @@ impl<R> ClientSession<R> {
             self.last_progress = now;
         }
         let mut frame =
-            Arc::new(if self.features & NO_BODY_CRC == 0 { frame.finish() } else { frame.finish_without_body_crc() });
+            Arc::new(if self.options.no_body_crc { frame.finish_without_body_crc() } else { frame.finish() });
         self.sent_since_request += frame.wire_len();
         // The replay keeps the plain frame, which shares the sender's buffers and can be cut up.
         self.replay.push(frame.clone(), receipts);
@@ -394,7 +390,8 @@ impl<R> ClientSession<R> {
     fn handle(&mut self, message: LinkMessage, now: Instant) -> Result<(), WireError> {
         match message {
             _ if self.over => {}
-            LinkMessage::Goodbye(Some(reason)) if !self.is_open() => self.refused(reason, now),
+            LinkMessage::Goodbye(Some(reason)) if !self.is_open() => self.refused(&Refusal::Other(reason), now),
+            LinkMessage::Mismatch(mismatch) if !self.is_open() => self.refused(&Refusal::Mismatch(mismatch), now),
             LinkMessage::Goodbye(reason) => {
                 self.state = State::Resting { until: now };
                 self.lose(reason.unwrap_or(LostReason::ServerClosed), now);
@@ -409,25 +406,26 @@ impl<R> ClientSession<R> {
             LinkMessage::Ping(_) | LinkMessage::AckRequest => {
                 return Err(WireError::Violation("the server sent a client's message"));
             }
-            notice => {
-                require(notice.features() & !self.features == 0, "a notice needs a feature that was not agreed")?;
-                self.events.push_back(ClientEvent::Notice(notice));
-            }
+            LinkMessage::Mismatch(_) => return Err(WireError::Violation("the server refused after its welcome")),
+            notice => self.events.push_back(ClientEvent::Notice(notice)),
         }
         Ok(())
     }
 
     fn welcomed(&mut self, welcome: &Welcome, now: Instant) -> Result<(), WireError> {
-        let agreed = welcome.features & self.offered_features();
+        let agreed = welcome.options.and(self.offered_options());
         let State::Connected(link) = &mut self.state else { return Ok(()) };
         require(link.is_greeting(), "the server sent a second welcome")?;
         // Only clients compress. Expanding a server's frames would let a few bytes take megabytes.
-        link.open(agreed & !LZ4);
-        require(self.key.is_none_or(|key| key == welcome.session), "the server resumed another session")?;
+        link.open(Options { lz4: false, ..agreed });
+        require(
+            self.incarnation.is_none_or(|known| known == welcome.incarnation),
+            "another server resumed the session",
+        )?;
         // Frames are replayed as they were encoded.
-        require(self.key.is_none() || agreed == self.features, "the server changed the session's features")?;
-        self.features = agreed;
-        if agreed & LZ4 != 0 {
+        require(self.incarnation.is_none() || agreed == self.options, "the server changed the session's options")?;
+        self.options = agreed;
+        if agreed.lz4 {
             self.compression.get_or_insert_with(|| Compression::new(now)).forget_probes();
         }
         let possible = self.replay.acked()..=self.replay.last();
@@ -448,16 +446,16 @@ impl<R> ClientSession<R> {
         let shortest_timeout = welcome.silence_timeout.min(self.config.link.silence_timeout);
         self.heartbeat = self.config.link.heartbeat.min(Link::heartbeat_for(shortest_timeout, 3));
         // A new session learns its round trip at once.
-        self.next_ping = if self.key.is_none() { now } else { now + self.heartbeat };
-        self.guide().inspect(|guide| guide.on_welcome(welcome.session.incarnation));
+        self.next_ping = if self.incarnation.is_none() { now } else { now + self.heartbeat };
+        self.guide().inspect(|guide| guide.on_welcome(welcome.incarnation));
         (self.refusal, self.was_standing_by) = (None, false);
         self.backoff.connected(now);
         if self.replay.is_empty() {
             self.made_progress(now);
         }
-        self.events.push_back(match self.key.replace(welcome.session) {
-            None => ClientEvent::Up { key: welcome.session, limits: welcome.limits, features: agreed },
-            Some(_) => ClientEvent::Resumed(welcome.session),
+        self.events.push_back(match self.incarnation.replace(welcome.incarnation) {
+            None => ClientEvent::Up(welcome.limits),
+            Some(_) => ClientEvent::Resumed,
         });
         Ok(())
     }
@@ -482,7 +480,7 @@ impl<R> ClientSession<R> {
         let link = &self.config.link;
         match self.broken_since {
             _ if self.over => None,
-            Some(since) if self.key.is_none() => Some(since + self.config.connect_timeout),
+            Some(since) if self.incarnation.is_none() => Some(since + self.config.connect_timeout),
             Some(since) => Some(since + link.session_timeout),
             // A server acknowledges whatever its consumers do, so one that talks and never does so is broken.
             None if !self.replay.is_empty() => Some(self.last_progress + link.silence_timeout + link.session_timeout),

@@ -5,7 +5,7 @@ use crate::config::{FOREVER, LinkConfig};
 use crate::pool::BufferPool;
 use crate::reason::LostReason;
 use crate::wire::{
-    EncodedFrame, FRAME_TARGET, FrameBuilder, FrameKind, FrameReader, LinkMessage, Recipient, WireError,
+    EncodedFrame, FRAME_TARGET, FrameBuilder, FrameKind, FrameReader, LinkMessage, Options, Recipient, WireError,
 };
 use std::collections::VecDeque;
 use std::io::{self, IoSlice, Read, Write};
@@ -92,9 +92,9 @@ impl Link {
         self.send(EncodedFrame::magic());
     }
 
-    /// The handshake is over, and has agreed on `features`.
-    pub fn open(&mut self, features: u64) {
-        self.reader.agree(features);
+    /// The handshake is over, and has agreed on `options`.
+    pub fn open(&mut self, options: Options) {
+        self.reader.agree(options);
         self.stage = Stage::Open;
     }
 
@@ -109,7 +109,7 @@ impl Link {
             while frame.len() < FRAME_TARGET
                 && let Some(message) = messages.next()
             {
-                if let LinkMessage::Place(_) = message {
+                if matches!(message, LinkMessage::Grant(_, grant) if grant.is_placed) {
                     self.reader.expect_placed();
                 }
                 frame.link_message(&message);

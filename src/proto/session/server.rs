@@ -1,11 +1,11 @@
 //! A server's half of a session: whom to let in, taking each frame once, and when to acknowledge.
 
-use super::{Link, features, wrong_epoch};
+use super::{Link, Refusal};
 use crate::config::{LinkConfig, ServerConfig};
 use crate::reason::LostReason;
 use crate::wire::{
-    Frame, FrameKind, Hello, Limits, LinkMessage, Record, Seq, SessionKey, VERSION, Welcome, WireError, data_frame,
-    require,
+    Frame, FrameKind, Hello, Limits, LinkMessage, Mismatch, Options, Record, Seq, VERSION, Welcome, WireError,
+    data_frame, require,
 };
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -15,39 +15,30 @@ use std::time::{Duration, Instant};
 const ACK_BYTES: usize = 2 * 1024 * 1024;
 const ACK_DELAY: Duration = Duration::from_millis(25);
 
-/// The answer to a well-formed hello.
-pub(crate) enum Verdict {
-    Admit(Hello),
-    Refuse(LostReason),
-    /// The client is a mesh's, and no mesh has taken this server over and named it yet. It should try again.
-    Early,
+/// Reads a connection's first frame, which is refused if it is of another version.
+pub(crate) fn read_hello(frame: Frame<'_>) -> Result<Result<Hello, LostReason>, WireError> {
+    require(frame.kind == FrameKind::Hello, "the client did not begin with a hello")?;
+    let (first, last) = Hello::versions(frame.body)?.into_inner();
+    if let Some(other) = [first, last].into_iter().find(|version| *version != VERSION) {
+        let text = format!("the client speaks protocol version {other}, the server version {VERSION}");
+        return Ok(Err(LostReason::Incompatible(text.into())));
+    }
+    Hello::decode(frame.body).map(Ok)
 }
 
-pub(crate) fn judge_hello(
-    frame: Frame<'_>,
-    config: &LinkConfig,
-    (epoch, worker): (u64, Arc<str>),
-) -> Result<Verdict, WireError> {
-    require(frame.kind == FrameKind::Hello, "the client did not begin with a hello")?;
-    let versions = Hello::versions(frame.body)?;
-    if !versions.contains(&VERSION) {
-        let (first, last) = versions.into_inner();
-        let text = format!("the client speaks protocol versions {first} to {last}, the server version {VERSION}");
-        return Ok(Verdict::Refuse(LostReason::Incompatible(text.into())));
-    }
-    let hello = Hello::decode(frame.body)?;
-    let mismatch = if hello.job != config.job {
-        format!("the client is of job {:?}, the server of job {:?}", hello.job, config.job)
+/// `Ok(false)` means that the client is a mesh's, and no mesh has taken this server over yet. It should try again.
+pub(crate) fn judge_hello(hello: &Hello, config: &LinkConfig, epoch: u64, worker: Arc<str>) -> Result<bool, Refusal> {
+    Err(Refusal::Mismatch(if hello.job != config.job {
+        Mismatch::Job(config.job.clone())
     } else if hello.epoch != epoch {
-        return Ok(Verdict::Refuse(wrong_epoch(hello.epoch, epoch)));
-    } else if worker.is_empty() && hello.introduction.as_ref().is_some_and(|it| it.origin.is_some()) {
-        return Ok(Verdict::Early);
+        Mismatch::Epoch(epoch)
+    } else if worker.is_empty() && hello.origin.is_some() {
+        return Ok(false);
     } else if !hello.worker.is_empty() && hello.worker != worker {
-        format!("the client expects worker {:?}, the server is worker {worker:?}", hello.worker)
+        Mismatch::Worker(worker)
     } else {
-        return Ok(Verdict::Admit(hello));
-    };
-    Ok(Verdict::Refuse(LostReason::WrongPeer(mismatch.into())))
+        return Ok(true);
+    }))
 }
 
 /// What a server's clients have to keep to.
@@ -62,10 +53,9 @@ pub(crate) fn limits(config: &ServerConfig) -> Limits {
 /// The part of a session that outlives its connections.
 #[derive(Debug)]
 pub(crate) struct ServerSession {
-    key: SessionKey,
+    incarnation: u64,
     /// The client's number for the one connection that may use the session.
     connection: Option<u64>,
-    features: u64,
     received: Seq,
     unacked_bytes: usize,
     /// When to send an acknowledgement at the latest. It is also the heartbeat.
@@ -76,11 +66,10 @@ pub(crate) struct ServerSession {
 }
 
 impl ServerSession {
-    pub fn new(key: SessionKey, now: Instant) -> Self {
+    pub fn new(incarnation: u64, now: Instant) -> Self {
         Self {
-            key,
+            incarnation,
             connection: None,
-            features: 0,
             received: Seq(0),
             unacked_bytes: 0,
             ack_due: now,
@@ -99,11 +88,9 @@ impl ServerSession {
         // Slower than the client's, whose pings get answers: this one matters when they queue behind its data.
         self.heartbeat = Link::heartbeat_for(hello.silence_timeout, 4);
         (self.ack_due, self.ping) = (now, None);
-        self.features = hello.features & features(config.has_tls);
         Some(Welcome {
-            version: VERSION,
-            features: self.features,
-            session: self.key,
+            options: hello.options.and(Options { no_body_crc: config.has_tls, lz4: cfg!(feature = "lz4") }),
+            incarnation: self.incarnation,
             received: self.received,
             silence_timeout: config.link.silence_timeout,
             limits: limits(config),
@@ -138,14 +125,7 @@ impl ServerSession {
                 let (seq, mut records) = data_frame(frame.body)?;
                 require(seq <= self.received.next(), "a data frame was skipped")?;
                 if seq > self.received {
-                    records.try_for_each(|record| {
-                        let record = record?;
-                        require(
-                            record.features() & !self.features == 0,
-                            "a record needs a feature that was not agreed",
-                        )?;
-                        on_record(record)
-                    })?;
+                    records.try_for_each(|record| on_record(record?))?;
                     self.received = seq;
                 }
                 self.unacked_bytes = self.unacked_bytes.saturating_add(frame.body.len());

@@ -10,7 +10,9 @@ use crate::proto::recv::server::Call;
 use crate::proto::recv::share::Spare;
 use crate::proto::recv::watermark::Crossing;
 use crate::proto::recv::window::Lending;
-use crate::wire::LinkMessage;
+use crate::wire::{LinkMessage, Tenure};
+use std::collections::BTreeSet;
+use std::time::Duration;
 
 /// A channel that could not borrow enough tries again when this fraction of the budget has come back.
 const RETRY_DIVISOR: u64 = 64;
@@ -18,32 +20,20 @@ const RETRY_DIVISOR: u64 = 64;
 impl Task {
     /// Brings a channel's turn, credit and place in line up to date, after any change to it.
     pub(super) fn settle(&mut self, index: usize, consumer_is_present: bool, call: &mut Call<'_>) {
-        if self.stage != Stage::Registered {
-            return;
-        }
         let channel = &mut self.channels[index];
-        if self.alignment != Alignment::NONE
-            && std::mem::take(&mut channel.may_be_placed)
-            && channel.state != State::Ended
-        {
-            call.post(channel.session, LinkMessage::Place(channel.number));
-        }
-        if !channel.has_place {
-            // A grant of nothing tells the sender that there is a queue, so that it does not time out.
-            if !channel.has_had_credit() && channel.state != State::Ended {
-                channel.post_credit(0, call);
-            }
+        channel.count_place(call);
+        if self.stage != Stage::Registered {
             return;
         }
         if !channel.is_listed && channel.is_deliverable() && !channel.items.is_empty() {
             channel.is_listed = true;
             self.turns.ordinary.push_back(index);
-            self.waiters.wake_all(call.wakes);
+            self.waiters.wake_one(call.wakes);
         }
         if !channel.is_listed_as_urgent && channel.has_urgent_turn() {
             channel.is_listed_as_urgent = true;
             self.turns.urgent.push_back(index);
-            self.waiters.wake_all(call.wakes);
+            self.waiters.wake_one(call.wakes);
         }
         self.grant(index, consumer_is_present, call);
 
@@ -73,7 +63,8 @@ impl Task {
         let (was_blocked, old_limit) = (channel.window.is_blocked(), channel.window.limit());
         if channel.state == State::Ended {
             channel.window.repay(call);
-        } else if channel.window.review(share.terms, call) | channel.markers.grant() {
+        } else if channel.window.review(share.terms, call) | channel.markers.grant() || !channel.has_had_a_grant() {
+            channel.grant.is_placed = self.alignment != Alignment::NONE;
             channel.post_share(&share, call);
             if was_blocked && !channel.window.is_blocked() {
                 channel.estimate.start_probe(old_limit, call.now);
@@ -103,11 +94,22 @@ impl Task {
         }
     }
 
+    /// Puts the channels under a target delay, and has their senders stop filling their buffers.
+    pub(super) fn set_target(&mut self, target: Duration, call: &mut Call<'_>) {
+        self.load.target = Some(target);
+        call.server.common().places.set_credit(self.id, 0);
+        call.request_sweep();
+        for (_, channel) in &mut self.channels {
+            channel.grant.recalls += 1;
+            channel.post_share(&self.load.share_of(channel, true, call.now), call);
+        }
+    }
+
     /// Repeats the channel's credit, so that its sender can tell a slow consumer from one that has stopped.
     pub(super) fn show_consumer_is_at_work(&mut self, index: usize, call: &mut Call<'_>) {
         let channel = &mut self.channels[index];
         if channel.is_owed_a_sign(call.now) {
-            channel.post_credit(self.load.share_of(channel, true, call.now).lead, call);
+            channel.post_share(&self.load.share_of(channel, true, call.now), call);
         }
     }
 
@@ -136,7 +138,8 @@ impl Task {
         if let State::Asking { ticket, len } = channel.state {
             channel.state = State::Reserved { len };
             channel.estimate.start_probe(channel.window.limit(), call.now);
-            call.post(channel.session, LinkMessage::Reserved { channel: channel.number, ticket });
+            channel.grant.reserved = ticket;
+            channel.post_grant(call);
         }
         if self.reservations.is_contested(index) {
             call.request_sweep();
@@ -146,7 +149,6 @@ impl Task {
     /// The allocator has something that the task was waiting for.
     pub fn on_room(&mut self, resource: Resource, call: &mut Call<'_>) {
         match resource {
-            Resource::Places => self.admit_parked(call),
             Resource::Reservations => self.reserve_next(self.is_hungry, call),
             Resource::Loans => {
                 let mut blocked = self.indices();
@@ -201,7 +203,8 @@ impl Task {
     }
 
     /// Recalls what has been idle since the last sweep or is stale, and pauses a task that is stuck below its high mark.
-    pub fn sweep(&mut self, budget_is_scarce: bool, call: &mut Call<'_>) {
+    /// The shared channels of the sessions in `retiring` have to give up their places.
+    pub fn sweep(&mut self, budget_is_scarce: bool, retiring: &BTreeSet<SessionId>, call: &mut Call<'_>) {
         let is_pressed =
             std::mem::take(&mut self.was_pressed) || self.channels.iter().any(|(_, channel)| channel.is_waiting());
         let (mut look_again, mut is_stuck) = (false, false);
@@ -212,8 +215,12 @@ impl Task {
             let hogs_loan = channel.window.has_spare() && (is_pressed || budget_is_scarce);
             let (hogs, spare) = (hogs_reservation || hogs_loan, self.load.spare_of(channel, call.now));
             look_again |= spare == Spare::Earned || was_active && (hogs || spare == Spare::Stale);
-            if spare == Spare::Stale || hogs && !was_active {
-                call.post(channel.session, LinkMessage::Recall(channel.number));
+            let recalls = spare == Spare::Stale || hogs && !was_active;
+            let retires = channel.tenure == Tenure::Shared && retiring.contains(&channel.session);
+            if (recalls || retires && !channel.grant.is_retired) && channel.has_had_a_grant() {
+                channel.grant.recalls += u64::from(recalls);
+                channel.grant.is_retired |= retires;
+                channel.post_grant(call);
             }
             if hogs_reservation && !was_active {
                 self.reservations.set_aside(index);

@@ -1,18 +1,20 @@
 //! How channels join a task and leave it, and how the task itself begins and ends.
 
 use super::{Stage, Task};
+use crate::alignment::Alignment;
 use crate::config::QueueConfig;
 use crate::id::{ChannelId, TaskId};
 use crate::peer::Peer;
 use crate::proto::log::{self, ChannelName};
-use crate::proto::recv::allocator::{Jam, Lender, Resource};
+use crate::proto::recv::allocator::Lender;
 use crate::proto::recv::channel::{Key, Origin, RecvChannel, State};
 use crate::proto::recv::items::Item;
 use crate::proto::recv::notices::SessionId;
-use crate::proto::recv::server::Call;
+use crate::proto::recv::server::{Call, Common};
 use crate::proto::recv::watermark::Watermark;
+use crate::proto::recv::window::Window;
 use crate::reason::LostReason;
-use crate::wire::{ChannelNumber, Ending, LinkMessage, PLACED, SIZED};
+use crate::wire::{ChannelNumber, Ending, LinkMessage, Tenure};
 
 /// What an `Open` says.
 #[derive(Clone, Copy)]
@@ -21,8 +23,8 @@ pub(crate) struct NewChannel<'a> {
     pub peer: &'a Peer,
     pub number: ChannelNumber,
     pub source: TaskId,
-    /// Whether its sender can be made to wait for a place.
-    pub may_park: bool,
+    pub tenure: Tenure,
+    pub credit: u64,
 }
 
 impl Task {
@@ -32,6 +34,10 @@ impl Task {
         self.alignment = config.alignment();
         self.load.register(config);
         self.watermark = Watermark::new(config);
+        // Otherwise a sender has to hear of the queue's terms first.
+        if self.load.target.is_none() && self.alignment == Alignment::NONE {
+            call.server.common().places.set_credit(self.id, self.load.guaranteed_window);
+        }
         // A sender that knows no credit may have brought data already, and been paused by the default marks.
         self.observe_level(call);
         if !self.watermark.is_paused() {
@@ -45,7 +51,10 @@ impl Task {
         self.stage = Stage::Gone;
         self.release_senders(call);
         self.turns = Default::default();
-        call.allocator().withdraw(&mut self.claims);
+        let common = call.server.common();
+        common.allocator.withdraw(&mut self.claims);
+        common.places.set_credit(self.id, 0);
+        while common.missed.take(self.id).is_some() {}
         let indices = self.indices().into_iter();
         indices.map(|index| self.refuse(index, LostReason::QueueDropped, call).items).collect::<Vec<_>>()
     }
@@ -53,8 +62,6 @@ impl Task {
     /// Every session has ended, so the queue reports that it is closed when it runs out.
     pub fn close(&mut self, call: &mut Call<'_>) {
         self.is_closed = true;
-        // Only empty channels that have finished are still parked, and their ends must not wait for other tasks.
-        self.admit_parked(call);
         self.waiters.wake_all(call.wakes);
     }
 
@@ -66,87 +73,36 @@ impl Task {
         }
     }
 
-    /// Adds a channel, unless there is no place for it, nor room to wait for one.
-    pub fn add(&mut self, new: NewChannel<'_>, call: &mut Call<'_>) -> Option<Key> {
-        if let Some(limit) = self.max_channels_per_peer {
-            let remotes = &mut call.server.common().remotes;
-            let is_below = remotes.make_room_below(limit as u64, new.session);
-            if remotes.wants_sweep() {
-                call.request_sweep();
-            }
-            is_below.then_some(())?;
-        }
-        let common = call.server.common();
-        // It must not pass a parked channel, which may be an earlier one of the same pair.
-        let has_place = self.parked.is_empty() && common.allocator.take_place();
-        if !has_place {
-            common.remotes.note_limit(new.session);
-        }
-        if !(has_place || new.may_park && common.allocator.park()) {
-            return None;
-        }
-        let (label, features) = common.remotes.get(new.session).map(|it| (it.label, it.features)).unwrap_or_default();
-        common.remotes.get(new.session).into_iter().for_each(|remote| remote.channels += 1);
+    /// Adds a channel that has a place.
+    pub fn add(&mut self, new: NewChannel<'_>, call: &mut Call<'_>) -> Key {
+        let label = call.server.common().remotes.get(new.session).map(|remote| remote.label).unwrap_or_default();
         let id = ChannelId::next();
         let origin = Origin { channel: id, source: new.source, target: self.id, peer: new.peer.clone() };
-        let mut channel = RecvChannel::new(origin, new.session, new.number, label, self.load.guaranteed_window);
-        (channel.has_place, channel.is_behind) = (has_place, self.oldest_of(new.session, new.source).is_some());
-        (channel.client_takes_sizes, channel.may_be_placed) = (features & SIZED != 0, features & PLACED != 0);
+        let window = Window::new(self.load.guaranteed_window, new.credit);
+        let mut channel = RecvChannel::new(origin, new.session, new.number, label, window);
+        (channel.tenure, channel.is_behind) = (new.tenure, self.oldest_of(new.session, new.source).is_some());
         let index = self.channels.insert(channel.into());
         self.pairs.insert((new.session, new.source, id), index);
-        self.load.channels += u64::from(has_place);
-        if !has_place {
-            self.parked.insert(id, index);
-            self.admit_parked(call);
-            call.request_sweep();
+        self.load.channels += 1;
+        if new.credit > 0 && self.stage == Stage::Awaited {
+            // The credit was for a queue that has gone since.
+            self.refuse(index, LostReason::QueueDropped, call);
+        } else {
+            self.settle(index, false, call);
         }
-        self.settle(index, false, call);
-        Some(Key { index, channel: id })
+        Key { index, channel: id }
+    }
+
+    /// The task [`has`](Self::has) the channel.
+    pub fn set_tenure(&mut self, key: Key, tenure: Tenure, call: &mut Call<'_>) {
+        self.channels[key.index].tenure = tenure;
+        self.channels[key.index].count_place(call);
     }
 
     fn oldest_of(&self, session: SessionId, source: TaskId) -> Option<usize> {
         let (&(first_session, first_source, _), &index) =
             self.pairs.range((session, source, ChannelId::FIRST)..).next()?;
         ((first_session, first_source) == (session, source)).then_some(index)
-    }
-
-    /// Gives parked channels the places that are free, and waits for more.
-    pub(super) fn admit_parked(&mut self, call: &mut Call<'_>) {
-        while let Some(first) = self.parked.first_entry() {
-            let allocator = call.allocator();
-            if !allocator.take(
-                Resource::Places,
-                1,
-                if self.is_closed { u64::MAX } else { allocator.total(Resource::Places) },
-            ) {
-                let fits_at = allocator.total(Resource::Places) - 1;
-                return allocator.wait(&mut self.claims, self.id, Resource::Places, fits_at);
-            }
-            allocator.unpark();
-            let index = first.remove();
-            if self.channels[index].state == State::Ended {
-                allocator.end_place();
-            }
-            self.channels[index].has_place = true;
-            self.load.channels += 1;
-            self.settle(index, false, call);
-        }
-    }
-
-    /// Refuses the channels that wait for a place, unless this task's own consumer can free one. Waiting for that is
-    /// flow control. Waiting for another task, or for a held marker, would be a stall and could be a deadlock.
-    pub fn refuse_parked(&mut self, jam: Jam, call: &mut Call<'_>) {
-        let can_free_a_place = |channel: &RecvChannel| channel.state == State::Ended && channel.is_deliverable();
-        if jam == Jam::Stalled && self.channels.iter().any(|(_, channel)| can_free_a_place(channel)) {
-            return;
-        }
-        let parked: Vec<_> = self.parked.values().copied().collect();
-        for index in parked {
-            // The client has forgotten one that has ended, and takes its end for delivered.
-            if self.channels[index].state != State::Ended {
-                self.refuse(index, LostReason::ChannelLimit, call);
-            }
-        }
     }
 
     fn refuse(&mut self, index: usize, reason: LostReason, call: &mut Call<'_>) -> RecvChannel {
@@ -163,9 +119,11 @@ impl Task {
     /// Queues the channel's end behind its data. The task [`has`](Self::has) the channel.
     pub fn end(&mut self, key: Key, ending: Ending, call: &mut Call<'_>) {
         let channel = &mut self.channels[key.index];
-        if self.stage == Stage::Awaited || !channel.has_place && ending != Ending::Finished {
-            // No consumer has heard of it. Kept, it would count against a limit for as long as none comes.
-            self.remove(key.index, call);
+        if self.stage == Stage::Awaited {
+            let origin = self.remove(key.index, call).origin;
+            if let Ending::Lost(reason) = ending {
+                call.server.common().missed.add(origin, reason);
+            }
             return self.observe_level(call);
         }
         self.reservations.leave(channel.turn.take());
@@ -174,14 +132,11 @@ impl Task {
         }
         let common = call.server.common();
         channel.label = common.remotes.get(channel.session).map_or(channel.label, |remote| remote.label);
-        if channel.has_place {
-            common.allocator.end_place();
-        }
         if let Ending::Lost(reason) = &ending {
             let name = ChannelName::new(channel.label, channel.number, channel.origin.source, self.id);
             log::receiver_lost(name, reason, call.wakes);
         }
-        channel.state = State::Ended;
+        (channel.state, channel.tenure) = (State::Ended, Tenure::Finished);
         channel.window.close(channel.queued_on_credit(), call);
         channel.items.push(Item::End(ending), call.now);
         self.settle(key.index, false, call);
@@ -199,16 +154,11 @@ impl Task {
         self.load.borrowers -= u64::from(channel.is_borrowing);
         channel.window.close(0, call);
         channel.count_loan(call);
-        call.server.common().remotes.get(channel.session).into_iter().for_each(|remote| remote.channels -= 1);
         self.reservations.leave(channel.turn);
         self.reservations.release(index, call);
-        if channel.has_place {
-            self.load.channels -= 1;
-            call.allocator().free_place(channel.state == State::Ended);
-        } else {
-            self.parked.remove(&channel.origin.channel);
-            call.allocator().unpark();
-        }
+        self.load.channels -= 1;
+        let Common { places, remotes, .. } = call.server.common();
+        places.free((self.id, channel.session), channel.place, 1, remotes, call.wakes);
         self.pairs.remove(&(channel.session, channel.origin.source, channel.origin.channel));
         if let Some(next) = self.oldest_of(channel.session, channel.origin.source).filter(|_| self.stage != Stage::Gone)
         {

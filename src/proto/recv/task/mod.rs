@@ -22,12 +22,14 @@ use crate::error::RecvError;
 use crate::id::{ChannelId, TaskId};
 use crate::proto::data::Passed;
 use crate::stats::{ChannelStats, Rate, TaskStats, Traffic};
-use crate::wake::{Wait, WaitList};
-use crate::wire::{Payment, WireError, require};
+use crate::wake::{Consumers, Wait, Waiter, Wakes};
+use crate::wire::{Ending, Payment, WireError, require};
 use slab::Slab;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::task::Poll;
-use turns::{Turn, Turns};
+use std::time::Duration;
+use turns::{QUANTUM, Turn, Turns};
 
 /// Where a task is in its life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,11 +49,12 @@ pub(crate) struct Task {
     channels: Slab<Box<RecvChannel>>,
     /// Each session's channels from each source, oldest first. Only the oldest delivers.
     pairs: BTreeMap<(SessionId, TaskId, ChannelId), usize>,
-    /// The channels that wait for a place, oldest first.
-    parked: BTreeMap<ChannelId, usize>,
     turns: Turns,
     load: Load,
-    max_channels_per_peer: Option<usize>,
+    /// The target delay from the first receive on, if the queue has none of its own.
+    default_target: Option<Duration>,
+    /// Whether the server may have channels that were lost before the queue came.
+    may_have_missed: bool,
     budget_per_peer: Option<usize>,
     reservations: Reservations,
     claims: Claims,
@@ -64,7 +67,7 @@ pub(crate) struct Task {
     was_pressed: bool,
     traffic: Traffic,
     rate: Rate,
-    waiters: WaitList,
+    waiters: Consumers,
     /// Whether the server has closed, so that no channel will be added.
     is_closed: bool,
 }
@@ -77,10 +80,10 @@ impl Task {
             alignment: Alignment::NONE,
             channels: Slab::new(),
             pairs: BTreeMap::new(),
-            parked: BTreeMap::new(),
             turns: Turns::default(),
             load: Load::new(config),
-            max_channels_per_peer: config.max_channels_per_peer,
+            default_target: None,
+            may_have_missed: true,
             budget_per_peer: config.budget_per_peer,
             reservations: Reservations::default(),
             claims: Claims::default(),
@@ -92,7 +95,7 @@ impl Task {
             was_pressed: false,
             traffic: Traffic::default(),
             rate: Rate::default(),
-            waiters: WaitList::default(),
+            waiters: Consumers::default(),
             is_closed,
         }
     }
@@ -175,7 +178,8 @@ impl Task {
         pause_at: u64,
         call: &mut Call<'_>,
     ) {
-        self.channels[key.index].window.overdraw(cost, call);
+        self.channels[key.index].window.overdraw(cost);
+        self.channels[key.index].window.borrow_overdraft(call);
         if self.loan(key) > pause_at {
             let crossing = self.watermark.saturate(self.load.level + cost);
             self.cross(crossing, call);
@@ -196,9 +200,22 @@ impl Task {
 
     /// The next item, from the channel whose turn it is. A marker holds its channel until [`release`](Self::release).
     pub fn take(&mut self, wait: Wait<'_>, call: &mut Call<'_>) -> Poll<Result<(Key, Origin, Taken), RecvError>> {
-        let turn = self.turns.next(|index| !self.channels[index].urgent.is_empty());
-        self.is_hungry = turn.is_none();
         (self.load.consumer_has_started, self.was_taken_from) = (true, true);
+        if let Wait::InLine(waiter) = wait {
+            self.waiters.remove(waiter);
+        }
+        if let Some(target) = self.default_target.take().filter(|_| self.load.target.is_none()) {
+            self.set_target(target, call);
+        }
+        if self.may_have_missed {
+            if let Some((origin, reason)) = call.server.common().missed.take(self.id) {
+                let key = Key { index: usize::MAX, channel: origin.channel };
+                return Poll::Ready(Ok((key, origin, Taken::Item(Item::End(Ending::Lost(reason))))));
+            }
+            self.may_have_missed = false;
+        }
+        let turn = self.turns.next(&mut self.channels);
+        self.is_hungry = turn.is_none();
         let taken = turn.and_then(|turn| {
             let (Turn::Urgent(index) | Turn::Ordinary(index)) = turn;
             let origin = self.channels[index].origin.clone();
@@ -216,6 +233,16 @@ impl Task {
         Poll::Ready(Ok(taken))
     }
 
+    /// A thread has stopped waiting. It may have been woken for a delivery, which another then has to take.
+    pub fn give_up(&mut self, waiter: &Arc<Waiter>, wakes: &mut Wakes) {
+        self.waiters.give_up(waiter, !self.turns.is_empty(), wakes);
+    }
+
+    /// Not before the first receive, since the same thread may still be sending what it is going to read.
+    pub fn set_default_target(&mut self, target: Duration) {
+        self.default_target = Some(target);
+    }
+
     fn take_urgent(&mut self, index: usize, call: &mut Call<'_>) -> Option<Taken> {
         let channel = &mut self.channels[index];
         channel.is_listed_as_urgent = false;
@@ -230,8 +257,10 @@ impl Task {
         }
         let item = self.update(index, |channel| channel.take(call.now))?;
         let channel = &mut self.channels[index];
+        channel.turns_owed = 0;
         match &item {
             Item::Data(data, _) => {
+                channel.turns_owed = data.cost().saturating_sub(1) / QUANTUM;
                 self.rate.add(data.cost(), call.now);
                 self.load.note_taken(channel, data.count(), data.cost(), call.now);
             }
@@ -277,10 +306,9 @@ impl Task {
         self.settle(index, self.load.consumer_has_started, call);
     }
 
-    /// Lists the channels that have a place.
     pub fn stats(&self, channels: &mut Vec<ChannelStats>, call: &mut Call<'_>) -> TaskStats {
         let remotes = &mut call.server.common().remotes;
-        channels.extend(self.channels.iter().filter(|(_, channel)| channel.has_place).map(|(_, channel)| {
+        channels.extend(self.channels.iter().map(|(_, channel)| {
             channel.stats(remotes.get(channel.session).map_or(channel.label, |remote| remote.label), call.now)
         }));
         let oldest = self.channels.iter().filter_map(|(_, channel)| channel.items.oldest_message()).min();

@@ -1,9 +1,14 @@
 //! The order in which a task's channels deliver.
 
+use crate::proto::recv::channel::RecvChannel;
+use slab::Slab;
 use std::collections::VecDeque;
 
 /// After this many urgent markers in a row, data gets a turn. A flood of them would otherwise starve it.
 const MOST_URGENT_IN_A_ROW: u32 = 1024;
+/// The bytes that one turn is worth. A channel that delivers more sits out further turns, so that its share does not
+/// depend on the size of its batches. Shorter runs are joined.
+pub(super) const QUANTUM: u64 = crate::proto::recv::SHORTEST_SEPARATE_RUN as u64;
 
 /// Channels are named by their index in the task. One can be in both lines, and is in each at most once.
 #[derive(Default)]
@@ -22,12 +27,22 @@ pub(super) enum Turn {
 }
 
 impl Turns {
-    pub fn next(&mut self, has_urgent: impl Fn(usize) -> bool) -> Option<Turn> {
+    pub fn is_empty(&self) -> bool {
+        self.urgent.is_empty() && self.ordinary.is_empty()
+    }
+
+    pub fn next(&mut self, channels: &mut Slab<Box<RecvChannel>>) -> Option<Turn> {
         if self.urgent.is_empty() || self.urgent_in_a_row >= MOST_URGENT_IN_A_ROW {
             self.urgent_in_a_row = 0;
             // Nothing on a channel may pass its own urgent marker.
-            if let Some(at) = self.ordinary.iter().position(|&index| !has_urgent(index)) {
-                return self.ordinary.remove(at).map(Turn::Ordinary);
+            while let Some(at) = self.ordinary.iter().position(|&index| channels[index].urgent.is_empty()) {
+                let index = self.ordinary.remove(at)?;
+                let turns_owed = &mut channels[index].turns_owed;
+                if *turns_owed == 0 || self.ordinary.is_empty() {
+                    return Some(Turn::Ordinary(index));
+                }
+                *turns_owed -= 1;
+                self.ordinary.push_back(index);
             }
         }
         self.urgent_in_a_row += 1;
