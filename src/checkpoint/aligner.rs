@@ -7,6 +7,9 @@ use crate::{RecvError, Selected, Selector, TaskId, TaskQueue};
 use std::fmt;
 use std::time::{Duration, Instant};
 
+/// Without a target, a barrier can wait for minutes behind a slow task's backlog.
+const TARGET_DELAY: Duration = Duration::from_millis(100);
+
 /// Reads a task's queues, and tells the task when to take its snapshot for a checkpoint.
 ///
 /// A task with several inputs gets a checkpoint's [`Barrier`] on each of them at a different time. The aligner stops
@@ -84,9 +87,12 @@ impl Aligner {
 
     /// Starts reading `queue`, of which it keeps a clone, and declares one input for each task in `sources`.
     ///
+    /// A queue without a [target delay](crate::QueueConfig::target_delay) has one of 100 ms from the next receive on.
+    ///
     /// If it already reads a queue of the same task, this one replaces it.
     pub fn add_queue(&mut self, queue: &TaskQueue, sources: impl IntoIterator<Item = TaskId>) {
         self.clock = queue.clock();
+        queue.default_target_delay(TARGET_DELAY);
         let task = queue.task();
         let index = self.queues.iter().position(|known| known.task == task).unwrap_or(self.queues.len());
         let new = Queue { task, handle: Some(queue.clone()), is_closed: false };
