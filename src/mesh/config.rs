@@ -21,7 +21,6 @@ pub struct MeshConfig {
     link: Option<LinkConfig>,
     trust_refusals: bool,
     wait_for_epoch: bool,
-    check_names: bool,
     pub(super) close_together: bool,
 }
 
@@ -33,7 +32,6 @@ impl Default for MeshConfig {
             link: None,
             trust_refusals: true,
             wait_for_epoch: true,
-            check_names: true,
             close_together: false,
         }
     }
@@ -53,8 +51,7 @@ impl MeshConfig {
     }
 
     /// The settings of every client, including the local one. The mesh sets each client's name and epoch, and applies
-    /// [`trust_refusals`](Self::trust_refusals), [`wait_for_epoch`](Self::wait_for_epoch) and
-    /// [`check_names`](Self::check_names).
+    /// [`trust_refusals`](Self::trust_refusals) and [`wait_for_epoch`](Self::wait_for_epoch).
     pub fn client(mut self, config: ClientConfig) -> Self {
         self.client = config;
         self
@@ -67,8 +64,8 @@ impl MeshConfig {
         self
     }
 
-    /// Turns on [`ClientConfig::trust_refusals`]. Default: on. Turn it off if a proxy or a firewall can refuse a dial to
-    /// a live worker.
+    /// Turns on [`ClientConfig::trust_refusals`]. Default: on. A refusal is not trusted while the peer's own connection
+    /// is up. Turn it off if one proxy or firewall can break the connections in both directions, and then refuse a dial.
     pub fn trust_refusals(mut self, on: bool) -> Self {
         self.trust_refusals = on;
         self
@@ -80,15 +77,8 @@ impl MeshConfig {
         self
     }
 
-    /// Whether each client checks that its server's [`worker`](crate::LinkConfig::worker) name is the one in the table.
-    /// Default: on. Turn it off for servers that were bound without those names.
-    pub fn check_names(mut self, on: bool) -> Self {
-        self.check_names = on;
-        self
-    }
-
-    /// Whether [`Mesh::close`](super::Mesh::close) keeps the server open until every peer has closed its client.
-    /// Default: off, so that a worker can leave while the others go on.
+    /// Whether [`Mesh::close`](super::Mesh::close) keeps the server open until every peer has closed its client, also
+    /// one that has yet to connect. Default: off, so that a worker can leave while the others go on.
     pub fn close_together(mut self, on: bool) -> Self {
         self.close_together = on;
         self
@@ -103,15 +93,12 @@ impl MeshConfig {
     }
 
     pub(super) fn client_between(&self, from: &str, to: &str, epoch: u64) -> ClientConfig {
-        let mut config = self.client.clone().name(from).map_link(|link| self.link_or(link).epoch(epoch));
+        let mut config = self.client.clone().name(from).map_link(|link| self.link_or(link).epoch(epoch).worker(to));
         if self.trust_refusals {
             config = config.trust_refusals(true);
         }
         if self.wait_for_epoch {
             config = config.wait_for_epoch(true);
-        }
-        if self.check_names {
-            config = config.map_link(|link| link.worker(to));
         }
         config
     }

@@ -29,6 +29,15 @@ pub enum Error {
     /// The call needs the name of a peer, but was given this worker's own.
     #[error("{0:?} is this worker, and no peer")]
     OwnName(String),
+    /// The order is of an epoch that this worker has left. Nothing has changed.
+    #[error("epoch {given} is over: this worker is in epoch {current}")]
+    #[non_exhaustive]
+    OldEpoch {
+        /// The epoch of the order.
+        given: u64,
+        /// The one that this worker is in.
+        current: u64,
+    },
     /// A setting is wrong, the port cannot be bound, the mesh is closed, or the call would deadlock.
     #[error(transparent)]
     Transport(#[from] crate::Error),
@@ -53,7 +62,7 @@ pub enum Error {
     Undelivered {
         /// The first such peer, in the order of names. For the counts of another, call `close` on its client.
         name: String,
-        /// The error from closing its client, which counts the messages.
+        /// The error from closing the first of its clients that lost any, which counts the messages.
         #[source]
         cause: FlushError,
     },

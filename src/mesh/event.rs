@@ -42,8 +42,8 @@ impl fmt::Display for Event {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Change {
-    /// This worker and the peer are connected in both directions. If the peer had been lost, call
-    /// [`client`](super::Mesh::client) again to get the new client.
+    /// This worker and the peer are connected in both directions, and both sessions are with the same process. If the
+    /// peer had left or been lost, call [`client`](super::Mesh::client) again, since the client may be a new one.
     Joined,
     /// The peer has closed its client, and this worker's server holds all that it sent. There is no further event when
     /// its process exits.
@@ -63,8 +63,8 @@ pub enum Cause {
     /// The peer's session with this worker's server was lost.
     #[error("the session from it ended: {0}")]
     Inbound(LostReason),
-    /// A new process has taken the peer's place. Either a session of the same name arrived while the old one was
-    /// disconnected, or [`update`](super::Mesh::update) gave the peer a new address.
+    /// A new process has taken the peer's place. Either one of the same name turned up while the old one had no
+    /// connection, or [`update`](super::Mesh::update) gave the peer a new address.
     #[error("a successor has arrived")]
     Replaced,
     /// The engine called [`declare_dead`](super::Mesh::declare_dead).
@@ -77,7 +77,8 @@ impl Cause {
     pub fn reason(&self) -> LostReason {
         match self {
             Self::Outbound(reason) | Self::Inbound(reason) => reason.clone(),
-            Self::Replaced | Self::Declared => LostReason::Evicted,
+            Self::Replaced => LostReason::ServerRestarted,
+            Self::Declared => LostReason::Evicted,
         }
     }
 }

@@ -1,12 +1,12 @@
 //! The mesh's public calls.
 
-use super::driver::{Driver, Remote};
-use super::member::Member;
+use super::clients::Clients;
+use super::driver::{Driver, Remote, begin_close};
+use super::member::{Closing, Member};
 use super::state::{Phase, State};
 use super::table::Table;
-use super::wait::{Key, join_all};
 use super::{Error, Event, MeshConfig};
-use crate::{Address, AsyncClient, Context, FlushError, IConnection, RecvError, Server};
+use crate::{Address, AsyncClient, Context, IConnection, RecvError, Server};
 use std::fmt;
 use std::sync::Arc;
 use std::task::{self, Poll};
@@ -45,7 +45,7 @@ use std::time::Duration;
 /// ```
 ///
 /// Clones share the mesh. It has no thread of its own, and works on a [manual](Context::manual) context too. Dropping
-/// the last clone without [`close`](Self::close) aborts the clients and closes the server.
+/// the last clone without [`close`](Self::close) discards what the clients have queued, and closes the server.
 #[derive(Clone)]
 pub struct Mesh(Arc<Driver>);
 
@@ -66,8 +66,8 @@ impl Mesh {
     /// Like [`bind`](Self::bind), but takes over a server of `context`, and starts in its epoch. The table's address
     /// for `name` is not used.
     ///
-    /// Peers expect the server's [`worker`](crate::LinkConfig::worker) name to be `name`, unless they have turned
-    /// [`check_names`](MeshConfig::check_names) off.
+    /// The server's [`worker`](crate::LinkConfig::worker) name becomes `name`. While it has none, peers that reach it
+    /// keep dialling.
     pub fn with_server(
         context: &Context,
         server: Server,
@@ -91,11 +91,12 @@ impl Mesh {
     /// The client for the worker `name`, or `None` if the table has no such worker. For this worker's own name it is a
     /// local client. It buffers messages until it has connected.
     ///
-    /// After a loss this returns the lost client, which fails every send, until the mesh has made a new one. The mesh
-    /// does that when the restarted peer connects, and on [`redial`](Self::redial) and [`update`](Self::update).
+    /// After a loss this returns the lost client, which fails every send, until the peer is back, or until
+    /// [`redial`](Self::redial) or [`update`](Self::update).
     ///
-    /// When the mesh itself ends a client, it [aborts](AsyncClient::abort) it, so that client's `close` reports no
-    /// loss.
+    /// What a client has lost fails its own `flush` and `close`, and the mesh's [`close`](Self::close), even after it has
+    /// been replaced. To go on without those messages, call [`take_loss`](AsyncClient::take_loss) or
+    /// [`abort`](AsyncClient::abort) on that client, or begin a new epoch.
     pub fn client(&self, name: &str) -> Option<AsyncClient> {
         self.0.client(name)
     }
@@ -103,8 +104,8 @@ impl Mesh {
     /// Waits up to `timeout` until every peer has [joined](super::Change::Joined) or [left](super::Change::Left). If
     /// the time runs out, it fails with [`Error::Waiting`], which lists the missing peers and why each is missing.
     ///
-    /// It fails at once with [`Error::Unreachable`] if a client has given up without ever connecting. If a peer is lost
-    /// in any other way, it waits for that peer to come back.
+    /// It fails at once with [`Error::Unreachable`] if a client has given up without ever connecting, for as long as
+    /// that peer stays away. If a peer is lost in any other way, it waits for that peer to come back.
     pub fn wait(&self, timeout: Duration) -> Result<(), Error> {
         match self.0.context.block_on(timeout, self.wait_async()) {
             Ok(outcome) => outcome,
@@ -154,13 +155,14 @@ impl Mesh {
     /// Takes the next event, or returns `Pending` and wakes the waker when there may be one. Only the latest waker is
     /// kept, for all clones together.
     pub fn poll_recv(&self, context: &mut task::Context<'_>) -> Poll<Result<Event, RecvError>> {
-        self.0.poll(Key::POLLED, context.waker(), next_event)
+        self.0.poll(context.waker(), next_event)
     }
 
     /// Switches to a new table, a new [epoch](crate::LinkConfig::epoch) or both. The port and the queues stay. It does
     /// not wait, and an invalid table changes nothing.
     ///
-    /// With a new epoch, every session ends at once and every client is replaced. Unread events are dropped.
+    /// With a new epoch, every session ends at once and every client is replaced. Unread events are dropped, and so are
+    /// the losses of the old clients. An earlier epoch is refused with [`Error::OldEpoch`].
     ///
     /// With the same epoch, only the sessions of peers that were removed or have a new address end. Clients that have
     /// ended are replaced, and the others go on undisturbed.
@@ -172,18 +174,19 @@ impl Mesh {
         self.0.update(epoch, Table::new(self.name(), table)?.peers)
     }
 
-    /// Replaces the client for the peer `name` if it has ended. After a long outage both workers have lost their
-    /// sessions, and one of them has to call this.
+    /// Replaces the client for the peer `name` if it has ended, so that messages can be queued before the peer is
+    /// back. If the peer has left, it is waited for again. The mesh keeps dialling a lost peer without this call.
     pub fn redial(&self, name: &str) -> Result<(), Error> {
         self.0.change_peer(name, Member::redial)
     }
 
-    /// Tells the mesh that the peer `name` is dead, for example because the engine's scheduler says so. The mesh aborts
+    /// Tells the mesh that the peer `name` is dead, for example because the engine's scheduler says so. The mesh ends
     /// its client for the peer, ends the peer's sessions on this server, and reports the peer as lost if it has not yet
     /// done so.
     ///
     /// It ends every session of that name. So if the peer restarts in the same epoch, call this before the new process
-    /// starts, which can then join as usual.
+    /// starts, which can then join as usual. So can a peer that was alive after all, unless a new table or epoch shuts
+    /// it out.
     pub fn declare_dead(&self, name: &str) -> Result<(), Error> {
         self.0.change_peer(name, Member::declare_dead)
     }
@@ -209,25 +212,26 @@ impl Mesh {
     ///
     /// # Cancellation
     ///
-    /// From the first poll on, the mesh makes no new clients and refuses a new table. If the future is then dropped, a
+    /// From the first poll on, the mesh refuses a new table, and each client closes as soon as its peer can be told. If the future is then dropped, a
     /// later close does the rest.
     pub async fn close_async(&self) -> Result<(), Error> {
         let driver = &self.0;
-        driver.change(|state| state.advance(Phase::Closing));
-        // Side by side, so that one peer that is away cannot use up the time of the others.
-        join_all(driver.clients().into_iter().map(|(name, client)| async move {
-            self.until_closed_or(|state| state.member(&name).and_then(Member::why_keep_client).is_none()).await;
-            // `conclude_close` asks for the outcome again.
-            _ = client.close_async().await;
-        }))
-        .await;
-        self.until_closed_or(|state| state.may_close_server(driver.config.close_together)).await;
+        let closing = if driver.config.close_together { Closing::Together } else { Closing::Alone };
+        driver.change(|state| state.begin_close(closing));
+        driver.clients(|clients| clients.current(self.name()).cloned()).inspect(begin_close);
+        // A session that arrives during the last goodbyes gets one too.
+        loop {
+            driver.until(|state| state.may_close_server().then_some(())).await;
+            for client in driver.clients(Clients::all) {
+                // `conclude_close` asks for the outcome again.
+                _ = client.close_async().await;
+            }
+            if driver.look(|state| state.may_close_server()) {
+                break;
+            }
+        }
         _ = driver.server.close_async().await;
         self.conclude_close()
-    }
-
-    async fn until_closed_or(&self, condition: impl Fn(&State<Remote>) -> bool) {
-        self.0.until(|state| (state.phase() == Phase::Closed || condition(state)).then_some(())).await;
     }
 
     /// Gives up on whatever is still open, and finds the gravest failure.
@@ -235,24 +239,23 @@ impl Mesh {
         let (driver, mut missing) = (&self.0, Vec::new());
         driver.change(|state| {
             if state.phase() != Phase::Closed {
-                let together = driver.config.close_together;
-                missing = state.missing(|member| member.why_keep_client().or(member.why_keep_server(together)));
+                missing = state.missing(|member| member.why_keep_client().or(member.why_keep_server()));
             }
-            state.advance(Phase::Closed);
+            state.end();
         });
-        let (missing, mut outcome) = (driver.explain(missing), Ok(()));
-        for (name, client) in driver.clients() {
-            // A peer that died while nothing was on its way to it has been reported as an event. The counts leave out a
-            // channel's end, which a timeout can give up too.
-            let is_loss = |it: &FlushError| it.not_sent() + it.unconfirmed() > 0 || it.is_timeout();
-            if let Some(cause) = client.close(Duration::ZERO).err().filter(is_loss) {
-                outcome = outcome.and(Err(Error::Undelivered { name, cause }));
+        let (missing, mut losses) = (driver.explain(missing), driver.clients(Clients::settled));
+        for (name, client) in driver.clients(Clients::given) {
+            // A peer that died while nothing was on its way to it has been reported as an event.
+            if let Some(cause) = client.close(Duration::ZERO).err().filter(|_| client.loss().is_some()) {
+                losses.entry(name).or_insert(cause);
             }
         }
-        if !missing.is_empty() {
-            outcome = outcome.and(Err(Error::Waiting(missing)));
+        let closed = driver.server.close(Duration::ZERO);
+        match losses.pop_first() {
+            Some((name, cause)) => Err(Error::Undelivered { name, cause }),
+            None if !missing.is_empty() => Err(Error::Waiting(missing)),
+            None => closed.map_err(|error| error.error().clone().into()),
         }
-        outcome.and(driver.server.close(Duration::ZERO).map_err(|error| error.error().clone().into()))
     }
 }
 

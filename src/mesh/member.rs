@@ -1,18 +1,30 @@
 //! The rules for one peer, with no socket, lock or clock.
 //!
-//! A peer has two sessions: our client's with its server, and its client's with ours. Only the first can prove that a
-//! process is dead, and nothing on the wire says whether the second is of the same process. Its [`Age`] has to tell.
+//! A peer has two sessions: our client's with its server, and its client's with ours. Each handshake says which
+//! *process* is at the other end, so the rules are about processes. One has joined when it has both sessions, and is
+//! alive while either has a connection. Its end is reported once, whichever session tells of it first.
 
 #[cfg(test)]
 mod tests;
 
 use super::{Cause, Change, Why};
+use crate::guide::{Origin, Outlook};
 use crate::{LinkChange, LostReason};
+use std::collections::VecDeque;
 
-/// A session on this worker's server. Two are equal if they are the same session.
+/// A process that has been reported can still open sessions, but hardly after this many successors.
+const MOST_REPORTED: usize = 16;
+
+/// The incarnation of a worker's server.
+type Process = u64;
+/// Orders the handshakes with one peer.
+type Moment = u64;
+
+/// A session that a mesh has opened on this worker's server. Two are equal if they are the same session.
 pub(super) trait Session: Clone + PartialEq {
     fn name(&self) -> &str;
     fn epoch(&self) -> u64;
+    fn origin(&self) -> Origin;
     /// Without mutual TLS, all have the same.
     fn has_credentials_of(&self, other: &Self) -> bool;
     /// With several I/O threads, a connection's break can be heard of after the next connection's start.
@@ -23,70 +35,101 @@ pub(super) trait Session: Clone + PartialEq {
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Action<S> {
     Report(Change),
-    Evict(S),
-    Abort,
-    /// Replace the client. Events of the old one must not come here any more.
+    Evict(S, LostReason),
+    /// Replace the client, which has ended. Events of the old one must not come here any more.
     Dial,
+    /// The same, but the engine keeps the old one until [`HandOut`](Self::HandOut).
+    StandBy,
+    HandOut,
+    /// Have the client dial now, if it is between two dials.
+    Hurry,
+    /// Have the client deliver what it has, and say goodbye.
+    Close,
+    Fail(LostReason),
+}
+
+/// How this worker closes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Closing {
+    Alone,
+    Together,
 }
 
 pub(super) struct Member<S> {
     presence: Presence,
-    outbound: Outbound,
-    /// The client's end would be no news: the peer was reported gone while it existed.
-    is_outbound_reported: bool,
-    /// Oldest first. There are several only until a predecessor's connection is found broken.
+    client: Client,
+    /// The latest session that a client has had.
+    reached: Option<Contact>,
+    /// Oldest first. There are several only while a predecessor or a stray process has one.
     inbound: Vec<Inbound<S>>,
+    /// The session that last joined, which has the peer's credentials.
+    partner: Option<S>,
+    /// The processes whose end has been reported since they last joined.
+    reported: VecDeque<Process>,
+    /// Why the engine's latest client gave up without ever having a session.
+    failure: Option<LostReason>,
+    closing: Option<Closing>,
+    now: Moment,
     actions: Vec<Action<S>>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 enum Presence {
     Awaited,
-    Joined,
+    Joined(Process),
     Left,
     Lost(Cause),
 }
 
-#[derive(Debug, PartialEq, Eq)]
-enum Outbound {
+#[derive(Default)]
+struct Client {
+    stage: Stage,
+    /// The engine has not been given it yet.
+    is_standby: bool,
+    /// The process that it is meant for has left.
+    is_orphan: bool,
+    is_draining: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Stage {
+    #[default]
     Dialling,
     Connected,
     Broken,
-    Ended(Cause),
-    /// It ended without ever having a session.
-    Failed(LostReason),
+    Lost,
+    /// This side has ended it, so it is not replaced unasked.
+    Closed,
+}
+
+#[derive(Clone, Copy)]
+struct Contact {
+    process: Process,
+    began: Moment,
+    /// The latest handshake, at which the process was alive.
+    heard: Moment,
 }
 
 struct Inbound<S> {
     session: S,
-    age: Age,
+    contact: Contact,
     is_connected: bool,
-    /// Its end would be no news.
-    is_reported: bool,
     /// Its own server has closed, so it may still say goodbye but will not resume.
     is_last_connection: bool,
-    /// A client has been made since it arrived. One for each arrival keeps two workers from redialling in a loop.
-    is_answered: bool,
-}
-
-/// Whether an inbound session is of the process that our client has its session with.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Age {
-    /// It is: it arrived before the client's connection broke, and followed no other.
-    Old,
-    /// It followed another while the client seemed connected. The peer dialled again, or that connection is half open.
-    Following,
-    /// It arrived while the client had no connection, so it may be a successor's.
-    New,
 }
 
 impl<S: Session> Member<S> {
     pub fn new() -> Self {
         Self {
             presence: Presence::Awaited,
-            outbound: Outbound::Dialling,
-            is_outbound_reported: false,
+            client: Client::default(),
+            reached: None,
             inbound: Vec::new(),
+            partner: None,
+            reported: VecDeque::new(),
+            failure: None,
+            closing: None,
+            now: 0,
             actions: vec![Action::Dial],
         }
     }
@@ -95,235 +138,406 @@ impl<S: Session> Member<S> {
         std::mem::take(&mut self.actions)
     }
 
-    pub fn on_outbound(&mut self, change: &LinkChange) {
-        match change {
-            _ if self.has_outbound_ended() => {}
-            LinkChange::Up | LinkChange::Resumed => {
-                self.outbound = Outbound::Connected;
-                // The process is alive, so no successor can have come yet.
-                self.inbound.iter_mut().for_each(|it| (it.age, it.is_last_connection) = (Age::Old, false));
+    /// `server` is the process that has welcomed the client, if one has.
+    pub fn on_outbound(&mut self, change: &LinkChange, server: Option<Process>) {
+        match (change, server) {
+            _ if !self.has_client() => return,
+            (LinkChange::Up, Some(process)) => {
+                (self.client.stage, self.failure) = (Stage::Connected, None);
+                self.reached = Some(self.meet(process));
             }
-            LinkChange::Down(_) => self.outbound = Outbound::Broken,
-            LinkChange::Closed => self.outbound = Outbound::Ended(Cause::Outbound(LostReason::ClientClosed)),
-            LinkChange::Lost(reason) => self.lose_outbound(reason),
+            (LinkChange::Up | LinkChange::Resumed, _) => {
+                let now = self.tick();
+                self.client.stage = Stage::Connected;
+                self.reached.iter_mut().for_each(|contact| contact.heard = now);
+            }
+            (LinkChange::Down(_), _) => self.client.stage = Stage::Broken,
+            (LinkChange::Closed, _) => {
+                self.client.stage = Stage::Closed;
+                // A session has arrived while the client was giving up its last dial.
+                if server.is_none() && self.closing.is_some() && self.connected().next().is_some() {
+                    self.dial(false);
+                }
+            }
+            (LinkChange::Lost(reason), Some(process)) => self.lose_session(process, reason),
+            (LinkChange::Lost(reason), None) => self.lose_dialler(reason),
         }
         self.settle();
+    }
+
+    /// No client could be made, and another attempt would fare no better.
+    pub fn on_dial_error(&mut self, reason: &LostReason) {
+        self.lose_dialler(reason);
+        self.client.stage = Stage::Closed;
     }
 
     pub fn on_inbound(&mut self, session: &S, change: &LinkChange) {
         match (self.inbound.iter().position(|inbound| inbound.session == *session), change) {
             (None, LinkChange::Up) => self.admit(session),
             // It was refused, or has been evicted.
-            (None, _) => {}
+            (None, _) => return,
             (Some(index), LinkChange::Up | LinkChange::Resumed) => {
-                (self.inbound[index].session, self.inbound[index].is_connected) = (session.clone(), true);
+                let (now, inbound) = (self.tick(), &mut self.inbound[index]);
+                (inbound.session, inbound.is_connected, inbound.contact.heard) = (session.clone(), true, now);
             }
             (Some(index), LinkChange::Down(_)) => {
                 let inbound = &mut self.inbound[index];
                 inbound.is_connected &= !inbound.session.has_connection_of(session);
             }
-            (Some(index), LinkChange::Closed) => self.end_inbound(index, Change::Left),
+            (Some(index), LinkChange::Closed) => {
+                let process = self.inbound.remove(index).contact.process;
+                self.depart(process, Change::Left);
+            }
             (Some(index), LinkChange::Lost(reason)) => {
-                self.end_inbound(index, Change::Lost(Cause::Inbound(reason.clone())));
+                let process = self.inbound.remove(index).contact.process;
+                self.depart(process, Change::Lost(Cause::Inbound(reason.clone())));
             }
         }
         self.settle();
     }
 
-    pub fn redial(&mut self) {
-        if self.has_outbound_ended() {
-            self.dial();
+    /// Gives the engine a client that has not ended.
+    pub fn renew(&mut self) {
+        if !self.has_client() {
+            self.dial(false);
+        } else if std::mem::take(&mut self.client.is_standby) {
+            self.failure = None;
+            self.actions.push(Action::HandOut);
+            self.hurry();
         }
     }
 
-    pub fn declare_dead(&mut self) {
-        if !self.is_outbound_reported || self.inbound.iter().any(|inbound| !inbound.is_reported) {
-            self.depart(Change::Lost(Cause::Declared));
+    /// The engine expects the peer back, even if it has left.
+    pub fn redial(&mut self) {
+        if self.presence == Presence::Left {
+            (self.presence, self.client.is_orphan) = (Presence::Awaited, false);
         }
-        self.remove();
+        self.renew();
+    }
+
+    pub fn declare_dead(&mut self) {
+        self.give_up(Cause::Declared);
+        self.end_sessions(&LostReason::Evicted);
+        self.settle();
     }
 
     /// The table no longer has the peer.
     pub fn remove(&mut self) {
-        self.evict(|_| true);
-        if !self.has_outbound_ended() {
-            self.outbound = Outbound::Ended(Cause::Declared);
-            self.actions.push(Action::Abort);
-        }
+        self.end_sessions(&LostReason::Evicted);
     }
 
     /// The table has another address for the peer, so its process has been replaced. The successor may be here already.
     pub fn relocate(&mut self) {
-        if self.presence == Presence::Joined {
-            self.depart(Change::Lost(Cause::Replaced));
+        let old = self.reached.map(|contact| contact.process).into_iter();
+        for process in Vec::from_iter(old.chain(self.processes().filter(|&process| !self.is_alive(process)))) {
+            self.bury(process, Cause::Replaced);
         }
-        self.evict(|inbound| inbound.age == Age::Old);
+        self.fail_client(Cause::Replaced.reason());
         self.presence = Presence::Awaited;
-        self.dial();
+        self.dial(false);
     }
 
-    /// Keeps the end of the present sessions from being reported.
-    pub fn expect_end(&mut self) {
-        self.is_outbound_reported = true;
-        self.inbound.iter_mut().for_each(|inbound| inbound.is_reported = true);
+    pub fn close(&mut self, closing: Closing) {
+        self.closing = Some(closing);
+        self.settle();
+    }
+
+    /// What the client should make of its dials, and whether it stands by.
+    pub fn advice(&self) -> (Outlook, bool) {
+        let (server, &Client { is_standby, is_orphan, .. }) = (self.server(), &self.client);
+        let is_news = |inbound: &Inbound<S>| is_standby || !self.reported.contains(&inbound.contact.process);
+        let outlook = if self.connected().any(|process| server.is_none_or(|server| server == process)) {
+            Outlook::Alive
+        } else if is_orphan {
+            Outlook::Left
+        } else if self.inbound.iter().any(is_news) {
+            Outlook::Silent
+        } else {
+            Outlook::Unknown
+        };
+        (outlook, is_standby)
     }
 
     /// Why the peer has neither joined nor left.
     pub fn why_absent(&self) -> Option<Why> {
-        Some(match (&self.presence, &self.outbound) {
-            (Presence::Joined | Presence::Left, _) => return None,
-            (_, Outbound::Dialling) => Why::Dialling(None),
-            (Presence::Lost(cause), _) | (_, Outbound::Ended(cause)) => Why::Lost(cause.clone()),
-            (_, Outbound::Failed(reason)) => Why::Lost(Cause::Outbound(reason.clone())),
-            (_, Outbound::Connected) if self.inbound.is_empty() => Why::NotArrived,
-            (_, Outbound::Connected | Outbound::Broken) => Why::Broken,
+        Some(match (&self.presence, self.client.stage) {
+            (Presence::Joined(_) | Presence::Left, _) => return None,
+            (_, Stage::Dialling) if !self.client.is_standby => Why::Dialling(None),
+            (Presence::Lost(cause), _) => Why::Lost(cause.clone()),
+            (_, Stage::Dialling) => Why::Dialling(None),
+            (_, Stage::Lost | Stage::Closed) => Why::Lost(Cause::Outbound(LostReason::ClientClosed)),
+            (_, Stage::Connected) if self.inbound.is_empty() => Why::NotArrived,
+            (_, Stage::Connected | Stage::Broken) => Why::Broken,
         })
     }
 
     /// Why waiting for the peer is of no use.
     pub fn failure(&self) -> Option<&LostReason> {
-        match &self.outbound {
-            Outbound::Failed(reason) if self.presence != Presence::Left => Some(reason),
-            _ => None,
-        }
+        self.failure.as_ref().filter(|_| self.presence != Presence::Left)
+    }
+
+    pub fn has_client(&self) -> bool {
+        !matches!(self.client.stage, Stage::Lost | Stage::Closed)
     }
 
     /// Why the client should not close yet: its goodbye would not reach a peer that may be alive.
     pub fn why_keep_client(&self) -> Option<Why> {
-        match self.outbound {
-            Outbound::Broken => Some(Why::Broken),
+        match self.client.stage {
+            _ if self.client.is_draining || !self.has_client() => None,
+            Stage::Broken => Some(Why::Broken),
+            Stage::Dialling if self.connected().next().is_some() => Some(Why::Dialling(None)),
             // The server will wait for that session, and only the client can find out that the peer is dead.
-            Outbound::Connected if !self.inbound.is_empty() && !self.has_connected_inbound() => Some(Why::Broken),
-            Outbound::Dialling if self.has_connected_inbound() => Some(Why::Dialling(None)),
+            _ if self.why_keep_server() == Some(Why::Broken) => Some(Why::Broken),
+            _ if self.closing == Some(Closing::Together) && self.presence == Presence::Awaited => self.why_absent(),
             _ => None,
         }
     }
 
     /// Why the server should not close yet. A peer whose connection broke may have to come back for an acknowledgement.
-    pub fn why_keep_server(&self, closes_together: bool) -> Option<Why> {
-        match self.inbound.is_empty() {
-            true => None,
-            false if !self.has_connected_inbound() => Some(Why::Broken),
-            false => closes_together.then_some(Why::Open),
+    pub fn why_keep_server(&self) -> Option<Why> {
+        self.inbound.iter().find_map(|Inbound { contact, is_connected, .. }| match is_connected {
+            _ if self.reached.is_some_and(|reached| reached.process != contact.process) => None,
+            true => (self.closing == Some(Closing::Together)).then_some(Why::Open),
+            false => (!self.reported.contains(&contact.process)).then_some(Why::Broken),
+        })
+    }
+
+    /// The process that the client has a session with.
+    fn server(&self) -> Option<Process> {
+        let has_session = matches!(self.client.stage, Stage::Connected | Stage::Broken);
+        self.reached.filter(|_| has_session).map(|contact| contact.process)
+    }
+
+    /// The process of each session, in either direction.
+    fn processes(&self) -> impl Iterator<Item = Process> {
+        self.server().into_iter().chain(self.inbound.iter().map(|inbound| inbound.contact.process))
+    }
+
+    /// The process of each inbound session that has a connection.
+    fn connected(&self) -> impl Iterator<Item = Process> {
+        self.inbound.iter().filter(|inbound| inbound.is_connected).map(|inbound| inbound.contact.process)
+    }
+
+    fn is_alive(&self, process: Process) -> bool {
+        self.client.stage == Stage::Connected && self.server() == Some(process)
+            || self.connected().any(|other| other == process)
+    }
+
+    fn tick(&mut self) -> Moment {
+        self.now += 1;
+        self.now
+    }
+
+    /// A session with `process` has begun.
+    fn meet(&mut self, process: Process) -> Contact {
+        if !self.reported.contains(&process) && !matches!(self.presence, Presence::Joined(_)) {
+            (self.presence, self.client.is_orphan) = (Presence::Awaited, false);
         }
-    }
-
-    fn has_outbound_ended(&self) -> bool {
-        matches!(self.outbound, Outbound::Ended(_) | Outbound::Failed(_))
-    }
-
-    fn has_connected_inbound(&self) -> bool {
-        self.inbound.iter().any(|inbound| inbound.is_connected)
+        let now = self.tick();
+        Contact { process, began: now, heard: now }
     }
 
     fn admit(&mut self, session: &S) {
-        let age = match self.outbound {
-            Outbound::Connected if self.inbound.is_empty() && !self.is_outbound_reported => Age::Old,
-            Outbound::Connected => Age::Following,
-            _ => Age::New,
-        };
-        if self.presence != Presence::Joined {
-            self.presence = Presence::Awaited;
-        }
-        self.inbound.push(Inbound {
-            session: session.clone(),
-            age,
-            is_connected: true,
-            is_reported: false,
-            is_last_connection: false,
-            is_answered: false,
-        });
-    }
-
-    fn end_inbound(&mut self, index: usize, change: Change) {
-        // A later session is a stray process's, as long as the first one lasts.
-        if !self.inbound.remove(index).is_reported && index == 0 {
-            self.depart(change);
-        }
-    }
-
-    fn lose_outbound(&mut self, reason: &LostReason) {
-        let cause = Cause::Outbound(reason.clone());
-        let had_session = self.outbound != Outbound::Dialling;
-        self.outbound = if had_session { Outbound::Ended(cause.clone()) } else { Outbound::Failed(reason.clone()) };
-        match reason {
-            _ if !had_session => {}
-            // Nobody of this epoch is at the address now, so whoever came before that dial is dead.
-            LostReason::ServerGone | LostReason::WrongPeer(_) => self.evict(|inbound| inbound.age != Age::New),
-            LostReason::ServerRestarted => {
-                // A successor is running, and the last session with a connection may be its own.
-                let newest = self.inbound.iter().rfind(|inbound| inbound.is_connected).map(|it| it.session.clone());
-                self.evict(|inbound| inbound.age == Age::Old && Some(&inbound.session) != newest.as_ref());
+        let Origin { incarnation: process, serial } = session.origin();
+        if let Some(index) = self.inbound.iter().position(|inbound| inbound.contact.process == process) {
+            let known = &self.inbound[index].session;
+            if !session.has_credentials_of(known) {
+                return;
             }
-            LostReason::ServerClosed => {
-                // Its client's goodbye may still be on the way, and says whether this is an orderly exit.
-                self.inbound.iter_mut().for_each(|inbound| inbound.is_last_connection = inbound.age == Age::Old);
-                if self.inbound.iter().any(|inbound| inbound.is_last_connection) {
-                    return;
+            // A process has one client for us, so it has given the earlier one up. That one's hello can be read late.
+            if serial < known.origin().serial {
+                return self.actions.push(Action::Evict(session.clone(), LostReason::SessionExpired));
+            }
+            let old = self.inbound.remove(index).session;
+            self.depart(process, Change::Lost(Cause::Inbound(LostReason::SessionExpired)));
+            self.actions.push(Action::Evict(old, LostReason::SessionExpired));
+        }
+        let contact = self.meet(process);
+        self.inbound.push(Inbound { session: session.clone(), contact, is_connected: true, is_last_connection: false });
+        let has_said_goodbye = self.closing.is_some() && self.reached.is_some_and(|it| it.process == process);
+        if self.has_client() && !self.client.is_standby {
+            self.hurry();
+        } else if !(has_said_goodbye && self.client.stage == Stage::Closed) {
+            self.renew();
+        }
+    }
+
+    fn end_client(&mut self, reason: &LostReason) {
+        let is_own_doing = matches!(reason, LostReason::ClientClosed | LostReason::ReactorStopped);
+        self.client.stage = if is_own_doing { Stage::Closed } else { Stage::Lost };
+    }
+
+    fn lose_session(&mut self, process: Process, reason: &LostReason) {
+        let (cause, was_dialling) = (Cause::Outbound(reason.clone()), self.client.stage == Stage::Broken);
+        self.end_client(reason);
+        match reason {
+            // Only the answer to a dial says who is at the address now. In a goodbye these are the peer's view of us.
+            LostReason::ServerGone | LostReason::ServerRestarted | LostReason::WrongPeer(_) if was_dialling => {
+                self.bury(process, cause);
+                if *reason == LostReason::ServerRestarted && self.closing.is_none() {
+                    self.dial(false);
                 }
             }
-            _ => {}
+            LostReason::ServerClosed => match self.inbound.iter_mut().find(|it| it.contact.process == process) {
+                // Its client's goodbye may still be on the way, and says whether this is an orderly exit.
+                Some(inbound) => inbound.is_last_connection = true,
+                None => self.depart(process, Change::Lost(cause)),
+            },
+            _ => self.depart(process, Change::Lost(cause)),
         }
-        if !self.is_outbound_reported {
-            self.depart(Change::Lost(cause));
-        }
-        if *reason == LostReason::ServerRestarted {
-            self.dial();
+    }
+
+    /// The client has ended without ever having a session.
+    fn lose_dialler(&mut self, reason: &LostReason) {
+        let cause = Cause::Outbound(reason.clone());
+        self.end_client(reason);
+        match reason {
+            LostReason::ServerClosed if self.client.is_orphan => {}
+            LostReason::ServerGone => {
+                for process in Vec::from_iter(self.processes().filter(|&process| !self.is_alive(process))) {
+                    self.bury(process, cause.clone());
+                }
+                self.give_up(cause);
+            }
+            _ => {
+                self.failure = Some(reason.clone());
+                self.give_up(cause);
+            }
         }
     }
 
     /// Draws what follows from any change.
     fn settle(&mut self) {
-        while let Some((index, cause)) = (0..self.inbound.len()).find_map(|index| Some((index, self.why_dead(index)?)))
-        {
-            let session = self.inbound[index].session.clone();
-            self.end_inbound(index, Change::Lost(cause));
-            self.actions.push(Action::Evict(session));
+        while let Some((process, cause)) = self.find_dead() {
+            self.bury(process, cause);
         }
-        if self.inbound.iter().any(|inbound| inbound.age != Age::Old && !inbound.is_answered) {
-            self.redial();
+        let server = self.server().filter(|_| self.client.stage == Stage::Connected);
+        let partner = self.inbound.iter().find(|it| it.is_connected && Some(it.contact.process) == server);
+        if let Some(partner) = partner.filter(|it| self.presence != Presence::Joined(it.contact.process)) {
+            self.join(partner.contact, partner.session.clone());
         }
-        if self.presence != Presence::Joined && self.outbound == Outbound::Connected && self.has_connected_inbound() {
-            self.presence = Presence::Joined;
-            self.is_outbound_reported = false;
-            self.inbound.iter_mut().for_each(|inbound| inbound.is_reported = false);
-            self.actions.push(Action::Report(Change::Joined));
-        }
-    }
-
-    /// Why an inbound session will never resume. One that has a connection gives way to nobody: the newcomer may be a
-    /// stray process, or a predecessor whose hello was read late.
-    fn why_dead(&self, index: usize) -> Option<Cause> {
-        let (inbound, later) = (&self.inbound[index], &self.inbound[index + 1..]);
-        if inbound.is_connected {
-            None
-        } else if later.iter().any(|later| later.is_connected && later.session.has_credentials_of(&inbound.session)) {
-            Some(Cause::Replaced)
-        } else {
-            inbound.is_last_connection.then_some(Cause::Outbound(LostReason::ServerClosed))
+        if self.closing.is_none() {
+            // A peer that has left is not dialled: its successor will dial us.
+            if self.client.stage == Stage::Lost && matches!(self.presence, Presence::Awaited | Presence::Lost(_)) {
+                let has_successor = self.connected().any(|process| !self.reported.contains(&process));
+                self.dial(!has_successor);
+            }
+        } else if self.why_keep_client().is_some() {
+            // A client that stands by would never give up.
+            self.renew();
+        } else if self.has_client() && !std::mem::replace(&mut self.client.is_draining, true) {
+            self.actions.push(Action::Close);
         }
     }
 
-    fn depart(&mut self, change: Change) {
-        self.presence = match &change {
-            Change::Lost(cause) => Presence::Lost(cause.clone()),
-            _ => Presence::Left,
+    fn find_dead(&self) -> Option<(Process, Cause)> {
+        if let Some(inbound) = self.inbound.iter().find(|it| it.is_last_connection && !it.is_connected) {
+            return Some((inbound.contact.process, Cause::Outbound(LostReason::ServerClosed)));
+        }
+        self.processes().find(|&process| self.is_replaced(process)).map(|process| (process, Cause::Replaced))
+    }
+
+    /// Whether `process` has no connection, and another one has turned up since it was last heard of. One that has a
+    /// connection gives way to nobody: the newcomer may be a stray, or a predecessor whose hello was read late.
+    fn is_replaced(&self, process: Process) -> bool {
+        let contacts = self.inbound.iter().map(|inbound| inbound.contact).chain(self.reached);
+        let heard = contacts.filter(|contact| contact.process == process).map(|contact| contact.heard).max();
+        let is_later = |other: &Contact| other.process != process && Some(other.began) > heard;
+        let mut sessions = self.inbound.iter().map(|inbound| &inbound.session).chain(&self.partner);
+        let own = sessions.find(|session| session.origin().incarnation == process);
+        let is_successor = |other: &Inbound<S>| {
+            other.is_connected
+                && is_later(&other.contact)
+                && own.is_none_or(|own| other.session.has_credentials_of(own))
         };
-        self.expect_end();
-        self.actions.push(Action::Report(change));
+        let has_lost_address = self.client.stage == Stage::Connected && self.reached.as_ref().is_some_and(is_later);
+        !self.is_alive(process) && (has_lost_address || self.inbound.iter().any(is_successor))
     }
 
-    fn evict(&mut self, is_dead: impl Fn(&Inbound<S>) -> bool) {
-        let dead = self.inbound.extract_if(.., |inbound| is_dead(inbound));
-        self.actions.extend(dead.map(|inbound| Action::Evict(inbound.session)));
-    }
-
-    fn dial(&mut self) {
-        (self.outbound, self.is_outbound_reported) = (Outbound::Dialling, false);
-        self.inbound.iter_mut().for_each(|inbound| inbound.is_answered = true);
-        if self.presence != Presence::Joined {
-            self.presence = Presence::Awaited;
+    fn join(&mut self, contact: Contact, session: S) {
+        // Their connections are half open, and their loss must not be reported after this.
+        let earlier = self.inbound.iter().map(|inbound| inbound.contact).filter(|other| other.began < contact.began);
+        let joined = if let Presence::Joined(process) = self.presence { Some(process) } else { None };
+        for process in Vec::from_iter(joined.into_iter().chain(earlier.map(|other| other.process))) {
+            self.bury(process, Cause::Replaced);
         }
-        self.actions.push(Action::Dial);
+        self.renew();
+        self.reported.retain(|&process| process != contact.process);
+        (self.presence, self.partner) = (Presence::Joined(contact.process), Some(session));
+        self.client.is_orphan = false;
+        self.actions.push(Action::Report(Change::Joined));
+    }
+
+    /// Reports a process as dead, and ends its sessions.
+    fn bury(&mut self, process: Process, cause: Cause) {
+        let reason = cause.reason();
+        self.depart(process, Change::Lost(cause));
+        let dead = self.inbound.extract_if(.., |inbound| inbound.contact.process == process);
+        self.actions.extend(dead.map(|inbound| Action::Evict(inbound.session, reason.clone())));
+        if self.server() == Some(process) {
+            self.fail_client(reason);
+        }
+    }
+
+    /// Reports the end of a process, unless that is no news.
+    fn depart(&mut self, process: Process, change: Change) {
+        let is_news = match self.presence {
+            // Any other is a stray.
+            Presence::Joined(joined) if joined != process => return,
+            // It has outlived the loss of a session, and is now not to be waited for.
+            Presence::Lost(_) if change == Change::Left && self.reported.back() == Some(&process) => true,
+            _ => self.note_reported(process),
+        };
+        if is_news {
+            self.presence = match &change {
+                _ if self.processes().any(|other| !self.reported.contains(&other)) => Presence::Awaited,
+                Change::Lost(cause) => Presence::Lost(cause.clone()),
+                _ => Presence::Left,
+            };
+            self.client.is_orphan = self.presence == Presence::Left;
+            self.actions.push(Action::Report(change));
+            if self.client.is_orphan {
+                self.hurry();
+            }
+        }
+    }
+
+    /// Reports the peer as lost, whichever process it is, unless that is no news.
+    fn give_up(&mut self, cause: Cause) {
+        if matches!(self.presence, Presence::Awaited | Presence::Joined(_)) {
+            Vec::from_iter(self.processes()).into_iter().for_each(|process| _ = self.note_reported(process));
+            self.presence = Presence::Lost(cause.clone());
+            self.actions.push(Action::Report(Change::Lost(cause)));
+        }
+    }
+
+    /// Says whether it had yet to be.
+    fn note_reported(&mut self, process: Process) -> bool {
+        let is_new = !self.reported.contains(&process);
+        self.reported.extend(is_new.then_some(process));
+        self.reported.drain(..self.reported.len().saturating_sub(MOST_REPORTED));
+        is_new
+    }
+
+    fn end_sessions(&mut self, reason: &LostReason) {
+        self.actions.extend(self.inbound.drain(..).map(|inbound| Action::Evict(inbound.session, reason.clone())));
+        self.fail_client(reason.clone());
+    }
+
+    fn fail_client(&mut self, reason: LostReason) {
+        if self.has_client() {
+            self.client.stage = Stage::Lost;
+            self.actions.push(Action::Fail(reason));
+        }
+    }
+
+    fn hurry(&mut self) {
+        self.actions.extend(matches!(self.client.stage, Stage::Dialling | Stage::Broken).then_some(Action::Hurry));
+    }
+
+    fn dial(&mut self, is_standby: bool) {
+        self.client = Client { is_standby, ..Client::default() };
+        self.failure.take_if(|_| !is_standby);
+        self.actions.push(if is_standby { Action::StandBy } else { Action::Dial });
     }
 }

@@ -1,5 +1,6 @@
 #![doc = include_str!("../../docs/recovery.md")]
 
+mod clients;
 mod config;
 mod driver;
 mod error;
@@ -9,7 +10,6 @@ mod member;
 mod missing;
 mod state;
 mod table;
-mod wait;
 
 pub use config::MeshConfig;
 pub use error::Error;

@@ -1,30 +1,34 @@
-//! The rules for the whole table, with no socket, lock or clock. Those for each peer are in `member.rs`.
+//! The rules for the whole table, with no socket or clock. Those for each peer are in `member.rs`.
 
-use super::member::{Action, Member, Session};
+use super::member::{Action, Closing, Member, Session};
 use super::{Change, Error, Event, Missing, Why};
-use crate::{Address, LinkChange};
-use std::collections::{BTreeMap, VecDeque};
+use crate::guide::{Guide, Origin};
+use crate::{Address, LinkChange, LostReason};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem::discriminant;
+use std::sync::Arc;
 
 /// A peer that keeps coming and going must not fill the memory of an engine that reads no events.
 const MOST_UNREAD_PER_PEER: usize = 16;
-
-/// Tells a peer's client from the earlier ones, whose events may still be on their way.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct ClientId(u64);
+/// Nor must workers that no table ever lists.
+const MOST_EARLY_LEAVERS: usize = 4096;
 
 /// What the driver has to do.
 pub(super) enum Command<S> {
-    /// Make a client, and abort the one that it replaces.
-    Dial {
-        name: String,
-        address: Address,
-        id: ClientId,
-    },
-    Abort(String),
-    /// Abort the client, and forget it.
-    Remove(String),
-    Evict(S),
+    Evict(S, LostReason),
+    /// Abort every client, and forget it.
+    Forgive,
+    Client(String, Order),
+}
+
+/// What is to be done with the latest client for a peer. See [`Action`].
+pub(super) enum Order {
+    Dial { address: Address, guide: Arc<Guide>, is_standby: bool },
+    HandOut,
+    Wake,
+    Close,
+    Fail(LostReason),
+    Remove,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,29 +40,40 @@ pub(super) enum Phase {
 
 pub(super) struct State<S> {
     epoch: u64,
+    /// It is higher while the server changes its epoch. The peers are not to blame for what that does to their sessions.
+    next_epoch: u64,
     phase: Phase,
     peers: BTreeMap<String, Entry<S>>,
     /// The sessions that are of no peer, and whether each has a connection. A later table may make them a peer's.
     others: Vec<(S, bool)>,
-    last_id: ClientId,
+    /// Those of them that have closed. A later table must not have this worker wait for them.
+    early_leavers: VecDeque<S>,
+    /// Names that a table of this epoch has dropped. When one comes back, it means a new process.
+    removed: BTreeSet<String>,
+    /// That of the latest client.
+    origin: Origin,
     events: VecDeque<Event>,
     commands: VecDeque<Command<S>>,
 }
 
 struct Entry<S> {
     address: Address,
-    client: ClientId,
+    /// That of its latest client. Events of earlier ones may still be on their way.
+    guide: Arc<Guide>,
     member: Member<S>,
 }
 
 impl<S: Session> State<S> {
-    pub fn new(epoch: u64) -> Self {
+    pub fn new(epoch: u64, incarnation: u64) -> Self {
         Self {
             epoch,
+            next_epoch: epoch,
             phase: Phase::Open,
             peers: BTreeMap::new(),
             others: Vec::new(),
-            last_id: ClientId::default(),
+            early_leavers: VecDeque::new(),
+            removed: BTreeSet::new(),
+            origin: Origin { incarnation, serial: 0 },
             events: VecDeque::new(),
             commands: VecDeque::new(),
         }
@@ -72,8 +87,18 @@ impl<S: Session> State<S> {
         self.phase
     }
 
-    pub fn advance(&mut self, phase: Phase) {
-        self.phase = self.phase.max(phase);
+    pub fn begin_close(&mut self, closing: Closing) {
+        if self.phase == Phase::Open {
+            self.phase = Phase::Closing;
+            self.enter_next_epoch();
+            for name in Vec::from_iter(self.peers.keys().cloned()) {
+                self.change(&name, |member| member.close(closing));
+            }
+        }
+    }
+
+    pub fn end(&mut self) {
+        self.phase = Phase::Closed;
     }
 
     pub fn check_open(&self) -> Result<(), Error> {
@@ -88,28 +113,43 @@ impl<S: Session> State<S> {
         self.events.pop_front()
     }
 
-    /// The epoch is about to end, and the peers are not to blame for what that does to their sessions.
-    pub fn expect_new_epoch(&mut self) {
-        self.peers.values_mut().for_each(|entry| entry.member.expect_end());
+    /// Says whether `epoch` is a new one, which [`update`](Self::update) then has to begin.
+    pub fn prepare_for(&mut self, epoch: u64) -> Result<bool, Error> {
+        self.check_open()?;
+        if epoch < self.next_epoch {
+            return Err(Error::OldEpoch { given: epoch, current: self.next_epoch });
+        }
+        Ok(std::mem::replace(&mut self.next_epoch, epoch) < epoch)
     }
 
-    /// The server is in `epoch` already, and has ended the sessions of any other.
-    pub fn update(&mut self, epoch: u64, table: BTreeMap<String, Address>) {
-        let removed: Vec<_> = self.peers.keys().filter(|&name| !table.contains_key(name)).cloned().collect();
-        for name in removed {
+    fn enter_next_epoch(&mut self) {
+        if std::mem::replace(&mut self.epoch, self.next_epoch) != self.next_epoch {
+            self.peers.clear();
+            self.removed.clear();
+            self.events.clear();
+            self.commands.push_back(Command::Forgive);
+        }
+    }
+
+    /// The server is in the next epoch already, and has ended the sessions of any other.
+    pub fn update(&mut self, table: BTreeMap<String, Address>) {
+        self.enter_next_epoch();
+        for name in Vec::from_iter(self.peers.keys().filter(|&name| !table.contains_key(name)).cloned()) {
             self.change(&name, Member::remove);
             self.peers.remove(&name);
-            self.commands.push_back(Command::Remove(name));
-        }
-        if std::mem::replace(&mut self.epoch, epoch) != epoch {
-            self.peers.clear();
-            self.events.clear();
+            self.removed.insert(name.clone());
+            self.commands.push_back(Command::Client(name, Order::Remove));
         }
         for (name, address) in table {
-            let new = || Entry { address: address.clone(), client: ClientId::default(), member: Member::new() };
+            let new =
+                || Entry { address: address.clone(), guide: Guide::new(self.origin).into(), member: Member::new() };
             let entry = self.peers.entry(name.clone()).or_insert_with(new);
             let has_moved = std::mem::replace(&mut entry.address, address.clone()) != address;
-            self.change(&name, if has_moved { Member::relocate } else { Member::redial });
+            self.change(&name, if has_moved { Member::relocate } else { Member::renew });
+        }
+        for session in std::mem::take(&mut self.early_leavers) {
+            self.on_inbound(&session, &LinkChange::Up);
+            self.on_inbound(&session, &LinkChange::Closed);
         }
         for (session, is_connected) in std::mem::take(&mut self.others) {
             self.adopt(&session, is_connected);
@@ -124,9 +164,11 @@ impl<S: Session> State<S> {
         }
     }
 
-    pub fn on_outbound(&mut self, name: &str, client: ClientId, change: &LinkChange) {
-        if self.peers.get(name).is_some_and(|entry| entry.client == client) {
-            self.change(name, |member| member.on_outbound(change));
+    /// `client` is `None` for the latest.
+    pub fn on_outbound(&mut self, name: &str, client: Option<Origin>, change: &LinkChange) {
+        if let Some(entry) = self.peers.get(name).filter(|it| client.is_none_or(|client| it.guide.origin == client)) {
+            let server = entry.guide.server();
+            self.change(name, |member| member.on_outbound(change, server));
         }
     }
 
@@ -135,39 +177,64 @@ impl<S: Session> State<S> {
             return self.change(session.name(), |member| member.on_inbound(session, change));
         }
         match (self.others.iter().position(|(other, _)| other == session), change) {
-            (None, LinkChange::Up) => self.others.push((session.clone(), true)),
+            (None, LinkChange::Up) => {
+                self.early_leavers.retain(|other| other.name() != session.name());
+                self.others.push((session.clone(), true));
+            }
             (None, _) => {}
             (Some(index), LinkChange::Up | LinkChange::Resumed) => self.others[index] = (session.clone(), true),
             (Some(index), LinkChange::Down(_)) => {
                 let (known, is_connected) = &mut self.others[index];
                 *is_connected &= !known.has_connection_of(session);
             }
-            (Some(index), _) => _ = self.others.remove(index),
+            (Some(index), _) => {
+                let (session, _) = self.others.remove(index);
+                let was_dropped = session.epoch() == self.epoch && self.removed.contains(session.name());
+                if *change == LinkChange::Closed && session.epoch() >= self.epoch && !was_dropped {
+                    self.early_leavers.push_back(session);
+                    self.early_leavers.drain(..self.early_leavers.len().saturating_sub(MOST_EARLY_LEAVERS));
+                }
+            }
         }
     }
 
-    pub fn member(&self, name: &str) -> Option<&Member<S>> {
-        self.peers.get(name).map(|entry| &entry.member)
+    pub fn has_peer(&self, name: &str) -> bool {
+        self.peers.contains_key(name)
     }
 
     /// Applies `change` to a peer, and turns its actions into events and commands.
     pub fn change(&mut self, name: &str, change: impl FnOnce(&mut Member<S>)) {
-        let Some(entry) = self.peers.get_mut(name).filter(|_| self.phase != Phase::Closed) else { return };
+        let is_listening = self.phase != Phase::Closed && self.epoch == self.next_epoch;
+        let Some(entry) = self.peers.get_mut(name).filter(|_| is_listening) else { return };
         change(&mut entry.member);
         for action in entry.member.take_actions() {
-            match action {
-                Action::Report(change) => enqueue(&mut self.events, name, self.epoch, change),
-                Action::Evict(session) => self.commands.push_back(Command::Evict(session)),
-                Action::Abort => self.commands.push_back(Command::Abort(name.into())),
-                Action::Dial if self.phase == Phase::Closing => entry.member.on_outbound(&LinkChange::Closed),
-                Action::Dial => {
-                    self.last_id.0 += 1;
-                    entry.client = self.last_id;
-                    let address = entry.address.clone();
-                    self.commands.push_back(Command::Dial { name: name.into(), address, id: entry.client });
+            let order = match action {
+                Action::Report(change) => {
+                    enqueue(&mut self.events, name, self.epoch, change);
+                    continue;
                 }
-            }
+                Action::Evict(session, reason) => {
+                    self.commands.push_back(Command::Evict(session, reason));
+                    continue;
+                }
+                Action::Dial | Action::StandBy => {
+                    self.origin.serial += 1;
+                    entry.guide = Guide::new(self.origin).into();
+                    let is_standby = matches!(action, Action::StandBy);
+                    Order::Dial { address: entry.address.clone(), guide: entry.guide.clone(), is_standby }
+                }
+                Action::Hurry => {
+                    entry.guide.hurry();
+                    Order::Wake
+                }
+                Action::HandOut => Order::HandOut,
+                Action::Close => Order::Close,
+                Action::Fail(reason) => Order::Fail(reason),
+            };
+            self.commands.push_back(Command::Client(name.into(), order));
         }
+        let (outlook, is_standby) = entry.member.advice();
+        entry.guide.advise(outlook, is_standby);
     }
 
     /// The peers for which `why` has a reason.
@@ -178,9 +245,9 @@ impl<S: Session> State<S> {
         self.peers.iter().filter_map(missing).collect()
     }
 
-    pub fn may_close_server(&self, closes_together: bool) -> bool {
-        let is_needed = |entry: &Entry<S>| entry.member.why_keep_server(closes_together).is_some();
-        !self.peers.values().any(is_needed) && (!closes_together || self.others.is_empty())
+    pub fn may_close_server(&self) -> bool {
+        let is_done = |entry: &Entry<S>| !entry.member.has_client() && entry.member.why_keep_server().is_none();
+        self.phase == Phase::Closed || self.peers.values().all(is_done)
     }
 
     /// How a wait for all peers ends, once it does.

@@ -43,7 +43,7 @@ fn every_survivor_learns_of_a_killed_worker_without_a_timeout() {
     for survivor in [&a, &b] {
         let cause = Cause::Outbound(LostReason::ServerGone);
         assert_eq!(survivor.expect_loss("c"), cause);
-        assert_eq!(survivor.expect_lost_channel("c"), LostReason::Evicted);
+        assert_eq!(survivor.expect_lost_channel("c"), LostReason::ServerGone);
         assert_eq!(survivor.missing(), [("c".into(), Why::Lost(cause))]);
         assert!(survivor.client("c").unwrap().is_closed());
         survivor.expect_no_event();
@@ -86,11 +86,10 @@ fn a_successor_ends_the_sessions_of_its_predecessor_and_keeps_its_own() {
     let mut successor = Child::start("c", loopback());
     successor.update(0, &table);
     assert_eq!(a.expect_loss("c"), Cause::Replaced);
-    assert_eq!(a.expect_lost_channel("c"), LostReason::Evicted);
+    assert_eq!(a.expect_lost_channel("c"), LostReason::ServerRestarted);
     successor.run("send a 0 10");
     a.expect_messages(0..10);
 
-    // Only now does the old client find the server restarted.
     proxy.set_target(Some(successor.entry.1));
     assert_eq!(a.next_change("c"), Change::Joined);
     successor.run("send a 10 20");

@@ -56,6 +56,7 @@ fn the_job_name_and_the_admission_rule_still_hold() {
 #[test]
 fn under_mutual_tls_only_the_same_certificate_replaces_a_peer() {
     use crate::pki::{Authority, SERVER_NAME, VERSIONS};
+    use taskwire::IConnection;
     use taskwire::mesh::Cause;
     use taskwire::tls::ClientTls;
 
@@ -68,8 +69,9 @@ fn under_mutual_tls_only_the_same_certificate_replaces_a_peer() {
     let (a, b) = (secure("a", authority.client()), secure("b", own.clone()));
     let proxies = join_through_proxies([&a, &b]);
     let _channel = b.open_channel_to(&a);
-    block(&proxies[0]);
-    wait_until("the connection is gone", || taskwire::IConnection::stats(a.server()).connections == 0);
+    proxies.iter().for_each(block);
+    let connections = || a.server().stats().connections + a.client("b").unwrap().stats().connections;
+    wait_until("the connections are gone", || connections() == 0);
 
     let (impostor, successor) = (secure("b", authority.client()), secure("b", own));
     impostor.update(0, table_of(&[&a, &impostor])).unwrap();

@@ -65,9 +65,7 @@ fn a_worker_that_starts_after_the_connect_timeout_still_joins() {
     proxy.set_target(Some(late.server().local_addr()));
     late.update(0, table).unwrap();
     // On a busy machine even this dial can take too long.
-    while a.next_change("b") != Change::Joined {
-        a.redial("b").unwrap();
-    }
+    while a.next_change("b") != Change::Joined {}
 }
 
 #[test]
@@ -87,12 +85,13 @@ fn a_bound_server_is_taken_over_with_its_epoch_and_its_sessions() {
 }
 
 #[test]
-fn a_server_without_a_name_joins_if_names_are_not_checked() {
-    let (context, server) = serve(ServerConfig::new().link(link()));
-    let a = Worker::with("a", config().check_names(false));
+fn a_server_without_a_name_is_dialled_until_a_mesh_has_taken_it_over() {
+    let ((context, server), a) = (serve(ServerConfig::new().link(link())), Worker::new("a"));
     let table = vec![a.entry(), ("b".into(), server.local_addr())];
-    let _b = Mesh::with_server(&context, server, "b", table.clone(), config()).unwrap();
-    join(0, &table, &[&a]);
+    a.update(0, table.clone()).unwrap();
+    wait_until("a dial has failed", || matches!(a.missing()[..], [(_, Why::Dialling(Some(_)))]));
+    let _b = Mesh::with_server(&context, server, "b", table, config()).unwrap();
+    a.settle();
 }
 
 #[test]

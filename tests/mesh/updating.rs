@@ -95,33 +95,27 @@ fn a_peer_with_a_new_address_is_replaced() {
 }
 
 #[test]
-fn a_peer_that_is_declared_dead_is_cut_off_and_may_come_back() {
+fn a_peer_that_is_declared_dead_is_cut_off_and_comes_back_if_it_lives() {
     let [a, b] = joined(["a", "b"]);
-    let _channel = b.open_channel_to(&a);
+    let (_channel, old) = (b.open_channel_to(&a), [a.client("b"), b.client("a")]);
     a.declare_dead("b").unwrap();
     assert_eq!(a.expect_loss("b"), Cause::Declared);
     assert_eq!(a.expect_lost_channel("b"), LostReason::Evicted);
-    assert!(a.client("b").unwrap().is_closed());
-
     b.expect_loss("a");
-    assert_eq!(end_of(b.client("a").unwrap().wait_closed(DEADLINE)), LostReason::Evicted);
-    wait_until("both sessions are gone", || b.server().stats().sessions == 0);
-    a.redial("b").unwrap();
-    assert_eq!([a.next_change("b"), b.next_change("a")], [Change::Joined, Change::Joined]);
+    for client in old {
+        assert_eq!(end_of(client.unwrap().wait_closed(DEADLINE)), LostReason::Evicted);
+    }
+    assert_eq!(a.next_change("b"), Change::Joined);
+    b.wait(DEADLINE).unwrap();
     b.open_channel_to(&a);
 }
 
 #[test]
 fn unread_events_are_bounded_and_hide_no_loss() {
-    let [a, b] = joined(["a", "b"]);
+    let [a, _b] = joined(["a", "b"]);
     for _ in 0..20 {
         a.declare_dead("b").unwrap();
-        b.expect_loss("a");
-        end_of(b.client("a").unwrap().wait_closed(DEADLINE));
-        wait_until("both sessions are gone", || b.server().stats().sessions == 0);
-        a.redial("b").unwrap();
-        [&a, &b].into_iter().for_each(|worker| worker.wait(DEADLINE).unwrap());
-        assert_eq!(b.next_change("a"), Change::Joined);
+        a.wait(DEADLINE).unwrap();
     }
     let changes: Vec<_> = std::iter::from_fn(|| a.try_recv().ok()).map(|event| event.change().clone()).collect();
     assert_eq!((changes.len(), &changes[14..]), (16, &[Change::Lost(Cause::Declared), Change::Joined][..]));

@@ -37,10 +37,8 @@ struct Links {
     settled: OnceLock<BTreeMap<usize, AsyncClient>>,
 }
 
-/// Not the name that the peer gives itself, so that the mesh takes no newcomer for its successor. A job has none: a
-/// second process with the same index is a stray.
 fn name_of(peer: usize) -> String {
-    format!("peer {peer}")
+    format!("process {peer}")
 }
 
 fn from_mesh(error: mesh::Error) -> Error {
@@ -70,8 +68,7 @@ impl Port {
                 links.fence();
             }
         };
-        // Servers have no names of ours, as those of the first release had none.
-        let config = MeshConfig::new().check_names(false).close_together(true);
+        let config = MeshConfig::new().close_together(true);
         // These two are left to the client's own settings.
         let config = config.trust_refusals(false).wait_for_epoch(false);
         let config = config.client(client.map_link(|link| link.also_on_event(watch)));
