@@ -65,8 +65,7 @@ impl From<Facts> for Peer {
 
 impl Peer {
     /// On a server, the client's [`name`](crate::ClientConfig::name). On a client, the
-    /// [`worker`](crate::LinkConfig::worker) name that it expects of the server. It is empty if none was given, as with
-    /// every client of taskwire's first release.
+    /// [`worker`](crate::LinkConfig::worker) name that it expects of the server. It is empty if none was given.
     ///
     /// A client can claim any name. To verify it, use mutual TLS, and compare the name with
     /// [`certificates`](Self::certificates) in [`admit`](crate::ServerConfig::admit).

@@ -46,7 +46,8 @@ pub enum LostReason {
     /// The server has as many sessions as it allows.
     #[error("the server is at its session limit")]
     SessionLimit,
-    /// The server has as many channels as it allows.
+    /// Unfinished channels keep all the places that the server [allows](crate::ServerConfig::max_channels), in all or for
+    /// this peer.
     #[error("the server is at its channel limit")]
     ChannelLimit,
     /// No queue was registered for the target task within the queue timeout.
@@ -79,7 +80,7 @@ pub enum LostReason {
     /// In a [mesh](crate::mesh), consumers get it too when their sender is found dead in that way.
     #[error("the peer is gone: its port refuses connections")]
     ServerGone,
-    /// The peer gave a reason that this version does not know. Holds the peer's words.
+    /// A reason that has no variant of its own. Holds its words.
     #[error("{0}")]
     Other(Arc<str>),
 }

@@ -214,10 +214,8 @@ impl Channel {
     /// It returns the messages that the marker overtook on the client, for the engine to store with its snapshot. They
     /// are still delivered, after the marker.
     ///
-    /// The payload has at most [`Marker::MAX_SIZE`](crate::Marker::MAX_SIZE) bytes. The call waits until the client has
-    /// reached its server for the first time. It also waits while the consumer has not taken 16 KiB of earlier urgent
-    /// markers, where each counts as its payload plus 128 bytes. With a server of taskwire's first release it fails
-    /// with [`Error::Unsupported`].
+    /// The payload has at most [`Marker::MAX_SIZE`](crate::Marker::MAX_SIZE) bytes. The call waits while the consumer has
+    /// not taken 16 KiB of earlier urgent markers, where each counts as its payload plus 128 bytes.
     ///
     /// ```
     /// use taskwire::Delivery;
@@ -250,9 +248,6 @@ impl Channel {
     ///
     /// It replaces an earlier progress that is still queued with no message or marker behind it. It never waits, so
     /// async code can call it too. The next message may have to wait for the room that it takes.
-    ///
-    /// With a server of taskwire's first release it fails with [`Error::Unsupported`]. If the client has not yet
-    /// reached such a server, the call succeeds and the progress is dropped later.
     ///
     /// ```
     /// use taskwire::Delivery;

@@ -56,7 +56,7 @@ impl Drop for Serving {
 /// ```
 ///
 /// Clones share the queue, and each delivery goes to only one of them. Several consumers take a channel's deliveries in
-/// order, but may then process them in any order.
+/// order, but may then process them in any order. A delivery wakes one of the threads that wait.
 ///
 /// Dropping the last clone discards what is queued, fails the task's senders with
 /// [`QueueDropped`](LostReason::QueueDropped), and lets the task be registered again.

@@ -75,7 +75,8 @@ impl SinkState {
 ///
 /// An item that finds no room is queued anyway, and the sink then takes no other until the server holds that one. Sinks
 /// that are dropped in that state leave their item behind. Once such items add up to the client's whole
-/// [`budget`](crate::ClientConfig::budget), the next item without room is handed back as [full](SendError::is_full).
+/// [`budget`](crate::ClientConfig::budget), an item without room is handed back as [full](SendError::is_full), if its
+/// task already has one of them.
 ///
 /// - `poll_flush` waits only as long as `poll_ready` does, since items are sent without a flush. It fails if items are
 ///   known to be lost. To know that the server holds them, use [`Channel::flush_async`].

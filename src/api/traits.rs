@@ -43,7 +43,9 @@ pub trait IConnection: Sealed + Debug + Send + Sync {
 /// Sends [`TaskMessage`]s through either kind of client. `Ok` means at least that the message is queued.
 ///
 /// The first data message from one task to another opens a channel between them. If that channel is lost while the
-/// client's session goes on, one send reports the loss, and the next send opens a new channel.
+/// client's session goes on, one send reports the loss, and the next send opens a new channel. At its
+/// [channel limit](crate::ServerConfig::max_channels) a server ends such channels cleanly, to free their places. The next
+/// send then opens another, which delivers behind the first.
 pub trait Outbound: IConnection {
     /// Sends `message`, and waits while there is no room. A [`Client`](crate::Client) then also waits until the
     /// server holds it.

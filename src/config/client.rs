@@ -95,7 +95,7 @@ impl ClientConfig {
     }
 
     /// The name of the worker that sends, up to 255 bytes. Default: empty. The server shows it as
-    /// [`Peer::name`](crate::Peer::name), unless it runs taskwire's first release.
+    /// [`Peer::name`](crate::Peer::name).
     ///
     /// Give a worker the same name each time it starts. If the restarted worker then meets one of the server's limits,
     /// the server ends its old, disconnected sessions to make room.
@@ -166,7 +166,7 @@ impl ClientConfig {
         self
     }
 
-    /// How long a channel waits, once connected, for its target's queue to be registered. Default: 30 s.
+    /// How long a channel waits, once it has a place on the server, for its target's queue to be registered. Default: 30 s.
     /// It then fails with [`NoQueue`](crate::LostReason::NoQueue).
     pub fn queue_timeout(mut self, timeout: Duration) -> Self {
         self.queue_timeout = timeout.min(FOREVER);

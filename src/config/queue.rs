@@ -60,16 +60,14 @@ impl QueueConfig {
     }
 
     /// Limits the data that waits for this task to what its consumer works through in `delay`, from 1 ms to an hour.
-    /// Default: off.
+    /// Default: off, or 100 ms once an [`Aligner`](crate::checkpoint::Aligner) receives from the queue.
     ///
     /// A checkpoint barrier then waits about this long, however slow the consumer is. The queue, the senders' buffers
     /// and the batches all shrink to fit, but there is always room for one message on each side of a channel. A link
     /// with a long round trip adds about two round trips to the delay.
     ///
     /// A sender learns of the limit when the server first answers on its channel. Until then it may fill its whole
-    /// [`max_buffer`](crate::ClientConfig::max_buffer). To prevent that, flush the channel after its first message. A
-    /// client of taskwire's first release also keeps up to twice its
-    /// [`guaranteed_buffer`](crate::ClientConfig::guaranteed_buffer).
+    /// [`max_buffer`](crate::ClientConfig::max_buffer). To prevent that, flush the channel after its first message.
     pub fn target_delay(mut self, delay: Duration) -> Self {
         self.target_delay = Some(delay);
         self
@@ -79,8 +77,7 @@ impl QueueConfig {
     /// read in place as an array of numbers. `bytes` is a power of two up to 4,096. Default: 1.
     ///
     /// A message of 16 KiB or more is read from the socket straight into an aligned buffer. Other messages are copied
-    /// when the consumer takes them, unless they happen to be aligned. So are large messages from a local client, or
-    /// from a release of taskwire that lacks this setting.
+    /// when the consumer takes them, unless they happen to be aligned. So are large messages from a local client.
     ///
     /// ```
     /// use taskwire::{Context, Delivery, QueueConfig, TaskId};

@@ -130,8 +130,11 @@ impl ServerConfig {
     /// The most channels that the server has at once, from all clients together. Default: 16,384. A channel counts
     /// until its consumer has taken its `End` or `Lost`.
     ///
-    /// At the limit, a new channel waits for a finished one to be drained. If all the others are still open, it fails
-    /// with [`ChannelLimit`](crate::LostReason::ChannelLimit).
+    /// At the limit a new channel waits for a place, and so does what it has accepted. One task's finished channels take
+    /// at most 3/8 of the limit, so that a stalled task leaves room for the others.
+    ///
+    /// If unfinished [`Channel`](crate::Channel)s keep every place, a new channel that has accepted nothing fails with
+    /// [`ChannelLimit`](crate::LostReason::ChannelLimit). So does a send that would have to wait for its place.
     pub fn max_channels(mut self, count: usize) -> Self {
         self.max_channels = count;
         self
@@ -141,8 +144,7 @@ impl ServerConfig {
     /// each new channel and each control message. Default: everything is allowed.
     ///
     /// When it returns false or panics, the consumer gets nothing, not even [`Lost`](crate::Lost). The sender gets
-    /// [`NotAdmitted`](crate::LostReason::NotAdmitted), and its session goes on. A client of taskwire's first release
-    /// is not told when a control message is refused.
+    /// [`NotAdmitted`](crate::LostReason::NotAdmitted), and its session goes on.
     ///
     /// The function runs while a connection is being read, so it has to be quick, and must not call into this crate.
     ///
@@ -158,9 +160,8 @@ impl ServerConfig {
         self
     }
 
-    /// The most channels that one peer has at once. Default: no separate limit. A further channel fails with
-    /// [`ChannelLimit`](crate::LostReason::ChannelLimit). A channel counts until its consumer has taken its `End` or
-    /// `Lost`.
+    /// The most channels that one peer has at once. Default: no separate limit. A further channel waits or fails as it
+    /// does at [`max_channels`](Self::max_channels).
     ///
     /// Live sessions with the same [name](crate::ClientConfig::name) and the same TLS key count as one peer. Each
     /// session without a name is a peer by itself.

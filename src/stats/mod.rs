@@ -85,7 +85,7 @@ pub struct Stats {
     pub backlog: Option<u64>,
     /// The registered tasks of a server, by id.
     pub tasks: Vec<TaskStats>,
-    /// The live channels, oldest first. A server leaves out those that are waiting at its
+    /// The live channels, oldest first. A server leaves out those that wait for a place under its
     /// [channel limit](crate::ServerConfig::max_channels).
     pub channels: Vec<ChannelStats>,
     /// A server's live sessions, oldest first.
