@@ -18,6 +18,10 @@ pub struct Cluster {
 impl Cluster {
     pub fn start(topology: Topology, workers: usize) -> Self {
         let (config, events) = watched();
+        Self::start_with(topology, workers, config.close_timeout(200 * MILLISECOND), events)
+    }
+
+    pub fn start_with(topology: Topology, workers: usize, config: WorkerConfig, events: Log<Event>) -> Self {
         let proxies = (0..workers).map(|_| (0..workers).map(|_| Proxy::without_target()).collect()).collect();
         let (addresses, workers) = (vec![loopback(); workers], (0..workers).map(|_| None).collect());
         let mut cluster = Self { topology, config, events, workers, proxies, addresses };
@@ -29,19 +33,35 @@ impl Cluster {
         self.workers[index].as_ref().unwrap()
     }
 
-    /// Cuts the worker off, so that the others hear no farewell, and stops it. `release` has to let its calls return.
-    pub fn kill(&mut self, index: usize, release: impl FnOnce()) {
-        let doomed = self.workers[index].take();
+    pub fn workers(&self) -> impl Iterator<Item = &Running> {
+        self.workers.iter().flatten()
+    }
+
+    /// Breaks the worker's connections, and lets it have none while `outage` runs.
+    pub fn cut_off(&mut self, index: usize, outage: impl FnOnce()) {
+        let worker = self.disconnect(index);
+        outage();
+        self.workers[index] = worker;
+        self.connect();
+    }
+
+    fn disconnect(&mut self, index: usize) -> Option<Running> {
+        let worker = self.workers[index].take();
         self.connect();
         let other_ends = self.proxies.iter().map(|row| &row[index]);
         self.proxies[index].iter().chain(other_ends).for_each(Proxy::cut);
+        worker
+    }
+
+    /// Cuts the worker off, so that the others hear no farewell, and stops it. `release` has to let its calls return.
+    pub fn kill(&mut self, index: usize, release: impl FnOnce()) {
+        let doomed = self.disconnect(index);
         release();
         drop(doomed);
     }
 
     pub fn restart(&mut self, index: usize) {
-        let config = self.config.clone().close_timeout(200 * MILLISECOND);
-        let worker = self.topology.bind_with(index, loopback(), config).unwrap();
+        let worker = self.topology.bind_with(index, loopback(), self.config.clone()).unwrap();
         self.addresses[index] = worker.local_addr();
         self.workers[index] = Some(worker.start(self.proxies[index].iter().map(Proxy::address)).unwrap());
         self.connect();
@@ -58,7 +78,7 @@ impl Cluster {
     /// Expects every worker to drain, and returns the tasks by id.
     #[track_caller]
     pub fn finish(&self) -> Vec<TaskReport> {
-        let mut tasks = Vec::from_iter(self.workers.iter().flatten().flat_map(|worker| outcome(worker).unwrap()));
+        let mut tasks = Vec::from_iter(self.workers().flat_map(|worker| outcome(worker).unwrap()));
         tasks.sort_by_key(|report| report.task.id());
         tasks
     }

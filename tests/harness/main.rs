@@ -24,6 +24,7 @@ mod policies;
 mod processes;
 mod restarts;
 mod routing;
+mod seeded;
 mod store;
 mod window_checkpoints;
 mod window_kit;
