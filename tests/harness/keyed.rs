@@ -209,7 +209,7 @@ fn a_checkpoint_that_cannot_be_deleted_goes_with_the_next() {
     assert_eq!(folder.path().read_dir().unwrap().count(), 1);
 }
 
-/// The states of a run that had gone further.
+/// A state of a run that had gone further.
 fn foreign_state(task: &str) -> Vec<u8> {
     let folder = tempfile::tempdir().unwrap();
     Job { times: 9, ..JOB }.run::<0>(open(&folder)).unwrap();
@@ -239,6 +239,17 @@ fn a_run_fails_when_another_has_committed_in_its_place() {
         let error = JOB.run::<0>(hooked(folder.path(), "commit", overtake)).unwrap_err();
         assert!(error.contains("another run"), "{error}");
         Job { times: 6, ..JOB }.run::<0>(open(&folder)).unwrap();
+    }
+}
+
+#[test]
+fn runs_that_start_together_leave_a_checkpoint_that_can_be_restored() {
+    for _ in 0..10 {
+        let folder = tempfile::tempdir().unwrap();
+        JOB.run::<0>(open(&folder)).unwrap();
+        let twin = || Job { times: 2, ..JOB }.run::<0>(open(&folder));
+        std::thread::scope(|scope| drop([scope.spawn(twin), scope.spawn(twin)]));
+        Job { times: 3, ..JOB }.run::<0>(open(&folder)).unwrap();
     }
 }
 

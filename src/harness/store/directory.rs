@@ -122,13 +122,14 @@ impl Store for DirectoryStore {
         if self.manifest(checkpoint)?.is_none() {
             let draft = self.folder(checkpoint).with_extension("draft");
             let sealed = disk::private(&draft, "sealed");
-            // A commit that was cut off has left its states sealed.
-            let is_sealed = |it: &(u64, _, PathBuf)| it.0 == checkpoint && it.2.extension() == sealed.extension();
-            let cut_off = self.folders()?.into_iter().find(is_sealed).filter(|_| !draft.is_dir());
-            if cut_off.is_none() {
-                disk::make_folder(&draft).map_err(StoreError::io(&draft))?;
-            }
-            fs::rename(cut_off.as_ref().map_or(&draft, |it| &it.2), &sealed).map_err(StoreError::io(&draft))?;
+            // A commit that was cut off has left its states sealed. Those that a rival takes meanwhile are not replaced
+            // by an empty folder.
+            let own =
+                Vec::from_iter(self.folders()?.into_iter().filter(|it| it.0 == checkpoint && !it.1).map(|it| it.2));
+            let cut_off = own.iter().find(|it| it.extension() == sealed.extension()).filter(|_| !own.contains(&draft));
+            let taken =
+                if own.is_empty() { fs::create_dir(&sealed) } else { fs::rename(cut_off.unwrap_or(&draft), &sealed) };
+            taken.map_err(StoreError::io(&draft))?;
             self.publish(&sealed, checkpoint).map_err(|mut error| {
                 if let (Ok(()), StoreError::Damaged { path, .. }) = (fs::rename(&sealed, &draft), &mut error) {
                     *path = draft.join(path.file_name().unwrap_or_default());
