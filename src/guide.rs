@@ -41,6 +41,7 @@ struct Advice {
     is_standby: bool,
     is_hurried: bool,
     server: Option<u64>,
+    has_farewell: bool,
 }
 
 impl Guide {
@@ -79,6 +80,15 @@ impl Guide {
     pub fn on_welcome(&self, incarnation: u64) {
         let mut advice = self.advice.lock();
         (advice.server, advice.is_hurried) = (Some(incarnation), false);
+    }
+
+    /// Whether that server has closed with the word that its worker has delivered all that it had for this one.
+    pub fn has_farewell(&self) -> bool {
+        self.advice.lock().has_farewell
+    }
+
+    pub fn on_farewell(&self) {
+        self.advice.lock().has_farewell = true;
     }
 
     /// Why the client should give up after a dial or a connection has failed, if it should.

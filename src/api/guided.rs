@@ -32,6 +32,11 @@ impl Server {
         self.serving.inbox.set_worker(name);
     }
 
+    /// Has its close tell the clients that this worker leaves in good order, unless they lack some of its messages.
+    pub(crate) fn announce_leaving(&self, undelivered: Vec<String>) {
+        self.serving.inbox.announce_leaving(undelivered);
+    }
+
     /// Like `evict_session`, with the reason that both ends are given.
     pub(crate) fn end_session(&self, peer: &Peer, reason: &LostReason) {
         self.serving.inbox.evict(|other| other == peer, reason);

@@ -218,7 +218,7 @@ impl ServerEndpoint {
             Some((link, _)) if goodbye.is_none() => {
                 let notices = self.membership.inbox.collect_notices(session.id);
                 link.send_messages(notices.into_iter().chain(session.protocol.reply(turn.now)));
-                link.leave(Some(reason.clone()), turn.now);
+                link.leave(self.membership.inbox.goodbye(&session.routes.peer, &reason), turn.now);
             }
             _ => self.connection = None,
         }

@@ -80,6 +80,12 @@ impl Clients {
         retired.chain(&self.current).map(|(name, client)| (name.clone(), client.clone())).collect()
     }
 
+    /// The workers that may lack messages.
+    pub fn undelivered(&self) -> Vec<String> {
+        let lossy = self.given().into_iter().filter(|(_, client)| client.loss().is_some());
+        lossy.map(|(name, _)| name).chain(self.settled().into_keys()).collect()
+    }
+
     /// The losses of the clients that are no longer kept.
     pub fn settled(&self) -> BTreeMap<String, FlushError> {
         self.retired.iter().filter_map(|(name, it)| Some((name.clone(), it.settled.clone()?))).collect()

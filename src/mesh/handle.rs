@@ -219,17 +219,12 @@ impl Mesh {
         let closing = if driver.config.close_together { Closing::Together } else { Closing::Alone };
         driver.change(|state| state.begin_close(closing));
         driver.clients(|clients| clients.current(self.name()).cloned()).inspect(begin_close);
-        // A session that arrives during the last goodbyes gets one too.
-        loop {
-            driver.until(|state| state.may_close_server().then_some(())).await;
-            for client in driver.clients(Clients::all) {
-                // `conclude_close` asks for the outcome again.
-                _ = client.close_async().await;
-            }
-            if driver.look(|state| state.may_close_server()) {
-                break;
-            }
+        driver.until(|state| state.may_close_server().then_some(())).await;
+        for client in driver.clients(Clients::all) {
+            // `conclude_close` asks for the outcome again.
+            _ = client.close_async().await;
         }
+        driver.server.announce_leaving(driver.clients(Clients::undelivered));
         _ = driver.server.close_async().await;
         self.conclude_close()
     }

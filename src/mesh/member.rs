@@ -60,6 +60,8 @@ pub(super) struct Member<S> {
     client: Client,
     /// The latest session that a client has had.
     reached: Option<Contact>,
+    /// The process that a client has said goodbye to.
+    told: Option<Process>,
     /// Oldest first. There are several only while a predecessor or a stray process has one.
     inbound: Vec<Inbound<S>>,
     /// The session that last joined, which has the peer's credentials.
@@ -124,6 +126,7 @@ impl<S: Session> Member<S> {
             presence: Presence::Awaited,
             client: Client::default(),
             reached: None,
+            told: None,
             inbound: Vec::new(),
             partner: None,
             reported: VecDeque::new(),
@@ -152,17 +155,19 @@ impl<S: Session> Member<S> {
                 self.reached.iter_mut().for_each(|contact| contact.heard = now);
             }
             (LinkChange::Down(_), _) => self.client.stage = Stage::Broken,
-            (LinkChange::Closed, _) => {
-                self.client.stage = Stage::Closed;
-                // A session has arrived while the client was giving up its last dial.
-                if server.is_none() && self.closing.is_some() && self.connected().next().is_some() {
-                    self.dial(false);
-                }
-            }
+            (LinkChange::Closed, _) => (self.client.stage, self.told) = (Stage::Closed, server),
             (LinkChange::Lost(reason), Some(process)) => self.lose_session(process, reason),
             (LinkChange::Lost(reason), None) => self.lose_dialler(reason),
         }
         self.settle();
+    }
+
+    /// The client's server has closed, and says that its worker has delivered all that it had for us. The goodbye of that worker's
+    /// own client may still be on the way, or it may never have had one for us.
+    pub fn on_farewell(&mut self, process: Process) {
+        if self.has_client() {
+            self.depart(process, Change::Left);
+        }
     }
 
     /// No client could be made, and another attempt would fare no better.
@@ -285,10 +290,14 @@ impl<S: Session> Member<S> {
         match self.client.stage {
             _ if self.client.is_draining || !self.has_client() => None,
             Stage::Broken => Some(Why::Broken),
-            Stage::Dialling if self.connected().next().is_some() => Some(Why::Dialling(None)),
             // The server will wait for that session, and only the client can find out that the peer is dead.
             _ if self.why_keep_server() == Some(Why::Broken) => Some(Why::Broken),
-            _ if self.closing == Some(Closing::Together) && self.presence == Presence::Awaited => self.why_absent(),
+            _ if self.closing != Some(Closing::Together) => None,
+            // The server stays for that session, so its farewell would come too late.
+            Stage::Dialling if self.connected().next().is_some() => Some(Why::Dialling(None)),
+            // Its process has left already, and may be waiting for this goodbye.
+            _ if self.server().is_some_and(|process| self.reported.contains(&process)) => None,
+            _ if self.presence == Presence::Awaited => self.why_absent(),
             _ => None,
         }
     }
@@ -297,6 +306,8 @@ impl<S: Session> Member<S> {
     pub fn why_keep_server(&self) -> Option<Why> {
         self.inbound.iter().find_map(|Inbound { contact, is_connected, .. }| match is_connected {
             _ if self.reached.is_some_and(|reached| reached.process != contact.process) => None,
+            // A peer that cannot be told any more might wait for us in turn.
+            true if !self.has_client() && self.told != Some(contact.process) => None,
             true => (self.closing == Some(Closing::Together)).then_some(Why::Open),
             false => (!self.reported.contains(&contact.process)).then_some(Why::Broken),
         })
@@ -354,10 +365,9 @@ impl<S: Session> Member<S> {
         }
         let contact = self.meet(process);
         self.inbound.push(Inbound { session: session.clone(), contact, is_connected: true, is_last_connection: false });
-        let has_said_goodbye = self.closing.is_some() && self.reached.is_some_and(|it| it.process == process);
         if self.has_client() && !self.client.is_standby {
             self.hurry();
-        } else if !(has_said_goodbye && self.client.stage == Stage::Closed) {
+        } else if self.closing.is_none() {
             self.renew();
         }
     }

@@ -168,7 +168,11 @@ impl<S: Session> State<S> {
     pub fn on_outbound(&mut self, name: &str, client: Option<Origin>, change: &LinkChange) {
         if let Some(entry) = self.peers.get(name).filter(|it| client.is_none_or(|client| it.guide.origin == client)) {
             let server = entry.guide.server();
-            self.change(name, |member| member.on_outbound(change, server));
+            let leaver = server.filter(|_| entry.guide.has_farewell() && matches!(change, LinkChange::Lost(_)));
+            self.change(name, |member| {
+                leaver.into_iter().for_each(|process| member.on_farewell(process));
+                member.on_outbound(change, server);
+            });
         }
     }
 

@@ -47,6 +47,17 @@ impl Inbox {
         (sessions.epoch, sessions.worker.clone())
     }
 
+    pub fn announce_leaving(&self, undelivered: Vec<String>) {
+        self.state.lock().sessions.undelivered = Some(undelivered);
+    }
+
+    /// What the client of a session that has ended for `reason` is told.
+    pub fn goodbye(&self, peer: &Peer, reason: &LostReason) -> Option<LostReason> {
+        let has_all = |undelivered: &Vec<String>| !undelivered.iter().any(|name| name == peer.name());
+        let is_farewell = self.state.lock().sessions.undelivered.as_ref().is_some_and(has_all);
+        (*reason != LostReason::ServerClosed || !is_farewell).then(|| reason.clone())
+    }
+
     pub fn set_worker(&self, name: &str) {
         self.state.lock().sessions.worker = name.into();
     }

@@ -49,6 +49,8 @@ pub(super) struct Sessions {
     pub on_event: Option<ServerHook>,
     pub admit: Option<Admit>,
     pub is_closing: bool,
+    /// Set once its mesh has delivered what it could. Its goodbyes are then clean ones, but to the workers named here.
+    pub undelivered: Option<Vec<String>>,
     pub closers: WaitList,
     /// Those of the statistics that count connections and what went wrong with them.
     pub counters: Stats,

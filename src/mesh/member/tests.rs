@@ -188,14 +188,23 @@ fn the_client_stays_while_either_connection_is_broken() {
 }
 
 #[test]
-fn a_peer_that_arrives_during_a_close_is_told() {
-    for steps in [[Out(Closed), In(FIRST, Up)], [In(FIRST, Up), Out(Closed)]] {
-        let mut member = Member::new();
-        member.close(Closing::Alone);
-        assert_eq!(run(&mut member, steps), [Dial, Close, Dial]);
-        assert_eq!(run(&mut member, [Reach(FIRST), Out(Closed), In(AGAIN, Up)])[..2], [JOINED, Close]);
-        assert!(!member.has_client());
+fn a_farewell_is_an_orderly_exit_whatever_becomes_of_the_peers_client() {
+    for end in [Closed, down()] {
+        let mut member = joined();
+        member.on_farewell(FIRST.process);
+        let mut actions = run(&mut member, [Out(Lost(ServerClosed)), In(FIRST, end)]);
+        actions.retain(|action| !matches!(action, Evict(..)));
+        assert_eq!((actions, member.why_keep_server()), (vec![LEFT], None));
     }
+}
+
+#[test]
+fn closing_together_does_not_wait_for_a_peer_that_cannot_be_told() {
+    let mut member = joined();
+    run(&mut member, [Out(down()), In(FIRST, down()), Out(Lost(SessionExpired)), In(FIRST, Lost(SessionExpired))]);
+    member.close(Closing::Together);
+    assert_eq!(run(&mut member, [Out(Closed), In(AGAIN, Up)]), [Close]);
+    assert_eq!(member.why_keep_server(), None);
 }
 
 #[test]

@@ -394,6 +394,7 @@ impl<R> ClientSession<R> {
             LinkMessage::Mismatch(mismatch) if !self.is_open() => self.refused(&Refusal::Mismatch(mismatch), now),
             LinkMessage::Goodbye(reason) => {
                 self.state = State::Resting { until: now };
+                self.guide().filter(|_| reason.is_none()).inspect(|guide| guide.on_farewell());
                 self.lose(reason.unwrap_or(LostReason::ServerClosed), now);
             }
             _ if !self.is_open() => return Err(WireError::Violation("the server did not begin with a welcome")),
