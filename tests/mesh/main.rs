@@ -15,6 +15,7 @@ mod hooks;
 mod kit;
 #[cfg(unix)]
 mod processes;
+mod seeded;
 mod settings;
 mod starting;
 mod updating;
