@@ -57,13 +57,13 @@ mod worker;
 #[cfg(feature = "serde")]
 pub use model::codec::Serde;
 pub use model::codec::{Array, Codec, List};
+pub use model::config::ErrorPolicy;
 pub use model::config::{TopologyConfig, WorkerConfig};
 pub use model::error::{BoxError, RunError, Stopped, TaskResult, TopologyError};
 pub use model::event::{Event, ThrottleState};
-pub use model::grouping::Grouping;
 pub use model::meters::{Counter, Gauge};
-pub use model::policy::ErrorPolicy;
 pub use model::report::{TaskMetrics, TaskName, TaskReport, TaskStatus};
+pub use model::stream::Grouping;
 pub use model::stream::Stream;
 pub use store::{Damage, DirectoryStore, Store, StoreError};
 pub use task::{

@@ -1,13 +1,11 @@
 //! Describing a topology, and starting it.
 
 use super::model::codec::Codec;
-use super::model::config::{FOREVER, TopologyConfig, WorkerConfig};
+use super::model::component::{Component, Input, Role, StreamType, gcd};
+use super::model::config::{ErrorPolicy, FOREVER, TopologyConfig, WorkerConfig};
 use super::model::error::{RunError, TopologyError};
-use super::model::grouping::Grouping;
-use super::model::plan::{Component, Input, Plan, Role, StreamType};
-use super::model::policy::ErrorPolicy;
-use super::model::stream::Stream;
-use super::model::window::gcd;
+use super::model::plan::Plan;
+use super::model::stream::{Grouping, Stream};
 use super::store::Store;
 use super::task::{Blueprint, Bolt, HookFactory, Spout, TaskContext, TaskHook, WindowBolt, Windowed, Windows};
 use super::worker::{Program, Running, Siblings, Worker};

@@ -1,5 +1,6 @@
-//! When the master starts a checkpoint, and when it commits one.
+//! When the master starts a checkpoint, commits one, and has all tasks go back to one.
 
+use super::Standing;
 use std::time::{Duration, Instant};
 
 /// One checkpoint is under way at a time. The last is taken when every spout is exhausted, before the drain.
@@ -71,6 +72,52 @@ impl Checkpoints {
     }
 }
 
+/// An *attempt* is one run of all tasks from a checkpoint, until a session is lost.
+///
+/// This starts one whenever all workers are connected, and one of them has restarted or lost a session since.
+pub struct Attempts {
+    standings: Vec<Option<Standing>>,
+    /// Each worker's run and losses when the latest attempt was ordered.
+    basis: Vec<(u64, u64)>,
+    latest: u64,
+}
+
+/// An attempt that is to be ordered.
+#[derive(Debug, PartialEq, Eq)]
+pub struct NextAttempt {
+    pub number: u64,
+    /// By worker.
+    pub runs: Vec<u64>,
+    /// The highest checkpoint that any worker has been asked for.
+    pub last_checkpoint: u64,
+}
+
+impl Attempts {
+    pub fn new(workers: usize) -> Self {
+        Self { standings: vec![None; workers], basis: Vec::new(), latest: 0 }
+    }
+
+    pub fn hear(&mut self, standing: Standing) {
+        if let Some(slot) = self.standings.get_mut(standing.worker) {
+            *slot = Some(standing);
+        }
+    }
+
+    pub fn decide(&mut self) -> Option<NextAttempt> {
+        let all: Vec<_> = self.standings.iter().map(|it| it.filter(|it| it.reaches_all)).collect::<Option<_>>()?;
+        let basis: Vec<_> = all.iter().map(|it| (it.run, it.losses)).collect();
+        let highest = all.iter().map(|it| it.attempt).fold(self.latest, u64::max);
+        // A worker that is ahead has read an order of a killed master, after it had reported to this one.
+        if basis == self.basis && highest == self.latest {
+            return None;
+        }
+        self.basis = basis;
+        self.latest = highest.saturating_add(1);
+        let last_checkpoint = all.iter().map(|it| it.last_checkpoint).max()?;
+        Some(NextAttempt { number: self.latest, runs: all.iter().map(|it| it.run).collect(), last_checkpoint })
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -92,5 +139,24 @@ mod tests {
             let next = if id == 8 { (Some(Step::Begin(9)), false) } else { (None, true) };
             assert_eq!(step(&mut checkpoints, id, true), next);
         }
+    }
+
+    #[test]
+    fn each_restart_or_loss_starts_one_attempt_once_all_are_connected() {
+        let first = Standing { run: 10, reaches_all: true, ..Standing::default() };
+        let second = Standing { worker: 1, run: 11, attempt: 6, last_checkpoint: 40, ..first };
+        let mut attempts = Attempts::new(2);
+        let mut number_after = |standing| {
+            attempts.hear(standing);
+            attempts.decide().map(|next| (next.number, next.runs[1], next.last_checkpoint))
+        };
+        assert_eq!(number_after(first), None);
+        assert_eq!(number_after(second), Some((7, 11, 40)));
+        assert_eq!(number_after(Standing { attempt: 7, ..second }), None);
+        assert_eq!(number_after(Standing { attempt: 9, ..second }), Some((10, 11, 40)));
+        assert_eq!(number_after(Standing { reaches_all: false, ..first }), None);
+        assert_eq!(number_after(Standing { run: 12, attempt: 0, ..second }), None);
+        assert_eq!(number_after(Standing { losses: 1, ..first }), Some((11, 12, 40)));
+        assert_eq!(number_after(Standing { losses: 2, ..first }), Some((12, 12, 40)));
     }
 }

@@ -1,6 +1,6 @@
 //! Control messages as bytes: the number of their attempt, their kind, and then each field in turn.
 
-use super::{Attempt, Farewell, Heartbeat, Message, Orders, Phase, Presence, Standing, Verdicts, Wait};
+use super::{Attempt, Farewell, Heartbeat, Message, Orders, Phase, Standing, Verdicts, Wait};
 use crate::harness::model::report::{TaskMetrics, TaskStatus};
 use crate::{TaskId, TaskMessage};
 use bytes::Buf;
@@ -89,8 +89,7 @@ records! {
         emitted, executed, acked, failed, skipped, restarts, queue_fill, serialize_time, deserialize_time, execute_time,
         blocked_time, counters, gauges
     }
-    Standing { worker, workers, orders, reaches_all }
-    Presence { worker, run, losses, reaches_all, attempt, last_checkpoint }
+    Standing { worker, workers, orders, reaches_all, attempt, run, losses, last_checkpoint }
     Attempt { number, run, stamp, checkpoint }
     Verdicts { acked, failed }
     Farewell { worker, failure }
@@ -131,9 +130,8 @@ messages! {
     7 Losses(worker, count)
     8 Settled(spout, serials)
     9 BatchSize(bolt, size)
-    10 Presence(presence)
-    11 Attempt(attempt)
-    12 Checkpoint(id)
+    10 Attempt(attempt)
+    11 Checkpoint(id)
 }
 
 impl<A: Field, B: Field> Field for (A, B) {

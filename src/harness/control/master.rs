@@ -4,8 +4,9 @@ use super::checkpoints::{Checkpoints, Step};
 use super::throttle::Throttle;
 use super::{Heartbeat, Message, Orders, Phase, Standing};
 use crate::TaskId;
+use crate::harness::model::component::Role;
 use crate::harness::model::event::{Event, ThrottleState};
-use crate::harness::model::plan::{Placement, Plan, Role};
+use crate::harness::model::plan::{Placement, Plan};
 use crate::harness::model::report::{TaskReport, TaskStatus};
 use std::sync::Arc;
 use std::time::Instant;
@@ -204,7 +205,7 @@ mod tests {
         master.hear_task(TaskId(0), Heartbeat { status: TaskStatus::Exhausted, ..Heartbeat::default() }, now);
         let mut told_after = |worker, phase| {
             let orders = Orders { phase, ..Orders::default() };
-            master.hear_worker(Standing { worker, workers: 3, orders, reaches_all: true });
+            master.hear_worker(Standing { worker, workers: 3, orders, reaches_all: true, ..Standing::default() });
             let told = |action| if let Action::Send { worker, .. } = action { Some(worker) } else { None };
             Vec::from_iter(master.decide(now).into_iter().filter_map(told))
         };

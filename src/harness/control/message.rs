@@ -80,24 +80,18 @@ impl Heartbeat {
 }
 
 /// A worker's own heartbeat.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Standing {
     pub worker: usize,
     pub workers: usize,
     pub orders: Orders,
     pub reaches_all: bool,
-}
-
-/// What the master of a topology with checkpoints has to know of a worker, across attempts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Presence {
-    pub worker: usize,
+    /// The attempt that its orders are of.
+    pub attempt: u64,
     /// Random for each run of the worker.
     pub run: u64,
     /// How often it has lost a session and been connected again.
     pub losses: u64,
-    pub reaches_all: bool,
-    pub attempt: u64,
     pub last_checkpoint: u64,
 }
 
@@ -164,8 +158,6 @@ pub enum Message {
     Settled(TaskId, Range<u64>),
     /// From a bolt to each worker, with a target delay: how many tuples a batch for it may have.
     BatchSize(TaskId, usize),
-    /// From a worker to the master.
-    Presence(Presence),
     /// From the master to a worker.
     Attempt(Attempt),
     /// From the master to a worker, for its spouts: begin this checkpoint.
@@ -184,6 +176,6 @@ impl Message {
 
     /// Whether it holds only for the attempt in which it was sent.
     pub fn is_of_one_attempt(&self) -> bool {
-        matches!(self, Self::Heartbeat(..) | Self::Standing(_) | Self::Orders(_) | Self::Wait(..) | Self::Checkpoint(_))
+        matches!(self, Self::Heartbeat(..) | Self::Orders(_) | Self::Wait(..) | Self::Checkpoint(_))
     }
 }

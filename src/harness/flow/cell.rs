@@ -3,7 +3,7 @@
 use super::bundle::Parcel;
 use super::queue::Queue;
 use super::stop::Waiter;
-use crate::harness::control::{Heartbeat, Pulse, Verdicts, Wait};
+use crate::harness::control::{Heartbeat, Verdicts, Wait};
 use crate::harness::model::meters::Meters;
 use crate::harness::model::report::{TaskMetrics, TaskName, TaskStatus};
 use parking_lot::Mutex;
@@ -36,6 +36,14 @@ pub struct Vitals {
     pub settled: Option<Range<u64>>,
     pub metrics: TaskMetrics,
     pub ended: Option<Instant>,
+}
+
+/// An executor's signs of life.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Pulse {
+    /// Goes up whenever it comes back from the user's code.
+    pub turns: u64,
+    pub is_waiting: bool,
 }
 
 impl TaskCell {

@@ -9,8 +9,6 @@ pub mod packet;
 pub mod queue;
 pub mod receiver;
 mod remote;
-mod serializer;
 pub mod stop;
-pub mod stopwatch;
 pub mod transfer;
 pub mod worker_state;

@@ -1,77 +1,18 @@
 //! A topology's shape, checked: its components, their tasks and who feeds whom.
 
-use super::checks::check_topology;
+use super::component::{Component, Input, Role, check_topology, feeds, gcd};
 use super::config::TopologyConfig;
 use super::error::{MOST_TASKS, TopologyError};
 use super::hash::{StableHasher, fingerprint};
-use super::policy::OnError;
 use super::report::TaskName;
-use super::window::{Shape, gcd};
 use crate::TaskId;
-use std::any::{Any, TypeId};
 use std::collections::BTreeSet;
 use std::hash::Hasher;
 use std::ops::Range;
-use std::sync::Arc;
 use std::time::Duration;
-
-/// Every component's first two streams are the default one and the system's.
-pub const DEFAULT_STREAM: usize = 0;
-pub const SYSTEM_STREAM: usize = 1;
 
 /// The default target delay there, since a barrier waits behind all that is queued.
 const DELAY_WITH_CHECKPOINTS: Duration = Duration::from_millis(100);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    Spout,
-    Bolt,
-    Acker,
-}
-
-/// A stream's name, and the type that it carries or is expected to.
-#[derive(Clone, Copy, Debug)]
-pub struct StreamType {
-    pub name: &'static str,
-    pub(super) id: TypeId,
-    pub(super) type_name: &'static str,
-}
-
-impl StreamType {
-    pub fn of<T: 'static>(stream: super::stream::Stream<T>) -> Self {
-        Self { name: stream.into_name(), id: TypeId::of::<T>(), type_name: std::any::type_name::<T>() }
-    }
-}
-
-#[derive(Debug)]
-pub struct Input {
-    pub component: String,
-    pub stream: StreamType,
-    /// A `Grouping` of the stream's type.
-    pub grouping: Box<dyn Any + Send + Sync>,
-    pub grouping_name: &'static str,
-}
-
-#[derive(Debug)]
-pub struct Component {
-    pub name: Arc<str>,
-    pub role: Role,
-    pub parallelism: usize,
-    pub streams: Vec<StreamType>,
-    pub inputs: Vec<Input>,
-    pub tick: Option<Duration>,
-    pub on_error: OnError,
-    pub windows: Option<Shape>,
-    /// It needs to know when event time passes a multiple of this. Zero if it has no use for event time.
-    pub time_step: u64,
-}
-
-impl Component {
-    pub fn new(name: &str, role: Role, parallelism: usize, streams: Vec<StreamType>) -> Self {
-        let (inputs, tick, on_error, windows, time_step) = Default::default();
-        Self { name: name.into(), role, parallelism, streams, inputs, tick, on_error, windows, time_step }
-    }
-}
 
 #[derive(Debug)]
 pub struct Plan {
@@ -245,13 +186,6 @@ impl Plan {
         self.config.target_delay.iter().for_each(|_| add(0, "target delay"));
         let digest = digest.finish();
         format!("{} (shape {digest:016x})", self.name)
-    }
-}
-
-pub fn feeds(from: &Component, to: &Component) -> bool {
-    match to.role {
-        Role::Acker => from.role != Role::Acker,
-        _ => to.inputs.iter().any(|input| *input.component == *from.name),
     }
 }
 

@@ -1,11 +1,9 @@
 //! The bolt's executor.
 
 use super::emitter::Emitter;
-use super::executor::{Executor, Setup};
-use super::pace::Pace;
+use super::executor::{Executor, Pace, Setup};
 use super::pending::Settled;
-use super::sizing::Sizing;
-use super::ticks::Ticks;
+use super::timing::{Sizing, Ticks};
 use super::{Anchor, Bolt, Collector, State};
 use crate::TaskId;
 use crate::harness::flow::bundle::{Bundle, Content, Parcel, Reject, Signal};
@@ -15,9 +13,9 @@ use crate::harness::flow::packet::PacketReader;
 use crate::harness::flow::queue::Weight;
 use crate::harness::flow::receiver::TaskReceiver;
 use crate::harness::model::codec::Codec;
+use crate::harness::model::config::OnError;
 use crate::harness::model::error::{BoxError, TaskResult};
 use crate::harness::model::event::Event;
-use crate::harness::model::policy::OnError;
 use crate::harness::model::report::TaskStatus;
 use std::collections::{BTreeSet, VecDeque};
 use std::task::Poll;
@@ -215,7 +213,7 @@ impl<B: Bolt> BoltExecutor<B> {
                 self.out.emitter.blocked += waited;
             }
             self.bolt = Some((self.make)());
-            match (self.open(), self.out.emitter.progress()) {
+            match (self.open(), self.out.emitter.progress) {
                 (Ok(()), 0) => return Ok(()),
                 (Ok(()), time) => return self.tell_progress(time),
                 (Err(next), _) => cause = next,
@@ -261,9 +259,7 @@ impl<B: Bolt> BoltExecutor<B> {
         self.out.origin = None;
         match signal {
             // It jumps ahead as sources end, which in a pause must close no window.
-            Signal::Progress(time)
-                if time > self.out.emitter.progress() && !self.is_pausing && !self.busy.is_empty() =>
-            {
+            Signal::Progress(time) if time > self.out.emitter.progress && !self.is_pausing && !self.busy.is_empty() => {
                 self.in_hand = InHand::Progress(time);
             }
             Signal::Progress(_) => {}

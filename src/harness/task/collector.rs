@@ -1,15 +1,14 @@
 //! What bolts emit through.
 
-use super::anchor::{Anchor, descend};
 use super::emitter::Emitter;
 use super::pending::Settled;
-use super::tracking::{Ack, AckKind};
+use super::tracking::{Ack, AckKind, Anchor, descend};
 use crate::TaskId;
 use crate::harness::flow::lineage::Lineage;
 use crate::harness::model::codec::Codec;
+use crate::harness::model::config::OnError;
 use crate::harness::model::error::{BoxError, Stopped, TaskResult};
 use crate::harness::model::event::Event;
-use crate::harness::model::policy::OnError;
 use crate::harness::model::report::TaskName;
 use crate::harness::model::stream::Stream;
 use std::fmt;

@@ -2,20 +2,18 @@
 
 use super::TaskHook;
 use super::outlet::{AnyOutlet, Outlet, Packing, Which};
-use super::signals::Signals;
+use super::timing::Stopwatch;
 use super::tracking::{Ack, Acks};
 use crate::TaskId;
-use crate::checkpoint::Barrier;
 use crate::harness::flow::bundle::{Bundle, Signal};
 use crate::harness::flow::cell::TaskCell;
 use crate::harness::flow::lineage::Lineage;
-use crate::harness::flow::stopwatch::Stopwatch;
 use crate::harness::flow::transfer::TaskTransfer;
 use crate::harness::flow::worker_state::WorkerState;
 use crate::harness::model::codec::Codec;
+use crate::harness::model::component::{DEFAULT_STREAM, Role, SYSTEM_STREAM};
 use crate::harness::model::error::{BoxError, Stopped};
 use crate::harness::model::hash::{random_seed, spread};
-use crate::harness::model::plan::{DEFAULT_STREAM, Role, SYSTEM_STREAM};
 use crate::harness::model::stream::Stream;
 use fastrand::Rng;
 use std::sync::Arc;
@@ -47,13 +45,23 @@ pub struct Emitter<O> {
     pub coding: Duration,
     /// When the executor has something to do besides its tuples.
     pub deadline: Option<Instant>,
+    pub progress: u64,
+    /// The progress for a checkpoint. The greatest time ends only this run, and would freeze the next.
+    pub lasting_progress: u64,
     outlets: Outlets<O>,
     packing: Packing,
     stream_names: Vec<&'static str>,
     /// The stream of the last tuple, if a bolt takes several streams and so can see their order.
     last_stream: Option<usize>,
     acks: Vec<(TaskId, Acks)>,
-    signals: Signals,
+    /// The targets of signals, and those among them that get progress.
+    bolts: Vec<TaskId>,
+    time_followers: Vec<TaskId>,
+    /// Zero if no bolt downstream uses event time.
+    time_step: u64,
+    /// The last progress that it has sent. Zero promises nothing, and is never sent.
+    sent_progress: u64,
+    is_done: bool,
     /// The tuples and signals of the task's life, apart from those in the tally.
     sent: u64,
     /// What `sent` and the unsent bytes were when a target last turned out to have no room.
@@ -83,12 +91,18 @@ impl<O: Codec> Emitter<O> {
             blocked: Duration::ZERO,
             coding: Duration::ZERO,
             deadline: None,
+            progress: 0,
+            lasting_progress: 0,
             outlets,
             packing: Packing::default(),
             stream_names: plan.component_of(task).streams.iter().map(|stream| stream.name).collect(),
             last_stream: plan.streams_meet(task).then_some(SYSTEM_STREAM),
             acks: plan.tasks_in(Role::Acker).into_iter().map(|acker| (acker, Acks::default())).collect(),
-            signals: Signals::new(plan, task),
+            bolts: plan.targets_of(task).into_iter().filter(|&target| plan.is_bolt(target)).collect(),
+            time_followers: plan.targets_of(task).into_iter().filter(|&target| plan.follows_time(target)).collect(),
+            time_step: plan.time_step_after(task),
+            sent_progress: 0,
+            is_done: false,
             sent: 0,
             crowded_since: None,
             ends_run: false,
@@ -183,35 +197,43 @@ impl<O: Codec> Emitter<O> {
     /// Promises the bolts that use event time that nothing earlier follows. It does not wait for room.
     #[inline]
     pub fn send_progress(&mut self, time: u64) -> Result<(), Stopped> {
-        self.signals.advance(time).map_or(Ok(()), |signal| self.signal(signal))
-    }
-
-    pub fn progress(&self) -> u64 {
-        self.signals.progress()
-    }
-
-    pub fn lasting_progress(&self) -> u64 {
-        self.signals.lasting_progress()
+        self.progress = self.progress.max(time);
+        if self.progress < u64::MAX {
+            self.lasting_progress = self.progress;
+        }
+        // Each signal ends the batches, so there is one only for a time that can close a window.
+        let next = self.sent_progress.saturating_add(self.time_step);
+        if self.time_step == 0 || self.sent_progress == u64::MAX || time < next {
+            return Ok(());
+        }
+        self.sent_progress = if time == u64::MAX { time } else { time - time % self.time_step };
+        self.signal(Signal::Progress(self.sent_progress))
     }
 
     /// Tells the bolts whether their input from this task has ended, for now.
     pub fn set_done(&mut self, is_done: bool) -> Result<(), Stopped> {
-        self.signals.set_done(is_done).try_for_each(|signal| self.signal(signal))
-    }
-
-    pub fn send_barrier(&mut self, barrier: Barrier) -> Result<(), Stopped> {
-        self.signal(Signal::Barrier(barrier))
+        match (std::mem::replace(&mut self.is_done, is_done), is_done) {
+            // From then on it holds no progress back, not even if it replays tuples.
+            (false, true) => self.signal(Signal::Done).and_then(|()| self.signal(Signal::Progress(u64::MAX))),
+            (true, false) => self.signal(Signal::NotDone),
+            _ => Ok(()),
+        }
     }
 
     /// For the bolts of a restarted worker, which have heard none.
     pub fn repeat_signals(&mut self) -> Result<(), Stopped> {
-        self.signals.standing().try_for_each(|signal| self.signal(signal))
+        if self.sent_progress > 0 {
+            self.signal(Signal::Progress(self.sent_progress))?;
+        }
+        let is_done = std::mem::take(&mut self.is_done);
+        self.set_done(is_done)
     }
 
-    fn signal(&mut self, signal: Signal) -> Result<(), Stopped> {
+    pub fn signal(&mut self, signal: Signal) -> Result<(), Stopped> {
         self.send(Which::Everything)?;
         self.sent += 1;
-        self.signals.targets_of(signal).iter().try_for_each(|&target| self.transfer.send_signal(target, signal))?;
+        let targets = if let Signal::Progress(_) = signal { &self.time_followers } else { &self.bolts };
+        targets.iter().try_for_each(|&target| self.transfer.send_signal(target, signal))?;
         // The next `send_full` then waits for room.
         self.packing.has_full_batch = self.transfer.is_crowded();
         Ok(())

@@ -1,14 +1,15 @@
-//! What the two kinds of executor have in common: their life, and their checkpoints.
+//! What the two kinds of executor have in common: their life, their checkpoints and their runs of calls.
 
 use super::emitter::Emitter;
 use super::{State, TaskContext};
 use crate::checkpoint::Barrier;
+use crate::harness::flow::bundle::Signal;
 use crate::harness::model::codec::Codec;
-use crate::harness::model::error::{RunError, TaskResult};
+use crate::harness::model::error::{RunError, Stopped, TaskResult};
 use crate::harness::model::report::TaskStatus;
 use crate::harness::store::Store;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// What a task starts with.
 #[derive(Clone)]
@@ -50,8 +51,8 @@ pub trait Executor {
     fn checkpoint(&mut self, barrier: Barrier) -> TaskResult {
         let (emitter, setup) = self.parts();
         // The barrier goes first, so that the tasks downstream store their state at the same time.
-        emitter.send_barrier(barrier)?;
-        let mut state = State::saving(&setup.context, setup.stamp, emitter.lasting_progress());
+        emitter.signal(Signal::Barrier(barrier))?;
+        let mut state = State::saving(&setup.context, setup.stamp, emitter.lasting_progress);
         self.checkpoint_state(&mut state)?;
         let (emitter, Setup { context, store: Some(store), .. }) = self.parts() else { return Ok(()) };
         state.save(&**store, barrier.id(), context)?;
@@ -92,4 +93,45 @@ pub fn live(mut executor: impl Executor) {
     state.guard(&cell, || drop(executor));
     state.set_status(&cell, if is_finished { TaskStatus::Finished } else { TaskStatus::Stopped });
     cell.vitals(|vitals| vitals.pulse.is_waiting = true);
+}
+
+/// About how long the user's code runs before what it has emitted is sent.
+const STRETCH: Duration = Duration::from_micros(500);
+const LONGEST_STRIDE: u32 = 2048;
+
+/// Sizes the runs of calls between two flushes by how long calls take, so that the clock is read once a run. Slow code
+/// is flushed after every call, and fast code fills its batches.
+pub struct Pace {
+    stride: u32,
+    started: Instant,
+}
+
+impl Pace {
+    pub fn new() -> Self {
+        Self { stride: 1, started: Instant::now() }
+    }
+
+    /// Starts a run, and returns how many calls it may have.
+    pub fn begin<O: Codec>(&mut self, emitter: &mut Emitter<O>) -> u32 {
+        emitter.begin_run();
+        if self.stride > 1 {
+            emitter.state.ask_for_probe();
+        }
+        self.started = Instant::now();
+        self.stride
+    }
+
+    /// Ends the run: publishes its counters, and sends what it has emitted.
+    pub fn end<O: Codec>(&mut self, calls: u32, emitter: &mut Emitter<O>) -> Result<(), Stopped> {
+        let mut busy = Duration::ZERO;
+        if calls > 0 {
+            busy = self.started.elapsed().saturating_sub(emitter.blocked);
+            let fitting = STRETCH.as_nanos() * u128::from(calls) / busy.as_nanos().max(1);
+            // It grows only when it was used up, or a trickle of quick calls would earn a long run of slow ones.
+            let longest = LONGEST_STRIDE.min(self.stride.max(2 * calls));
+            self.stride = fitting.clamp(1, longest.into()) as u32;
+        }
+        emitter.publish(busy);
+        emitter.flush()
+    }
 }

@@ -15,7 +15,7 @@ use crate::harness::flow::receiver::TaskReceiver;
 use crate::harness::flow::transfer::TaskTransfer;
 use crate::harness::flow::worker_state::WorkerState;
 use crate::harness::model::codec::Codec;
-use crate::harness::model::plan::{DEFAULT_STREAM, SYSTEM_STREAM};
+use crate::harness::model::component::{DEFAULT_STREAM, SYSTEM_STREAM};
 use crate::harness::store::Store;
 use crate::{TaskId, TaskQueue};
 use std::sync::Arc;

@@ -1,17 +1,17 @@
 //! One output stream of one task: it picks each tuple's targets, and gathers a batch for each.
 
+use super::timing::Stopwatch;
 use crate::TaskId;
 use crate::harness::flow::bundle::Bundle;
 use crate::harness::flow::lineage::Lineage;
 use crate::harness::flow::packet::PacketWriter;
-use crate::harness::flow::stopwatch::Stopwatch;
 use crate::harness::flow::transfer::TaskTransfer;
 use crate::harness::flow::worker_state::WorkerState;
 use crate::harness::model::codec::Codec;
 use crate::harness::model::error::{BoxError, Stopped, TaskResult};
-use crate::harness::model::grouping::{Chooser, Grouping, KeyHash, Rule};
 use crate::harness::model::hash::{spread, stable_hash};
 use crate::harness::model::report::TaskName;
+use crate::harness::model::stream::{Chooser, Grouping, KeyHash, Rule};
 use std::any::Any;
 use std::borrow::Borrow;
 use std::convert::identity;

@@ -1,8 +1,7 @@
 //! The spout's executor.
 
 use super::emitter::Emitter;
-use super::executor::{Executor, Setup};
-use super::pace::Pace;
+use super::executor::{Executor, Pace, Setup};
 use super::pending::PendingLimit;
 use super::{Next, Spout, SpoutCollector, State};
 use crate::checkpoint::Barrier;

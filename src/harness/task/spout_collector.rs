@@ -1,9 +1,8 @@
 //! What spouts emit through.
 
-use super::anchor::new_edge;
 use super::emitter::Emitter;
 use super::pending::Pending;
-use super::tracking::{Ack, AckKind};
+use super::tracking::{Ack, AckKind, new_edge};
 use crate::TaskId;
 use crate::harness::flow::lineage::{Branch, Lineage};
 use crate::harness::model::codec::Codec;

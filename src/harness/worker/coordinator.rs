@@ -1,6 +1,6 @@
 //! The master as worker 0 runs it: joined to the checkpoint store, and made anew for each attempt.
 
-use crate::harness::control::{Action, Attempt, Attempts, Master, Message, Presence};
+use crate::harness::control::{Action, Attempt, Attempts, Master, Message, Standing};
 use crate::harness::flow::worker_state::WorkerState;
 use crate::harness::model::error::{RunError, TaskResult};
 use crate::harness::model::hash::random_seed;
@@ -30,8 +30,12 @@ impl Coordinator {
         Self { master, attempts: Attempts::new(state.placement.workers), store, commit: None, stamp: 0 }
     }
 
-    pub fn hear(&mut self, presence: Presence) {
-        self.attempts.hear(presence);
+    /// `attempt` is the one that the master is of.
+    pub fn hear(&mut self, standing: Standing, attempt: u64) {
+        self.attempts.hear(standing);
+        if standing.attempt == attempt {
+            self.master.lock().hear_worker(standing);
+        }
     }
 
     /// What follows from all that was heard. Commits are done here, and are not among the actions.

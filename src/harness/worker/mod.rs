@@ -9,6 +9,7 @@ mod tasks;
 
 pub use running::Running;
 pub use supervisor::Siblings;
+pub use tasks::Program;
 
 use super::control::Attempt;
 use super::flow::links::{Link, Routes, name_of};
@@ -16,9 +17,7 @@ use super::flow::stop::StopSignal;
 use super::flow::worker_state::WorkerState;
 use super::model::config::WorkerConfig;
 use super::model::error::RunError;
-use super::model::plan::{Placement, Plan};
-use super::store::Store;
-use super::task::Blueprint;
+use super::model::plan::Placement;
 use crate::Address;
 use coordinator::Coordinator;
 use peers::{Peers, Transport};
@@ -27,13 +26,6 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use supervisor::{Parting, Supervisor};
 use tasks::Tasks;
-
-/// A checked topology: its shape, and how to start the tasks of each component.
-pub struct Program {
-    pub plan: Arc<Plan>,
-    pub blueprints: Vec<Blueprint>,
-    pub store: Option<Arc<dyn Store>>,
-}
 
 /// One worker of a topology that runs in several processes. It listens, and has yet to be started.
 ///

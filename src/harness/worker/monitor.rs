@@ -1,8 +1,8 @@
 //! Looks after a worker's tasks, and makes its heartbeats.
 
 use super::peers::Peers;
-use crate::harness::control::{Heartbeat, Message, Presence, Pressure, Progress, Standing};
-use crate::harness::flow::cell::TaskCell;
+use crate::harness::control::{Heartbeat, Message, Pressure, Standing};
+use crate::harness::flow::cell::{Pulse, TaskCell};
 use crate::harness::flow::worker_state::WorkerState;
 use crate::harness::model::plan::Placement;
 use std::sync::Arc;
@@ -12,7 +12,6 @@ use std::time::{Duration, Instant};
 pub struct Reports {
     monitors: Vec<Monitor>,
     last_standing: Option<Standing>,
-    last_presence: Option<Presence>,
     next_heartbeat: Instant,
     next_check: Option<Instant>,
     has_news: bool,
@@ -23,7 +22,6 @@ impl Reports {
         Self {
             monitors: state.cells.values().map(|cell| Monitor::new(cell.clone(), now)).collect(),
             last_standing: None,
-            last_presence: None,
             next_heartbeat: now,
             next_check: state.plan.config.throttle.map(|_| now),
             has_news: false,
@@ -46,7 +44,7 @@ impl Reports {
         if now >= self.next_heartbeat {
             self.next_heartbeat = now + config.heartbeat;
             self.monitors.iter_mut().for_each(|monitor| monitor.probe(config.stuck_timeout, now));
-            (self.last_standing, self.last_presence, self.has_news) = (None, None, true);
+            (self.last_standing, self.has_news) = (None, true);
         }
         let is_due = self.next_check.is_some_and(|due| now >= due);
         if is_due {
@@ -67,19 +65,17 @@ impl Reports {
         }
     }
 
-    pub fn report_worker(&mut self, standing: Standing, presence: Option<Presence>, peers: &mut Peers) {
+    pub fn report_worker(&mut self, standing: Standing, peers: &mut Peers) {
         if self.last_standing.replace(standing) != Some(standing) {
             peers.queue(Placement::MASTER, Message::Standing(standing));
-        }
-        if let Some(presence) = presence.filter(|&it| self.last_presence.replace(it) != Some(it)) {
-            peers.queue(Placement::MASTER, Message::Presence(presence));
         }
     }
 }
 
 struct Monitor {
     cell: Arc<TaskCell>,
-    progress: Progress,
+    /// The executor's last sign of life, and when that was first seen.
+    pulse: (Pulse, Instant),
     pressure: Pressure,
     is_stuck: bool,
     last_sent: Option<Heartbeat>,
@@ -89,12 +85,16 @@ struct Monitor {
 impl Monitor {
     fn new(cell: Arc<TaskCell>, now: Instant) -> Self {
         let (pressure, last_sent, last_broadcast) = Default::default();
-        Self { cell, progress: Progress::new(now), pressure, is_stuck: false, last_sent, last_broadcast }
+        Self { cell, pulse: (Pulse::default(), now), pressure, is_stuck: false, last_sent, last_broadcast }
     }
 
     /// Finds out whether the executor has answered the last probe, sends the next, and makes a heartbeat due.
     fn probe(&mut self, stuck_timeout: Duration, now: Instant) {
-        self.is_stuck = self.progress.stalled_for(self.cell.vitals(|vitals| vitals.pulse), now) >= stuck_timeout;
+        let pulse = self.cell.vitals(|vitals| vitals.pulse);
+        if pulse.is_waiting || pulse != self.pulse.0 {
+            self.pulse = (pulse, now);
+        }
+        self.is_stuck = now - self.pulse.1 >= stuck_timeout;
         self.cell.mailbox.probe();
         self.last_sent = None;
     }

@@ -5,7 +5,7 @@ use super::coordinator::Coordinator;
 use super::monitor::Reports;
 use super::peers::Peers;
 use super::tasks::Tasks;
-use crate::harness::control::{Action, Farewell, Message, Presence, Standing};
+use crate::harness::control::{Action, Farewell, Message, Standing};
 use crate::harness::flow::events::Warning;
 use crate::harness::flow::stop::{Ending, StopSignal};
 use crate::harness::flow::worker_state::WorkerState;
@@ -166,8 +166,7 @@ impl Supervisor {
             (Message::Heartbeat(task, beat), _, Some(coordinator)) => {
                 coordinator.master.lock().hear_task(task, beat, Instant::now())
             }
-            (Message::Standing(standing), _, Some(coordinator)) => coordinator.master.lock().hear_worker(standing),
-            (Message::Presence(presence), _, Some(coordinator)) => coordinator.hear(presence),
+            (Message::Standing(standing), _, Some(coordinator)) => coordinator.hear(standing, self.tasks.attempt()),
             (Message::Checkpoint(id), ..) => {
                 self.last_checkpoint = id;
                 state.post_to_all(|mail| mail.checkpoint = Some(id));
@@ -194,10 +193,9 @@ impl Supervisor {
     /// Tells the master and the other workers what is due, and what has changed.
     fn report(&mut self, now: Instant) {
         let Placement { worker, workers } = self.state.placement;
-        let reaches_all = self.peers.are_all_joined();
-        let standing = Standing { worker, workers, orders: self.state.orders(), reaches_all };
-        let (run, losses, attempt) = (self.run, self.peers.losses, self.tasks.attempt());
-        let presence = Presence { worker, run, losses, reaches_all, attempt, last_checkpoint: self.last_checkpoint };
+        let (orders, reaches_all, attempt) = (self.state.orders(), self.peers.are_all_joined(), self.tasks.attempt());
+        let (run, losses, last_checkpoint) = (self.run, self.peers.losses, self.last_checkpoint);
+        let standing = Standing { worker, workers, orders, reaches_all, attempt, run, losses, last_checkpoint };
         if self.reports.check(&self.state, now) {
             self.coordinator.iter().for_each(|coordinator| coordinator.master.lock().check_throttle());
         }
@@ -205,7 +203,7 @@ impl Supervisor {
         if !self.tasks.are_rolling_back() {
             self.reports.report_tasks(&self.state, &mut self.peers);
         }
-        self.reports.report_worker(standing, self.state.plan.checkpoints.map(|_| presence), &mut self.peers);
+        self.reports.report_worker(standing, &mut self.peers);
     }
 
     fn run_master(&mut self, now: Instant) -> Result<(), RunError> {

@@ -1,12 +1,21 @@
 //! Starts a worker's tasks: once, or with checkpoints for each attempt.
 
-use super::Program;
 use crate::harness::control::Attempt;
 use crate::harness::flow::links::Routes;
 use crate::harness::flow::worker_state::{WorkerState, first_capacity};
 use crate::harness::model::event::Event;
+use crate::harness::model::plan::Plan;
+use crate::harness::store::Store;
+use crate::harness::task::Blueprint;
 use crate::{Error, QueueConfig, TaskQueue};
 use std::sync::Arc;
+
+/// A checked topology: its shape, and how to start the tasks of each component.
+pub struct Program {
+    pub plan: Arc<Plan>,
+    pub blueprints: Vec<Blueprint>,
+    pub store: Option<Arc<dyn Store>>,
+}
 
 pub struct Tasks {
     program: Arc<Program>,

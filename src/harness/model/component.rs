@@ -1,12 +1,112 @@
-//! What a topology is refused for.
+//! A component as it was declared, and what a topology of them is refused for.
 
-use super::config::{TopologyConfig, check_duration};
+use super::config::{OnError, TopologyConfig, check_duration};
 use super::error::TopologyError;
-use super::grouping::DIRECT;
-use super::plan::{Component, Input, Role, SYSTEM_STREAM, feeds};
-use super::policy::OnError;
-use super::stream::Stream;
+use super::stream::{DIRECT, Stream};
+use std::any::{Any, TypeId};
+use std::sync::Arc;
 use std::time::Duration;
+
+/// Every component's first two streams are the default one and the system's.
+pub const DEFAULT_STREAM: usize = 0;
+pub const SYSTEM_STREAM: usize = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Spout,
+    Bolt,
+    Acker,
+}
+
+/// A stream's name, and the type that it carries or is expected to.
+#[derive(Clone, Copy, Debug)]
+pub struct StreamType {
+    pub name: &'static str,
+    id: TypeId,
+    type_name: &'static str,
+}
+
+impl StreamType {
+    pub fn of<T: 'static>(stream: Stream<T>) -> Self {
+        Self { name: stream.into_name(), id: TypeId::of::<T>(), type_name: std::any::type_name::<T>() }
+    }
+}
+
+#[derive(Debug)]
+pub struct Input {
+    pub component: String,
+    pub stream: StreamType,
+    /// A `Grouping` of the stream's type.
+    pub grouping: Box<dyn Any + Send + Sync>,
+    pub grouping_name: &'static str,
+}
+
+#[derive(Debug)]
+pub struct Component {
+    pub name: Arc<str>,
+    pub role: Role,
+    pub parallelism: usize,
+    pub streams: Vec<StreamType>,
+    pub inputs: Vec<Input>,
+    pub tick: Option<Duration>,
+    pub on_error: OnError,
+    pub windows: Option<Shape>,
+    /// It needs to know when event time passes a multiple of this. Zero if it has no use for event time.
+    pub time_step: u64,
+}
+
+impl Component {
+    pub fn new(name: &str, role: Role, parallelism: usize, streams: Vec<StreamType>) -> Self {
+        let (inputs, tick, on_error, windows, time_step) = Default::default();
+        Self { name: name.into(), role, parallelism, streams, inputs, tick, on_error, windows, time_step }
+    }
+}
+
+pub fn feeds(from: &Component, to: &Component) -> bool {
+    match to.role {
+        Role::Acker => from.role != Role::Acker,
+        _ => to.inputs.iter().any(|input| *input.component == *from.name),
+    }
+}
+
+/// Each tuple is looked at once for each of its windows.
+const MOST_WINDOWS_PER_TUPLE: u64 = 1 << 16;
+
+/// Where windows lie, in event time or in tuples counted. They start at every multiple of `slide`, from zero.
+#[derive(Clone, Copy, Debug)]
+pub struct Shape {
+    pub size: u64,
+    pub slide: u64,
+}
+
+impl Shape {
+    pub fn check(self, bolt: &str) -> Result<(), TopologyError> {
+        let Self { size, slide } = self;
+        let rule = if !(1..=size).contains(&slide) {
+            "1 <= slide <= size".into()
+        } else if size.div_ceil(slide) > MOST_WINDOWS_PER_TUPLE {
+            format!("size <= {MOST_WINDOWS_PER_TUPLE} * slide")
+        } else {
+            return Ok(());
+        };
+        let problem = format!("size {size} and slide {slide} of bolt `{bolt}` do not satisfy {rule}");
+        Err(TopologyError::InvalidSetting { setting: "windows", problem })
+    }
+
+    /// The length of a *pane*: every window starts and ends at a multiple of it.
+    pub fn pane(self) -> u64 {
+        gcd(self.size, self.slide)
+    }
+
+    /// The start of the first window that ends after `position`.
+    pub fn first_start(self, position: u64) -> u64 {
+        position.checked_sub(self.size).map_or(0, |past| (past / self.slide + 1) * self.slide)
+    }
+}
+
+pub fn gcd(a: u64, b: u64) -> u64 {
+    if b == 0 { a } else { gcd(b, a % b) }
+}
 
 pub fn check_topology(
     name: &str,
