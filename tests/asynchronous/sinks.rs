@@ -128,3 +128,30 @@ fn each_live_sink_takes_one_item_however_many_there_are() {
     }
     Tally::new(ITEM).take(&rig.queue, sinks.len() as u64);
 }
+
+#[test]
+fn what_dropped_sinks_left_for_a_stalled_task_does_not_fail_a_full_sink_to_another() {
+    let rig = budgeted();
+    let live = rig.server.register_queue(TaskId(8)).unwrap();
+    exhaust_with_clones(&rig);
+    // Each is far above the room that the stalled task has left.
+    let (mut sink, mut tally) = (rig.client.clone(), Tally::new(BUDGET));
+    for sequence in 0..5 {
+        offer(&mut sink, numbered(SOURCE, live.task(), sequence, BUDGET)).unwrap();
+        tally.take(&live, sequence + 1);
+        block_on(SinkExt::flush(&mut sink)).unwrap();
+    }
+}
+
+#[test]
+fn items_without_room_take_nothing_of_the_budget_that_other_channels_borrow_from() {
+    let rig = budgeted();
+    let mut sinks = vec![rig.client.clone(); 4];
+    for (n, sink) in (0..).zip(&mut sinks) {
+        offer(sink, numbered(TaskId(n), TARGET, 0, BUDGET)).unwrap();
+    }
+    // With no queue it has no credit, so all that it takes beyond its guaranteed buffer is borrowed.
+    let mut other = Flow::open(&rig.client, SOURCE, TaskId(8), KIB);
+    other.top_up();
+    assert!(other.sent as usize * KIB > BUDGET / 4, "it took only {} messages", other.sent);
+}

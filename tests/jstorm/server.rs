@@ -141,6 +141,7 @@ fn data_for_a_queue_that_never_comes_is_discarded_and_counted_and_its_sender_res
     let stats = server.stats();
     assert_eq!((stats.connections, stats.borrowed_bytes, stats.channels.len()), (1, 0, 0));
     let queue = server.register_queue(TaskId(7)).unwrap();
+    assert_eq!(next_loss(&queue), LostReason::NoQueue);
     peer.send(&numbered(7, 0..1, 9));
     take_numbered(&queue, 0..1, 9);
     server.close(DEADLINE).unwrap();

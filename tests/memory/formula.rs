@@ -7,6 +7,8 @@ pub const POOL: usize = 16 * MIB;
 const PINNED: usize = 16 * MIB;
 /// A channel's markers with the progress between them, and its urgent markers.
 const MARKERS: usize = (3 + 1) * 16 * KIB;
+/// Each request for places, refused channel and channel that was lost before its queue came.
+pub const REMEMBERED: usize = 512;
 const CONTROL_WINDOW: usize = 256 * KIB;
 const READ_BUFFER: usize = 640 * KIB;
 
@@ -50,8 +52,8 @@ impl Settings {
         ClientConfig::new().link(self.link()).guaranteed_buffer(self.guaranteed_buffer).budget(self.budget)
     }
 
-    /// A server and its context, without the control lane. Each session has one connection, and no channel is refused
-    /// or parked.
+    /// A server and its context, without the control lane. Each session has one connection, and no channel is refused,
+    /// lost or waiting for a place.
     pub fn server_bound(self, load: Load) -> usize {
         let Load { sessions, channels, tasks, read_tasks, largest } = load;
         let queued = (channels * self.guaranteed_window + self.budget) * 9 / 4;

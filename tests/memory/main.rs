@@ -163,6 +163,33 @@ fn progress_and_urgent_markers_between_everything_stay_within_the_formula() {
 }
 
 #[test]
+fn channels_that_end_with_a_marker_or_nothing_cannot_pile_up_in_front_of_a_stopped_consumer() {
+    const LIMIT: usize = 100;
+    for marker in [None, Some([0; 8 * KIB])] {
+        let job = Job::new(Settings::SMALL, load(0, 0, 0, 0));
+        let server = job.receiving.context.bind_with(loopback(), job.settings.server().max_channels(LIMIT)).unwrap();
+        let _queue = server.register_queue(TaskId(0)).unwrap();
+        // Beside a manual reactor, a call that would wait fails.
+        let (context, mut reactor) = Context::manual().unwrap();
+        job.sending.meter.charge(|| {
+            let client = context.connect_async_with(server.local_addr(), job.settings.client()).unwrap();
+            let mut turn = || reactor.turn(Some(Duration::ZERO)).unwrap();
+            wait_until("the client knows the limit", || (turn(), client.stats().round_trip.is_some()).1);
+            for source in 0..100 * LIMIT as u32 {
+                turn();
+                let Ok(mut channel) = client.channel(TaskId(source), TaskId(0)) else { continue };
+                marker.inspect(|marker| _ = channel.try_send_marker(marker));
+                channel.finish().unwrap();
+            }
+        });
+        let (server, client) = (job.receiving.meter.peak(), job.sending.meter.peak());
+        // Without the terms for data and the pool, which would hide all else.
+        assert!(server < LIMIT * (4 + 8) * KIB + MIB, "the server took {server} bytes");
+        assert!(client < 5 * LIMIT * 4 * KIB + LIMIT * 8 * KIB + MIB, "the client took {client} bytes");
+    }
+}
+
+#[test]
 fn views_between_empty_messages_leave_the_queue_compact() {
     const COUNT: usize = 2000;
     let mut job = Job::new(Settings::SMALL, load(1, 1, 1, 0));

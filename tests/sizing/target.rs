@@ -2,6 +2,7 @@
 
 use crate::job::*;
 use std::time::Duration;
+use taskwire::checkpoint::{Aligner, AlignerConfig, Barrier, Event};
 use taskwire::internals::network::Network;
 use taskwire::{Error, IConnection, QueueConfig, ServerConfig, TaskId};
 
@@ -20,6 +21,55 @@ fn a_marker_waits_for_about_the_target_however_slow_the_consumer() {
         let mut job = Job::start(Plan { inputs, rate, ..Plan::default() });
         (0..2).for_each(|_| assert_on_target(&mut job));
     }
+}
+
+#[test]
+fn it_holds_behind_tiny_slow_messages_and_behind_many_inputs() {
+    for (inputs, size, messages_a_second) in [(1, 4, 100.0), (8, 1, 500.0), (300, 16, 10_000.0)] {
+        let mut job = Job::start(Plan { inputs, size, rate: size as f64 * messages_a_second, ..Plan::default() });
+        assert_on_target(&mut job);
+    }
+}
+
+/// How long a barrier waits in a full queue that an aligner reads, behind a consumer of 50 KB/s.
+fn delay_behind_an_aligner(queue: QueueConfig) -> Duration {
+    let Job { mut network, queue, mut channels, .. } = Job::start(Plan { queue, inputs: 1, ..Plan::default() });
+    let mut aligner = Aligner::new(AlignerConfig::new());
+    aligner.add_queue(&queue, [TaskId(0)]);
+    assert!(aligner.try_recv().is_err());
+    network.run_for(SECOND);
+    let (due, mut sent) = (network.now() + 10 * SECOND, None);
+    loop {
+        while channels[0].try_send(&[7; 100]).is_ok() {}
+        if sent.is_none() && network.now() >= due {
+            channels[0].try_send_marker(&Barrier::new(1).encode()).unwrap();
+            sent = Some(network.now());
+        }
+        assert!(network.now() < due + 60 * SECOND, "the barrier never comes");
+        match aligner.try_recv() {
+            Ok(Event::Batch(batch)) => network.run_for(Duration::from_millis(2) * batch.len() as u32),
+            Ok(_) => return network.now() - sent.unwrap(),
+            Err(_) => network.run_for(Duration::from_millis(1)),
+        }
+    }
+}
+
+#[test]
+fn an_aligner_gives_a_target_to_a_queue_that_has_none() {
+    let by_default = delay_behind_an_aligner(QueueConfig::new());
+    assert!(by_default < 2 * TARGET, "{by_default:?}");
+    let chosen = delay_behind_an_aligner(QueueConfig::new().target_delay(2 * SECOND));
+    assert!((SECOND..4 * SECOND).contains(&chosen), "{chosen:?}");
+}
+
+#[test]
+fn an_aligners_queue_takes_a_backlog_until_the_first_receive() {
+    let mut job = Job::start(Plan { queue: QueueConfig::new(), inputs: 1, ..Plan::default() });
+    let mut aligner = Aligner::new(AlignerConfig::new());
+    aligner.add_queue(&job.queue, [TaskId(0)]);
+    (0..1000).for_each(|_| job.channels[0].try_send(&[7; 1000]).unwrap());
+    job.network.run_for(SECOND);
+    job.channels[0].flush(Duration::ZERO).unwrap();
 }
 
 #[test]
@@ -113,7 +163,8 @@ fn it_binds_a_sender_before_the_consumer_has_started() {
         accepted += (0..).take_while(|_| job.channels[0].try_send(&[7; 100]).is_ok()).count();
         job.network.run_for(TARGET);
     }
-    assert!((5..10).contains(&accepted), "{accepted}");
+    // One on each side of the channel.
+    assert!((1..=2).contains(&accepted), "{accepted}");
 }
 
 #[test]

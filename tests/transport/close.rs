@@ -7,8 +7,8 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 use taskwire::{
-    ClientConfig, Context, Error, IConnection, LinkConfig, LostReason, Outbound, RecvError, ServerConfig, TaskId,
-    TaskMessage,
+    ClientConfig, Context, Delivery, Error, IConnection, LinkConfig, LostReason, Outbound, RecvError, ServerConfig,
+    TaskId, TaskMessage,
 };
 
 /// The test program runs itself as the child, with this variable set to the server's address.
@@ -34,6 +34,68 @@ fn a_process_that_sends_closes_and_exits_loses_nothing() {
         tally.take_to_end(&rig.queue, 1);
         assert_eq!(tally.total(), COUNT);
     }
+}
+
+#[test]
+fn the_server_holds_what_was_queued_once_the_last_handle_of_a_context_is_dropped() {
+    let rig = Rig::new();
+    for last in 0..3 {
+        let context = Context::new().unwrap();
+        let client = context.connect_async(rig.server.local_addr()).unwrap();
+        let mut flow = Flow::open(&client, TaskId(last), TARGET, 100);
+        flow.send(50);
+        match last {
+            0 => drop((flow.channel.finish().unwrap(), client, context)),
+            1 => drop((flow.channel.finish().unwrap(), context, client)),
+            _ => {
+                drop((context, client));
+                flow.channel.finish().unwrap();
+            }
+        }
+        // Nothing here waits, just as a process that returns from `main` would not.
+        let mut tally = Tally::new(100);
+        let end = std::iter::from_fn(|| rig.queue.try_recv().ok()).find(|delivery| match delivery {
+            Delivery::Batch(batch) => {
+                tally.check(batch);
+                false
+            }
+            _ => true,
+        });
+        assert_eq!(tally.total(), 50);
+        assert_end(end.expect("the end is missing"));
+    }
+}
+
+#[test]
+fn dropping_a_context_stops_waiting_for_a_stalled_consumer_which_still_gets_everything() {
+    let rig = Rig::cramped();
+    let client = Context::new().unwrap().connect_async(rig.server.local_addr()).unwrap();
+    let mut flow = Flow::open(&client, SOURCE, TARGET, KIB);
+    flow.send(50);
+    flow.channel.finish().unwrap();
+    let dropping = thread::spawn(|| drop(client));
+    wait_until("the drop returns", || dropping.is_finished());
+    let mut tally = Tally::new(KIB);
+    tally.take_to_end(&rig.queue, 1);
+    assert_eq!(tally.total(), 50);
+}
+
+#[test]
+fn dropping_a_context_with_nothing_queued_does_not_wait_for_its_peer() {
+    let rig = Rig::new();
+    let proxy = Proxy::to(rig.server.local_addr());
+    // If each drop waited for as long as one may, they would together take twice the deadline.
+    let clients: Vec<_> = (0..DEADLINE.as_secs() as u32)
+        .map(|source| {
+            let client = Context::new().unwrap().connect_async(proxy.address()).unwrap();
+            client.send(numbered(TaskId(source), TARGET, 0, 10)).unwrap();
+            client.flush(DEADLINE).unwrap();
+            client
+        })
+        .collect();
+    proxy.set_faults(Direction::ToClient, Faults { swallow: true, ..Faults::default() });
+    let dropping = thread::spawn(|| drop(clients));
+    wait_until("the drops return", || dropping.is_finished());
 }
 
 #[test]

@@ -4,9 +4,10 @@ use crate::rig::*;
 use crate::support::DEADLINE;
 use std::collections::BTreeMap;
 use std::pin::pin;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, mpsc};
 use std::task::{Context, Poll, Waker};
 use std::thread;
+use std::time::Duration;
 use taskwire::{Delivery, IConnection, Outbound, RecvError, TaskId, TaskMessage};
 
 #[test]
@@ -53,6 +54,68 @@ fn several_consumer_threads_get_each_message_once_and_all_see_the_close() {
     let mut seen = seen.into_inner().unwrap();
     seen.sort_unstable();
     assert!(seen.into_iter().eq(0..COUNT));
+}
+
+#[test]
+fn a_thread_that_times_out_or_leaves_takes_no_wake_up_from_those_that_stay() {
+    const BURST: u32 = 3;
+    let rig = Rig::new();
+    let (control, (taken, is_taken)) = (rig.server.control_queue(), mpsc::channel());
+    let receive = |is_control: bool, timeout| match is_control {
+        true => control.recv_timeout(timeout).map(|_| taken.send(()).unwrap()),
+        false => rig.queue.recv_timeout(timeout).map(|_| taken.send(()).unwrap()),
+    };
+    let mut random = fastrand::Rng::with_seed(1);
+    for (round, is_control) in (0..200).zip([false, true].into_iter().cycle()) {
+        thread::scope(|scope| {
+            // Each takes one delivery at most, so there is always one left to wake.
+            let stay = |_| scope.spawn(|| while receive(is_control, DEADLINE) == Err(RecvError::TimedOut) {});
+            let staying: Vec<_> = (0..BURST).map(stay).collect();
+            let timeouts = [(); 3].map(|()| Duration::from_micros(random.u64(..500)));
+            let leaving = timeouts.map(|timeout| scope.spawn(move || receive(is_control, timeout).is_ok()));
+            let mut sources = (2 * BURST * round..).map(TaskId);
+            let mut send = || {
+                let new = if is_control { TaskMessage::control } else { TaskMessage::new };
+                rig.client.send(new(sources.next().unwrap(), TARGET, "work")).unwrap();
+            };
+            (0..BURST).for_each(|_| send());
+            let took = leaving.into_iter().map(|it| it.join().unwrap()).filter(|took| *took).count();
+            (0..took).for_each(|_| send());
+            for _ in 0..staying.len() + took {
+                is_taken.recv_timeout(DEADLINE / 2).expect("a thread sleeps beside a delivery");
+            }
+        });
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_message_wakes_one_of_the_threads_that_wait() {
+    const THREADS: u64 = 64;
+    const MESSAGES: u64 = 200;
+    fn sleeps_of_this_thread() -> u64 {
+        let status = std::fs::read_to_string("/proc/thread-self/status").unwrap();
+        status.lines().find_map(|line| line.strip_prefix("voluntary_ctxt_switches:")?.trim().parse().ok()).unwrap()
+    }
+    let rig = Rig::new();
+    let (taken, is_taken) = mpsc::channel();
+    let consume = || {
+        while rig.queue.recv_timeout(DEADLINE).is_ok() {
+            taken.send(()).unwrap();
+        }
+        sleeps_of_this_thread()
+    };
+    let sleeps: u64 = thread::scope(|scope| {
+        let threads: Vec<_> = (0..THREADS).map(|_| scope.spawn(consume)).collect();
+        let mut flow = rig.flow(1, 10);
+        for _ in 0..MESSAGES {
+            flow.deposit(1);
+            is_taken.recv_timeout(DEADLINE).unwrap();
+        }
+        rig.server.close(DEADLINE).unwrap();
+        threads.into_iter().map(|thread| thread.join().unwrap()).sum()
+    });
+    assert!(sleeps < MESSAGES * THREADS / 6, "the threads went to sleep {sleeps} times");
 }
 
 #[test]

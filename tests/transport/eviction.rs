@@ -132,6 +132,8 @@ fn at_a_channel_limit_a_dead_session_gives_way_to_its_successor_and_to_nobody_el
             let stranger = Worker::start(&rig, "stranger");
             let channel = stranger.client.channel(SOURCE, TARGET).unwrap();
             assert_failed_with(&channel.wait_closed(DEADLINE).unwrap_err(), LostReason::ChannelLimit);
+            // Or its request could outlive it, and take one of the places.
+            stranger.client.close(DEADLINE).unwrap();
         }
         let successor = Worker::start(&rig, "w");
         std::thread::scope(|scope| {

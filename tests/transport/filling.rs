@@ -87,10 +87,12 @@ fn the_closure_may_use_its_client_and_even_close_the_buffer_that_it_writes_in() 
         let fill = |room: &mut [u8]| {
             // The first credit under a target takes the open chunk from the writer.
             queue = rig.server.register_queue_with(target, QueueConfig::new().target_delay(BRIEF)).ok();
-            let channels = || rig.client.stats().channels.into_iter();
-            wait_until("the channel has credit", || channels().any(|it| it.target == target && it.credit > 0));
-            other.send(b"meanwhile").unwrap();
-            other.flush(DEADLINE).unwrap();
+            wait_until("the channel is open", || rig.server.stats().channels.iter().any(|it| it.target == target));
+            // The grant comes no later than the second acknowledgement.
+            for _ in 0..2 {
+                other.send(b"meanwhile").unwrap();
+                other.flush(DEADLINE).unwrap();
+            }
             room.fill(4);
         };
         channel.send_with(len, fill).unwrap();

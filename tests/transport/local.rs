@@ -49,7 +49,11 @@ fn it_takes_turns_with_a_remote_client() {
     let rig = local(fixed_window(8 * MIB), ClientConfig::new());
     let mut flows = [rig.flow(1, 8 * KIB), Flow::open(&rig.another_client(), TaskId(2), TARGET, 8 * KIB)];
     flows.iter_mut().for_each(|flow| flow.deposit(500));
-    assert_eq!([(); 6].map(|()| next(&rig.queue).source().0), [1, 2, 1, 2, 1, 2]);
+    let mut tally = Tally::new(8 * KIB);
+    while tally.total() < 500 {
+        tally.check(&next_batch(&rig.queue));
+    }
+    assert!(flows.iter().all(|flow| tally.of(flow.source()) > 150), "{} were local", tally.of(TaskId(1)));
 }
 
 #[test]

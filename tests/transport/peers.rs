@@ -101,22 +101,21 @@ fn the_sessions_of_one_name_share_a_limit_on_channels_that_others_do_not() {
     let rig = Rig::with(ServerConfig::new().max_channels_per_peer(2), ClientConfig::new().name("greedy"));
     let open = |client: &AsyncClient, source| {
         let mut channel = client.channel(TaskId(source), TARGET).unwrap();
-        _ = channel.send(&[]);
-        _ = channel.flush(DEADLINE);
+        channel.send(&[]).unwrap();
+        channel.flush(DEADLINE).unwrap();
         channel
-            .lost_reason()
-            .inspect(|reason| assert_eq!(*reason, LostReason::ChannelLimit))
-            .is_none()
-            .then_some(channel)
     };
     let (second, other) = (named(&rig, "greedy"), named(&rig, "other"));
-    let (first, _second) = (open(&rig.client, 1).unwrap(), open(&second, 2).unwrap());
-    assert!(open(&rig.client, 3).is_none() && open(&second, 4).is_none());
-    let _others = [5, 6].map(|source| open(&other, source).unwrap());
+    let (first, _second) = (open(&rig.client, 1), open(&second, 2));
+    for client in [&rig.client, &second] {
+        let channel = client.channel(TaskId(3), TARGET).unwrap();
+        assert_failed_with(&channel.wait_closed(DEADLINE).unwrap_err(), LostReason::ChannelLimit);
+    }
+    let _others = [5, 6].map(|source| open(&other, source));
 
     first.finish().unwrap();
     while !matches!(next(&rig.queue), Delivery::End(_)) {}
-    assert!(open(&second, 7).is_some());
+    open(&second, 7);
 }
 
 #[test]

@@ -134,11 +134,8 @@ fn a_channel_above_the_limit_fails_and_fits_once_another_has_ended() {
     let clients = [rig.client.clone(), rig.another_client()];
     for client in &clients {
         let mut channel = client.channel(TaskId(3), TARGET).unwrap();
-        let error = match channel.send(b"one too many") {
-            Ok(()) => channel.flush(DEADLINE).unwrap_err().error().clone(),
-            Err(error) => error.error().clone(),
-        };
-        assert_failed_with(&error, LostReason::ChannelLimit);
+        assert_failed_with(&channel.wait_closed(DEADLINE).unwrap_err(), LostReason::ChannelLimit);
+        assert_failed_with(channel.send(b"one too many").unwrap_err().error(), LostReason::ChannelLimit);
     }
     first.channel.finish().unwrap();
     assert_end(next(&rig.queue));

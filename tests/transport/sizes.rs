@@ -169,3 +169,19 @@ fn markers_and_control_messages_arrive_up_to_their_caps() {
         assert!(control.recv_timeout(DEADLINE) == Ok(message));
     }
 }
+
+#[test]
+fn a_payload_that_is_too_large_names_its_limit() {
+    let link = LinkConfig::new().max_message_size(64 * KIB);
+    let rig = Rig::with(ServerConfig::new(), ClientConfig::new().link(link));
+    let (mut channel, large) = (rig.channel(), vec![0; 65 * KIB]);
+    let control = TaskMessage::control(SOURCE, TARGET, large.clone());
+    for (text, name) in [
+        (channel.send(&large).unwrap_err().to_string(), "`max_message_size`"),
+        (channel.send_marker(&large).unwrap_err().to_string(), "`Marker::MAX_SIZE`"),
+        (channel.send_urgent(&large).unwrap_err().to_string(), "`Marker::MAX_SIZE`"),
+        (rig.client.send(control).unwrap_err().to_string(), "`TaskMessage::MAX_CONTROL_SIZE`"),
+    ] {
+        assert!(text.contains(name), "{text}");
+    }
+}

@@ -188,15 +188,14 @@ fn a_flood_of_them_leaves_turns_for_data() {
 }
 
 #[test]
-fn it_waits_to_know_its_server_and_says_why_it_cannot_go() {
+fn it_is_taken_before_the_server_is_known_and_says_why_it_cannot_go() {
     let (context, server) = serve(ServerConfig::new());
     let (queue, proxy) = (server.register_queue(TARGET).unwrap(), Proxy::without_target());
     let client = context.connect_async(proxy.address()).unwrap();
     let mut channel = client.channel(SOURCE, TARGET).unwrap();
-    assert!(channel.try_send_urgent(&[]).unwrap_err().is_full());
     assert!(channel.send_urgent(&[0; Marker::MAX_SIZE + 1]).unwrap_err().is_too_large());
+    channel.try_send_urgent(&[0; Marker::MAX_SIZE]).unwrap();
     proxy.set_target(Some(server.local_addr()));
-    channel.send_urgent(&[0; Marker::MAX_SIZE]).unwrap();
     assert_eq!(next_urgent(&queue).payload().len(), Marker::MAX_SIZE);
     drop(queue);
     wait_until("the refusal", || client.stats().channels.is_empty());
@@ -209,6 +208,7 @@ fn one_that_is_lost_fails_the_flush() {
     let client = context.connect_async(server.local_addr()).unwrap();
     let mut channel = client.channel(SOURCE, TARGET).unwrap();
     channel.send_urgent(&[]).unwrap();
+    wait_until("the server knows the channel", || !server.stats().channels.is_empty());
     server.close(DEADLINE).unwrap();
     // Once as it happens, and once when it has.
     for _ in 0..2 {
