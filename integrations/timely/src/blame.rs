@@ -1,11 +1,11 @@
 //! Whom a failed job names.
 //!
 //! A process that loses a peer leaves too, and the others may notice that first. So before it goes it tells them, in
-//! a control message, whom it has lost. A peer of the first release neither sends nor reads these last words.
+//! a control message, whom it has lost.
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, OnceLock, PoisonError};
-use taskwire::{ControlQueue, Error, LostReason, Peer, TaskId, TaskMessage};
+use taskwire::{ControlQueue, Error, LostReason, TaskId, TaskMessage};
 
 /// The source of last words. Their target is the process that is blamed, and their payload is the reason.
 const LAST_WORDS: TaskId = TaskId(u32::MAX);
@@ -21,8 +21,8 @@ pub(crate) struct Fault {
 
 pub(crate) struct Blame {
     pub own: usize,
-    /// By process, the session that has greeted this one. Any other is a stray's, whatever it calls itself.
-    sessions: Vec<OnceLock<Peer>>,
+    /// By process.
+    pub names: Vec<String>,
     control: ControlQueue,
     /// Last words, by the process that said them.
     heard: Mutex<BTreeMap<usize, TaskMessage>>,
@@ -30,13 +30,12 @@ pub(crate) struct Blame {
 }
 
 impl Blame {
-    pub fn new(own: usize, processes: usize, control: ControlQueue) -> Self {
-        let sessions = vec![OnceLock::new(); processes];
-        Self { own, sessions, control, heard: Mutex::default(), first: OnceLock::new() }
+    pub fn new(own: usize, names: Vec<String>, control: ControlQueue) -> Self {
+        Self { own, names, control, heard: Mutex::default(), first: OnceLock::new() }
     }
 
-    pub fn session(&self, process: usize) -> &OnceLock<Peer> {
-        &self.sessions[process]
+    pub fn process_named(&self, name: &str) -> Option<usize> {
+        self.names.iter().position(|other| other == name)
     }
 
     /// Says what is behind a failure of the link with `process`. The first answer stands, as all else follows from it.
@@ -54,7 +53,7 @@ impl Blame {
     pub fn last_words_of(&self, process: usize) -> Option<TaskMessage> {
         let mut heard = self.heard.lock().unwrap_or_else(PoisonError::into_inner);
         while let Ok(message) = self.control.try_recv() {
-            let sender = self.sessions.iter().position(|it| it.get().is_some_and(|it| Some(it) == message.peer()));
+            let sender = message.peer().and_then(|peer| self.process_named(peer.name()));
             if let Some(sender) = sender.filter(|_| message.source() == LAST_WORDS) {
                 heard.insert(sender, message);
             }
@@ -66,7 +65,7 @@ impl Blame {
     fn hearsay(&self, witness: usize) -> Option<Fault> {
         let words = self.last_words_of(witness)?;
         let process = words.target().0 as usize;
-        if process == witness || process == self.own || process >= self.sessions.len() {
+        if process == witness || process == self.own || process >= self.names.len() {
             return None;
         }
         let reason = String::from_utf8_lossy(words.payload());

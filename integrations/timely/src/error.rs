@@ -15,7 +15,8 @@ pub enum Error {
     /// taskwire refused a setting or an address, or could not listen.
     #[error(transparent)]
     Transport(#[from] taskwire::Error),
-    /// A peer could not be reached, belongs to another job, or left.
+    /// A peer could not be reached, or has left. With [`WrongPeer`](taskwire::LostReason::WrongPeer) it belongs to another
+    /// job, or has another number of processes or threads, another order of addresses, or another version of timely.
     #[error("cannot start with process {process} at {address}: {cause}")]
     #[non_exhaustive]
     Peer {
@@ -26,18 +27,7 @@ pub enum Error {
         /// What became of the link to it.
         cause: taskwire::Error,
     },
-    /// A peer has another number of processes or threads, another order of addresses, or another version of timely.
-    #[error("process {process} takes this one for {theirs:?}, but it is {ours:?}")]
-    #[non_exhaustive]
-    Disagreement {
-        /// The index that the peer gives itself.
-        process: usize,
-        /// This process, as the peer describes it.
-        theirs: String,
-        /// This process, as it describes itself.
-        ours: String,
-    },
-    /// Two processes were started with this index.
+    /// Two processes were started with this index, or a job that has one is running already.
     #[error("two processes claim to be process {0}")]
     DuplicateProcess(usize),
     /// Timely could not start its threads.

@@ -3,7 +3,6 @@
 mod blame;
 mod duplex;
 mod error;
-mod linger;
 mod port;
 mod rendezvous;
 mod settings;

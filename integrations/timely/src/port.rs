@@ -2,16 +2,23 @@
 
 use crate::blame::{Blame, Fault};
 use crate::error::Error;
-use crate::linger::{LINGER, completion, linger};
 use crate::settings::Listener;
 use crate::shape::Shape;
 use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::{Arc, Once, OnceLock, Weak};
+use std::task::Poll;
 use std::time::Duration;
 use taskwire::mesh::{self, Mesh, MeshConfig};
 use taskwire::{
-    Address, AsyncClient, ClientConfig, Context, IConnection, LinkChange, LinkEvent, LostReason, Outbound, Peer, Server,
+    Address, AsyncClient, ClientConfig, Context, IConnection, LinkChange, LinkEvent, LostReason, Outbound, Server,
 };
+
+/// How long a process that is about to leave stays for its peers: twice the longest default pause between dials.
+pub(crate) const LINGER: Duration = Duration::from_secs(2);
+/// A process that is suspended uses up only one of these, since its peers may have been suspended too.
+const LINGER_STEP: Duration = Duration::from_millis(100);
 
 /// Frees a server's port when it is dropped, whoever else has a handle.
 pub(crate) struct Listening(pub Server);
@@ -24,6 +31,7 @@ impl Drop for Listening {
 
 /// Dropping it closes everything, and waits for that: the process is likely to exit next.
 pub(crate) struct Port {
+    context: Context,
     links: Arc<Links>,
     closing: Once,
 }
@@ -35,10 +43,6 @@ struct Links {
     blame: Blame,
     /// The clients that the job runs on, once the processes have met. The mesh may go on to dial a restarted one.
     settled: OnceLock<BTreeMap<usize, AsyncClient>>,
-}
-
-fn name_of(peer: usize) -> String {
-    format!("process {peer}")
 }
 
 fn from_mesh(error: mesh::Error) -> Error {
@@ -62,48 +66,47 @@ impl Port {
             }
         };
         let watched = Arc::<OnceLock<Weak<Links>>>::default();
-        let slot = watched.clone();
-        let watch = move |event: &LinkEvent| {
-            if let (LinkChange::Lost(_), Some(links)) = (event.change(), slot.get().and_then(Weak::upgrade)) {
-                links.fence();
-            }
+        let hook = |react: fn(&Links, &LinkEvent)| {
+            let watched = watched.clone();
+            move |event: &LinkEvent| watched.get().and_then(Weak::upgrade).iter().for_each(|it| react(it, event))
         };
-        let config = MeshConfig::new().close_together(true);
+        server.also_on_event(hook(Links::turn_away));
         // These two are left to the client's own settings.
-        let config = config.trust_refusals(false).wait_for_epoch(false);
-        let config = config.client(client.map_link(|link| link.also_on_event(watch)));
-        let own_name = format!("process {own}");
-        let table = shape.peers().map(|peer| (name_of(peer), Address::from(shape.address(peer))));
-        let table = table.chain([(own_name.clone(), server.local_addr().into())]);
-        let blame = Blame::new(own, shape.processes(), server.control_queue());
-        let mesh = Mesh::with_server(&context, server.clone(), &own_name, table, config).map_err(|error| {
-            drop(Listening(server));
+        let config = MeshConfig::new().trust_refusals(false).wait_for_epoch(false).close_together(true);
+        let config = config.client(client.map_link(|link| link.also_on_event(hook(|links, _| links.fence()))));
+        let names = Vec::from_iter((0..shape.processes()).map(|process| shape.name_of(process)));
+        let table = shape.peers().map(|peer| (&names[peer], Address::from(shape.address(peer))));
+        let table = table.chain([(&names[own], server.local_addr().into())]);
+        let mesh = Mesh::with_server(&context, server.clone(), &names[own], table, config).map_err(|error| {
+            drop(Listening(server.clone()));
             from_mesh(error)
         })?;
+        let blame = Blame::new(own, names, server.control_queue());
         let links = Arc::new(Links { mesh, peers: shape.peers().collect(), blame, settled: OnceLock::new() });
         watched.get_or_init(|| Arc::downgrade(&links));
-        Ok(Self { links, closing: Once::new() })
+        Ok(Self { context, links, closing: Once::new() })
     }
 
     pub fn process(&self) -> usize {
         self.links.blame.own
     }
 
-    pub fn server(&self) -> &Server {
-        self.links.mesh.server()
+    pub fn mesh(&self) -> &Mesh {
+        &self.links.mesh
+    }
+
+    pub fn blame(&self) -> &Blame {
+        &self.links.blame
     }
 
     pub fn client(&self, process: usize) -> AsyncClient {
         self.links.client(process)
     }
 
-    pub fn redial(&self, process: usize) -> Result<(), Error> {
-        self.links.mesh.redial(&name_of(process)).map_err(from_mesh)
-    }
-
-    /// Takes `session` for that of `process`.
-    pub fn recognise(&self, process: usize, session: &Peer) {
-        self.links.blame.session(process).get_or_init(|| session.clone());
+    /// Returns the new client.
+    pub fn redial(&self, process: usize) -> Result<AsyncClient, Error> {
+        self.mesh().redial(&self.blame().names[process]).map_err(from_mesh)?;
+        Ok(self.client(process))
     }
 
     /// From now on these are the clients, and the loss of one is the loss of its process.
@@ -133,22 +136,31 @@ impl Port {
             let tell = |&peer: &usize| {
                 let client = self.client(peer);
                 _ = client.try_send(words.clone());
-                (peer, completion(async move { client.close_async().await }))
+                (peer, Box::pin(async move { client.close_async().await }))
             };
             let mut untold: Vec<_> = peers.iter().map(tell).collect();
             // A peer that has failed too needs no telling, and may never read what is still queued for it.
-            linger(patience, || {
-                untold.retain_mut(|(peer, is_closed)| !is_closed() && blame.last_words_of(*peer).is_none());
-                untold.is_empty()
+            let told = poll_fn(|context| {
+                untold.retain_mut(|(peer, closing)| {
+                    closing.as_mut().poll(context).is_pending() && blame.last_words_of(*peer).is_none()
+                });
+                if untold.is_empty() { Poll::Ready(()) } else { Poll::Pending }
             });
+            self.linger(patience, told);
             self.hang_up();
         });
+    }
+
+    /// Waits for `future`, for a `patience` that passes only while this process runs.
+    pub fn linger(&self, patience: Duration, future: impl Future) {
+        let (mut future, steps) = (pin!(future), patience.as_millis().div_ceil(LINGER_STEP.as_millis()));
+        _ = (0..steps).any(|_| self.context.block_on(LINGER_STEP, future.as_mut()).is_ok());
     }
 
     fn hang_up(&self) {
         _ = self.links.mesh.close(Duration::ZERO);
         // That does not wait for the port to be free.
-        _ = self.server().close(LINGER);
+        _ = self.mesh().server().close(LINGER);
     }
 }
 
@@ -156,7 +168,7 @@ impl Drop for Port {
     fn drop(&mut self) {
         self.closing.call_once(|| {
             // A peer whose last acknowledgement was lost with a connection has to come back for it.
-            linger(LINGER, completion(self.links.mesh.close_async()));
+            self.linger(LINGER, self.mesh().close_async());
             self.hang_up();
         });
     }
@@ -165,17 +177,21 @@ impl Drop for Port {
 impl Links {
     fn client(&self, process: usize) -> AsyncClient {
         let settled = self.settled.get().and_then(|clients| clients.get(&process).cloned());
-        settled.or_else(|| self.mesh.client(&name_of(process))).expect("every peer is in the table")
+        settled.or_else(|| self.mesh.client(&self.blame.names[process])).expect("every peer is in the table")
+    }
+
+    /// A job that runs takes no new session. It would be a stray's, or that of the next job on these addresses.
+    fn turn_away(&self, event: &LinkEvent) {
+        if let (LinkChange::Up, Some(session), Some(_)) = (event.change(), event.remote(), self.settled.get()) {
+            self.mesh.server().evict_session(session);
+        }
     }
 
     /// Ends the session of each peer whose client is lost, since that is what wakes timely's receive thread.
-    /// It goes by the session, as a process of the first release has no name.
     fn fence(&self) {
         for (&peer, client) in self.settled.get().into_iter().flatten() {
-            if let Some(session) = self.blame.session(peer).get()
-                && client.lost_reason().is_some_and(|reason| reason != LostReason::ClientClosed)
-            {
-                self.mesh.server().evict_session(session);
+            if client.lost_reason().is_some_and(|reason| reason != LostReason::ClientClosed) {
+                self.mesh.server().evict(&self.blame.names[peer]);
             }
         }
     }

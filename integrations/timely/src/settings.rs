@@ -6,11 +6,11 @@ use taskwire::{ClientConfig, Context, LinkConfig, Server, ServerConfig};
 use timely::communication::Hooks;
 
 /// Shorter than taskwire's own timeouts, since a timely job makes no progress while any process is missing.
-const PATIENCE: Duration = Duration::from_secs(10);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
 
 /// taskwire's settings and timely's hooks, for [`execute_with`](crate::execute_with).
 ///
-/// The defaults differ from taskwire's in three ways: `session_timeout` and `queue_timeout` are 10 s, and
+/// The defaults differ from taskwire's in two ways: `session_timeout` is 10 s, and
 /// [`trust_refusals`](ClientConfig::trust_refusals) is on. A configuration that you pass in replaces these defaults
 /// too.
 ///
@@ -46,7 +46,7 @@ impl Default for Settings {
         let link = LinkConfig::new().session_timeout(PATIENCE);
         Self {
             listener: Listener::Unbound(ServerConfig::new().link(link.clone()).into()),
-            client: ClientConfig::new().link(link).queue_timeout(PATIENCE).trust_refusals(true),
+            client: ClientConfig::new().link(link).trust_refusals(true),
             hooks: Hooks::default(),
         }
     }
@@ -67,8 +67,8 @@ impl Settings {
     /// Uses a `server` that is already bound, and makes the clients on `context`. This process's own address in
     /// timely's configuration is then not used. It replaces [`server`](Self::server).
     ///
-    /// The job takes the server over, and closes it when it ends. Start the job soon after binding: a peer that has
-    /// reached the server waits only for its `queue_timeout`.
+    /// The job takes the server over, and closes it when it ends. It gives the server its
+    /// [`worker`](LinkConfig::worker) name, so bind it without one: peers then keep dialling until the job has started.
     pub fn bound(mut self, context: Context, server: Server) -> Self {
         self.listener = Listener::Bound(context, server);
         self

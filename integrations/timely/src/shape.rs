@@ -58,8 +58,9 @@ impl Shape {
         })
     }
 
-    /// The place of `process` in the cluster. Addresses are left out, as each process may reach it by another.
-    pub fn describe(&self, process: usize) -> String {
+    /// The name of `process` in the mesh. It has all that processes have to agree on, so each handshake checks that.
+    /// Addresses are left out, as each process may reach it by another.
+    pub fn name_of(&self, process: usize) -> String {
         format!("process {process} of {}, threads: {}, {DIALECT}", self.addresses.len(), self.threads)
     }
 }

@@ -3,7 +3,7 @@
 use crate::job;
 use crate::launch::{self, Reservation, cluster};
 use crate::support::proxy::{Direction, Faults, Proxy};
-use crate::support::{DEADLINE, serve, wait_until};
+use crate::support::{serve, wait_until};
 use std::net::{SocketAddr, TcpListener};
 use std::sync::{Arc, Barrier, Mutex};
 use std::thread::{self, JoinHandle};
@@ -135,16 +135,18 @@ fn processes_start_in_any_order() {
 }
 
 #[test]
-fn a_process_that_finds_the_last_jobs_server_waits_for_the_next() {
-    let ([own, _, old], mut addresses, [first, second, _]) = bound();
+fn a_process_that_finds_the_last_job_running_waits_for_the_next() {
+    let ([_, old, _, _], all, [old_first, old_second, first, second]) = bound();
+    let (last_job, gate) = gated_job(&all[..2], [old_first, old_second]);
+    let mut addresses = all[2..].to_vec();
     let (proxy, next) = intercept(&mut addresses[1]);
     proxy.set_target(Some(old.local_addr()));
-    let early = Process::start(cluster(0, 1, &addresses[..2]), first);
-    wait_until("it has found the old server", || old.stats().sessions > 0);
-    let late = Process::start(cluster(1, 1, &addresses[..2]), second);
-    wait_until("it has been greeted all the same", || own.stats().messages > 0);
+    let early = Process::start(cluster(0, 1, &addresses), first);
+    wait_until("it has been turned away", || proxy.connections_accepted() > 1);
+    gate.wait();
+    last_job.into_iter().for_each(|process| process.outcome().unwrap());
     proxy.set_target(Some(next));
-    old.close(DEADLINE).unwrap();
+    let late = Process::start(cluster(1, 1, &addresses), second);
     [early, late].into_iter().for_each(|process| process.outcome().unwrap());
 }
 
@@ -154,9 +156,9 @@ fn both_sides_name_a_disagreement_on_threads_or_processes() {
         let (_servers, addresses, [first, second, _]) = bound();
         let odd = Process::start(cluster(1, threads, &addresses[..processes]), second);
         for (process, peer) in [(Process::start(cluster(0, 1, &addresses[..2]), first), 1), (odd, 0)] {
-            let error = process.outcome().unwrap_err();
-            assert!(matches!(error, Error::Disagreement { process, .. } if process == peer), "{error}");
-            assert!(error.to_string().contains(difference), "{error}");
+            let loss = process.loss();
+            let is_named = |text: &str| text.contains(difference);
+            assert!(matches!(&loss, (it, LostReason::WrongPeer(text)) if *it == peer && is_named(text)), "{loss:?}");
         }
     }
 }
@@ -167,19 +169,19 @@ fn addresses_in_another_order_start_no_worker() {
     let lists = [[a.clone(), c.clone(), b.clone()], [a.clone(), b.clone(), c.clone()], [a, b, c]];
     let start = |(process, settings)| Process::running(cluster(process, 1, &lists[process]), settings, |_| panic!());
     let processes: Vec<_> = settings.into_iter().enumerate().map(start).collect();
-    let errors: Vec<_> = processes.into_iter().map(|process| process.outcome().unwrap_err()).collect();
-    assert!(matches!(errors[0], Error::Peer { .. }), "{errors:?}");
-    assert!(errors[1..].iter().all(|error| matches!(error, Error::Disagreement { process: 0, .. })), "{errors:?}");
+    let losses: Vec<_> = processes.into_iter().map(Process::loss).collect();
+    assert!(matches!(losses[..], [(_, LostReason::WrongPeer(_)), (0, _), (0, _)]), "{losses:?}");
 }
 
 #[test]
 fn two_processes_with_one_index_are_named() {
-    let (_servers, addresses, [first, second, _, twin]) = bound();
-    let listed = &addresses[..3];
-    let others = [second, twin].map(|settings| Process::start(cluster(1, 1, listed), settings));
-    let error = Process::start(cluster(0, 1, listed), first).outcome().unwrap_err();
+    let ([own, listed, _, _], addresses, [first, second, _, twin]) = bound();
+    let [first, second] = [(0, first), (1, second)].map(|(at, it)| Process::start(cluster(at, 1, &addresses[..3]), it));
+    wait_until("they are connected", || [&own, &listed].iter().all(|server| server.stats().sessions == 1));
+    let twin = Process::start(cluster(1, 1, &addresses[..3]), twin);
+    let error = first.outcome().unwrap_err();
     assert!(matches!(error, Error::DuplicateProcess(1)), "{error}");
-    assert_eq!(others.map(Process::loss), [(); 2].map(|()| (0, LostReason::ServerClosed)));
+    assert_eq!([second, twin].map(Process::loss), [(); 2].map(|()| (0, LostReason::ServerClosed)));
 }
 
 #[test]
@@ -217,28 +219,19 @@ fn gated_job(addresses: &[String], [first, second]: [Settings; 2]) -> ([Process;
 }
 
 #[test]
-fn a_stray_process_fails_and_leaves_a_running_job_alone() {
-    let (_, addresses, [first, second, stray]) = bound();
-    let (processes, gate) = gated_job(&addresses[..2], [first, second]);
-    let stray = Process::start(cluster(1, 1, &addresses[..2]), stray.client(ClientConfig::new().queue_timeout(BRIEF)));
-    assert_eq!(stray.loss(), (0, LostReason::NoQueue));
-    gate.wait();
-    processes.into_iter().for_each(|process| process.outcome().unwrap());
-}
-
-#[test]
-fn a_stray_process_does_not_take_the_place_of_one_whose_link_is_cut() {
+fn a_stray_process_fails_and_does_not_take_the_place_of_one_whose_link_is_cut() {
     let ([server, _, _], direct, [first, second, stray]) = bound();
     let mut addresses = direct.clone();
-    let (proxy, target) = intercept(&mut addresses[0]);
+    let ((proxy, target), (entrance, _)) = (intercept(&mut addresses[0]), intercept(&mut direct[0].clone()));
     let (processes, gate) = gated_job(&addresses[..2], [first, second]);
     proxy.set_target(None);
     proxy.cut();
     wait_until("the cut is noticed", || server.stats().connections == 0);
-    let stray = Process::start(cluster(1, 1, &direct[..2]), stray.client(ClientConfig::new().queue_timeout(BRIEF)));
-    wait_until("the stray is there", || server.stats().connections == 1);
+    let stray = Process::start(cluster(1, 1, &[entrance.address().to_string(), direct[1].clone()]), stray);
+    wait_until("the stray has been turned away", || entrance.connections_accepted() > 1);
     proxy.set_target(Some(target));
-    assert_eq!(stray.loss(), (0, LostReason::NoQueue));
+    let error = stray.outcome().unwrap_err();
+    assert!(matches!(error, Error::DuplicateProcess(1)), "{error}");
     gate.wait();
     processes.into_iter().for_each(|process| process.outcome().unwrap());
 }
