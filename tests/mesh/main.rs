@@ -13,6 +13,8 @@ mod child;
 mod closing;
 mod hooks;
 mod kit;
+mod losses;
+mod outages;
 #[cfg(unix)]
 mod processes;
 mod seeded;

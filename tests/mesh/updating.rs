@@ -1,9 +1,12 @@
 //! New tables and epochs, cuts, and the engine's word that a peer is dead.
 
 use crate::kit::*;
-use crate::support::{DEADLINE, next, wait_until};
-use taskwire::mesh::{Cause, Change, Error, Why};
-use taskwire::{Delivery, IConnection, LostReason};
+use crate::support::proxy::Proxy;
+use crate::support::{DEADLINE, loopback, next, wait_until};
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+use taskwire::mesh::{Cause, Change, Error, Mesh, Why};
+use taskwire::{Context, ContextConfig, Delivery, IConnection, LostReason};
 
 #[test]
 fn cut_connections_lose_nothing_and_are_no_event() {
@@ -119,4 +122,43 @@ fn unread_events_are_bounded_and_hide_no_loss() {
     }
     let changes: Vec<_> = std::iter::from_fn(|| a.try_recv().ok()).map(|event| event.change().clone()).collect();
     assert_eq!((changes.len(), &changes[14..]), (16, &[Change::Lost(Cause::Declared), Change::Joined][..]));
+}
+
+#[test]
+fn a_refusal_is_a_death_only_once_the_peers_own_connection_is_down() {
+    let (a, b) = (Worker::new("a"), Worker::new("b"));
+    let [to_a, to_b] = join_through_proxies([&a, &b]);
+    let client = a.client("b").unwrap();
+    drop(to_b);
+    wait_until("a dial is refused", || client.stats().last_failure.is_some_and(|it| it.contains("refused")));
+    let _channel = b.open_channel_to(&a);
+    assert_eq!(client.lost_reason(), None);
+    a.expect_no_event();
+
+    block(&to_a);
+    assert_eq!(a.expect_loss("b"), Cause::Outbound(LostReason::ServerGone));
+    assert_eq!(a.expect_lost_channel("b"), LostReason::ServerGone);
+}
+
+#[test]
+fn a_peer_comes_back_under_its_host_name_at_another_address() {
+    let (old, new) = (Worker::new("b"), Worker::new("b"));
+    let record = Arc::new(Mutex::new(loopback()));
+    let answer = record.clone();
+    let context = Context::new_with(ContextConfig::new().resolver(move |_| Ok(vec![*answer.lock().unwrap()]))).unwrap();
+    let mesh = Mesh::bind(&context, "a", [("a", loopback())], config().trust_refusals(false)).unwrap();
+    let a = Worker { queue: mesh.server().register_queue(TASK).unwrap(), mesh };
+    let [to_a, to_old] = [&a, &old].map(|worker| Proxy::to(worker.entry().1));
+    *record.lock().unwrap() = to_old.address();
+    let table = |own: SocketAddr| [("a", own.to_string()), ("b", "b.test:7000".into())];
+    [&a, &old].into_iter().for_each(|worker| worker.update(0, table(to_a.address())).unwrap());
+    a.settle();
+
+    // The old address neither refuses nor answers.
+    [&to_a, &to_old].into_iter().for_each(block);
+    *record.lock().unwrap() = new.entry().1;
+    new.update(0, table(a.entry().1)).unwrap();
+    a.expect_loss("b");
+    assert_eq!(a.next_change("b"), Change::Joined);
+    a.open_channel_to(&new);
 }

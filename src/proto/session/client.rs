@@ -91,12 +91,14 @@ enum State {
 impl<R> ClientSession<R> {
     /// `id` is random and secret, and `seed` drives the jitter of redials.
     pub fn new(config: ClientConfig, pool: BufferPool, id: u128, seed: u64, now: Instant) -> Self {
+        // A peer that evicts every session would otherwise be dialled in a tight loop.
+        let is_standby = config.guide.as_deref().is_some_and(Guide::is_standby);
         Self {
+            state: if is_standby { State::Resting { until: now + config.longest_redial } } else { State::Dialling },
             backoff: Backoff::new(config.first_redial, config.longest_redial, seed),
             heartbeat: config.link.heartbeat,
             config,
             pool,
-            state: State::Dialling,
             over: false,
             id,
             incarnation: None,
