@@ -1,11 +1,13 @@
 //! An aligner with a few sources. Each call returns once the server holds what it sent, so a test knows all that the
 //! aligner can yield.
 
-use crate::support::{DEADLINE, serve};
+use crate::support::{DEADLINE, KIB, serve};
+use std::time::Duration;
 use taskwire::checkpoint::{Aligner, AlignerConfig, Barrier, Cause, Event, Input};
-use taskwire::{AsyncClient, Channel, Outbound, Overtaken, RecvError, Server, ServerConfig, TaskId};
+use taskwire::{AsyncClient, Channel, Outbound, Overtaken, QueueConfig, RecvError, Server, ServerConfig, TaskId};
 
 pub const TARGET: TaskId = TaskId(100);
+const HOUR: Duration = Duration::from_secs(3600);
 
 pub fn input(source: u32) -> Input {
     Input::new(TaskId(source), TARGET)
@@ -26,9 +28,19 @@ impl Rig {
     pub fn with<const N: usize>(config: AlignerConfig) -> (Self, [Source; N]) {
         let (context, server) = serve(ServerConfig::new());
         let mut aligner = Aligner::new(config);
-        aligner.add_queue(&server.register_queue(TARGET).unwrap(), (0..N as u32).map(TaskId));
+        let queue = server.register_queue_with(TARGET, QueueConfig::new().target_delay(HOUR)).unwrap();
+        aligner.add_queue(&queue, (0..N as u32).map(TaskId));
         let rig = Self { aligner, client: context.connect_async(server.local_addr()).unwrap(), server };
-        let sources = std::array::from_fn(|source| rig.open(source as u32));
+        let sources = std::array::from_fn(|source| {
+            // Under a target delay a channel has room for what was lately taken from it, and a test queues several items.
+            let mut source = rig.open(source as u32);
+            for _ in 0..4 {
+                source.channel.send(&[0; 4 * KIB]).unwrap();
+                queue.recv_timeout(DEADLINE).unwrap();
+            }
+            source.flush();
+            source
+        });
         (rig, sources)
     }
 
@@ -41,7 +53,8 @@ impl Rig {
     pub fn take(&mut self, expected: &[&str]) {
         let mut events = Vec::new();
         while events.len() < expected.len() {
-            match self.aligner.try_recv() {
+            // A local flush can return just before the queue has woken the aligner.
+            match self.aligner.recv_timeout(DEADLINE) {
                 Ok(event) => events.extend(describe(&event)),
                 Err(error) => panic!("{error} after {events:?}, expected {expected:?}"),
             }

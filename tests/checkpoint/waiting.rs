@@ -1,14 +1,14 @@
 //! The blocking and async calls, and the timeout.
 
-use crate::rig::{Rig, describe};
-use crate::support::{DEADLINE, wait_until};
+use crate::rig::{Rig, Source, TARGET, describe, input};
+use crate::support::{DEADLINE, KIB, serve, wait_until};
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
-use taskwire::RecvError;
 use taskwire::checkpoint::{Aligner, AlignerConfig, Event};
+use taskwire::{RecvError, ServerConfig, TaskId};
 
 const SHORT: Duration = Duration::from_millis(20);
 
@@ -87,4 +87,16 @@ fn a_future_is_woken_and_cancelling_it_loses_nothing() {
     }
     let polled = pin!(rig.aligner.recv_async()).poll(&mut context);
     assert!(matches!(polled, Poll::Ready(Ok(Event::Snapshot { aligned: true, .. }))));
+}
+
+#[test]
+fn by_default_little_lies_in_front_of_a_barrier_once_the_aligner_reads() {
+    let (_context, server) = serve(ServerConfig::new());
+    let mut aligner = Aligner::new(AlignerConfig::new());
+    aligner.add_queue(&server.register_queue(TARGET).unwrap(), [TaskId(0)]);
+    assert_eq!(aligner.try_recv().unwrap_err(), RecvError::Empty);
+    let mut source = Source::open(&server.local_client(), input(0));
+    source.progress(0);
+    let accepted = (0..1000).take_while(|_| source.channel.try_send(&[0; KIB]).is_ok()).count();
+    assert!(accepted < 10, "{accepted} messages lie before a consumer that has taken none");
 }
