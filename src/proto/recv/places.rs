@@ -12,6 +12,9 @@ use crate::wake::Wakes;
 use crate::wire::{self, Ask, LinkMessage, WireError, require};
 use std::collections::{BTreeMap, BTreeSet};
 
+/// One record or receive looks at no more of the line than this, however long that is. The sweep sees to the rest.
+const TURNS_AT_ONCE: usize = 16;
+
 /// How a place is counted, besides being taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Use {
@@ -137,7 +140,7 @@ impl Places {
         remotes.get(session).into_iter().for_each(|remote| moved(&mut remote.leased, Use::Leased));
         self.change_account(task, |account| moved(&mut account.backlog, Use::Backlog));
         if old == Use::Backlog {
-            self.serve(Some(task), remotes, wakes);
+            self.serve(Some(task), TURNS_AT_ONCE, remotes, wakes);
         }
     }
 
@@ -158,7 +161,8 @@ impl Places {
         self.used -= count;
         self.change_account(task, |account| account.backlog -= count);
         remotes.get(session).into_iter().for_each(|remote| remote.places -= count);
-        self.serve((!concerns_all).then_some(task), remotes, wakes);
+        self.serve((!concerns_all).then_some(task), TURNS_AT_ONCE, remotes, wakes);
+        self.grant((task, session), remotes, wakes);
     }
 
     /// Drops the requests of a session that is over.
@@ -207,28 +211,33 @@ impl Places {
         self.per_peer.map_or(u64::MAX, |limit| limit.saturating_sub(used()))
     }
 
-    /// Gives each request for `only`, or for any task, one turn.
-    fn serve(&mut self, only: Option<TaskId>, remotes: &mut Remotes, wakes: &mut Wakes) {
-        let mut turns = 1..=self.last_turn;
-        while self.used < self.total && !turns.is_empty() {
+    /// Gives the first `most` requests for `only`, or for any task, one turn each, and sends them to the back.
+    fn serve(&mut self, only: Option<TaskId>, most: usize, remotes: &mut Remotes, wakes: &mut Wakes) {
+        let last = self.last_turn;
+        for _ in 0..most {
             let next = match only {
+                _ if self.used == self.total => None,
                 Some(task) if self.room_for_backlog(task) == 0 => None,
-                Some(task) => {
-                    self.line_by_task.range((task, *turns.start())..=(task, *turns.end())).next().map(|it| &it.1)
-                }
-                None => self.line.range(turns.clone()).next().map(|it| it.0),
+                Some(task) => self.line_by_task.range((task, 0)..=(task, last)).next().map(|it| &it.1),
+                None => self.line.range(..=last).next().map(|it| it.0),
             };
-            let Some((&turn, &key)) = next.and_then(|turn| self.line.get_key_value(turn)) else { break };
-            turns = turn + 1..=*turns.end();
+            let Some(&key) = next.and_then(|turn| self.line.get(turn)) else { break };
+            let request = remotes.get(key.1).and_then(|remote| remote.requests.get_mut(&key.0));
+            self.leave_line(key.0, request.and_then(|request| request.turn.take()));
             self.grant(key, remotes, wakes);
+            self.review(key, remotes);
         }
     }
 
+    /// A client that has stopped must not gather places, so it gets none while it is away or has half the room unused.
     fn grant(&mut self, (task, session): (TaskId, SessionId), remotes: &mut Remotes, wakes: &mut Wakes) {
         let room = (self.total - self.used).min(self.room_for_peer(session, remotes));
-        let share = self.room_for_backlog(task);
-        let request = remotes.get(session).and_then(|remote| remote.requests.get_mut(&task));
-        let Some(Request { ask, answer, turn }) = request.filter(|_| room > 0 && share > 0) else { return };
+        let request = remotes.get(session).filter(|it| !it.is_awaited()).and_then(|it| it.requests.get_mut(&task));
+        let Some(Request { ask, answer, turn }) = request else { return };
+        let share = self.room_for_backlog(task).div_ceil(2).saturating_sub(answer.limit - ask.spent);
+        if room == 0 || share == 0 || answer.limit == ask.wanted {
+            return;
+        }
         // Unfinished channels are backlog only until they open, so they need not come a share at a time.
         let count = share.max(ask.unfinished).min(room).min(ask.wanted - answer.limit);
         ask.unfinished = ask.unfinished.saturating_sub(count);
@@ -243,7 +252,7 @@ impl Places {
 
     /// Looks after those who wait at a limit, and tells them if only a user could free a place.
     pub fn sweep(&mut self, remotes: &mut Remotes, wakes: &mut Wakes) -> Shortage {
-        self.serve(None, remotes, wakes);
+        self.serve(None, usize::MAX, remotes, wakes);
         let (mut shortage, is_full) = (Shortage::default(), self.used == self.total);
         if is_full && self.has_waiting() {
             shortage.holders.extend(remotes.ids());
@@ -255,7 +264,7 @@ impl Places {
                 is_refused = self.leased == self.total || self.per_peer.is_some_and(|limit| leased >= limit);
                 for (id, remote) in remotes.of_worker(session) {
                     shortage.holders.insert(id);
-                    if id < session && remote.is_awaited() {
+                    if id < session && remote.is_awaited() && remote.places > 0 {
                         shortage.predecessors.insert(id);
                         is_refused = false;
                     }
