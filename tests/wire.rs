@@ -5,14 +5,11 @@ use taskwire::internals::BufferPool;
 use taskwire::internals::wire::*;
 use taskwire::{Bytes, LostReason, TaskId};
 
-const HELLO: &str = "01000000 0f000000 0ce8601e c8f0854b 01 02 00 036a6f62 ac02 0177 904e 03 00";
-const RESUME: &str = "01000000 27000000 2bbe6752 d2d7e904 01 02 00 036a6f62 ac02 0177 904e 03 01 0807060504030201 ff000000000000000000000000000000";
-const NAMED_HELLO: &str = "01000000 22000000 6bd941ce 6500e2a0 01 02 10 036a6f62 ac02 0177 904e 03 00 026d65 0102030405060708090a0b0c0d0e0f10";
-const NAMED_RESUME: &str = "01000000 3a000000 68b81e8e 0924e31f 01 02 10 036a6f62 ac02 0177 904e 03 01 0807060504030201 ff000000000000000000000000000000 026d65 0102030405060708090a0b0c0d0e0f10";
-const WELCOME: &str = "02000000 24000000 b6df2b72 6eba659c 01 00 0807060504030201 ff000000000000000000000000000000 05 904e 808002 808004 10";
+const HELLO: &str = "01000000 24000000 f7eb8f6c 045e55db 02 02 00 01 036a6f62 ac02 0177 026d65 904e 03 0102030405060708090a0b0c0d0e0f10 00 00";
+const RESUME: &str = "01000000 26000000 aa468147 fb948843 02 02 00 01 036a6f62 ac02 0177 026d65 904e 03 0102030405060708090a0b0c0d0e0f10 01 8102 00";
+const WELCOME: &str = "02000000 0e000000 cb8ec066 6c06a8a7 01 00 8102 05 904e 808002 808004 10";
 const DATA: &str = "03000000 0c000000 2e9c72ae d20d67c3 8001 02 09 04000000 026869 00";
 const LINK: &str = "04000000 03000000 1ccb8c49 06455fe9 02 0307";
-const SKIPPABLE: &str = "c8000000 02000000 d0c9ffe9 04dc809d abcd";
 
 fn hex(text: &str) -> Vec<u8> {
     let digits = text.replace(' ', "");
@@ -46,47 +43,47 @@ fn pin_link_message(message: LinkMessage, bytes: &str) {
 }
 
 #[test]
-fn handshake_frames_are_pinned_and_may_grow() {
-    let (session, silence_timeout) =
-        (SessionKey { incarnation: 0x0102_0304_0506_0708, id: 255 }, Duration::from_secs(10));
-    let grown = |frame| [&hex(frame)[HEADER_LEN..], b"later"].concat();
-    for (resume, bytes, named_bytes) in [(None, HELLO, NAMED_HELLO), (Some(session), RESUME, NAMED_RESUME)] {
-        let (job, worker) = ("job".into(), "w".into());
+fn handshake_frames_are_pinned() {
+    let (silence_timeout, body) = (Duration::from_secs(10), |frame| hex(frame).split_off(HEADER_LEN));
+    for (resume, bytes) in [(None, HELLO), (Some(257), RESUME)] {
         let hello = Hello {
-            versions: 1..=2,
-            features: 0,
-            job,
+            options: Options { no_body_crc: false, lz4: true },
+            job: "job".into(),
             epoch: 300,
-            worker,
+            worker: "w".into(),
+            name: "me".into(),
             silence_timeout,
             connection: 3,
+            session: 0x100f_0e0d_0c0b_0a09_0807_0605_0403_0201,
             resume,
-            introduction: None,
+            origin: None,
         };
         assert_eq!(hello.encode().to_vec(), hex(bytes));
-        assert_eq!(Hello::decode(&grown(bytes)).as_ref(), Ok(&hello));
-
-        let introduction =
-            Introduction { name: "me".into(), nonce: 0x100f_0e0d_0c0b_0a09_0807_0605_0403_0201, origin: None };
-        let named = Hello { features: 16, introduction: Some(introduction), ..hello };
-        assert_eq!(named.encode().to_vec(), hex(named_bytes));
-        assert_eq!(Hello::decode(&grown(named_bytes)), Ok(named));
+        assert_eq!(Hello::decode(&body(bytes)), Ok(hello));
     }
     let limits = Limits { guaranteed_window: 32_768, max_message_size: 65_536, max_channels: 16 };
-    let welcome = Welcome { version: 1, features: 0, session, received: Seq(5), silence_timeout, limits };
+    let options = Options { no_body_crc: true, lz4: false };
+    let welcome = Welcome { options, incarnation: 257, received: Seq(5), silence_timeout, limits };
     assert_eq!(welcome.encode().to_vec(), hex(WELCOME));
-    assert_eq!(Welcome::decode(&grown(WELCOME)), Ok(welcome));
+    assert_eq!(Welcome::decode(&body(WELCOME)), Ok(welcome));
 }
 
 #[test]
-fn an_introduction_is_optional_but_whole_and_its_name_is_short() {
-    let body = hex(NAMED_HELLO).split_off(HEADER_LEN);
-    let start = hex(HELLO).len() - HEADER_LEN;
-    assert_eq!(Hello::decode(&body[..start]).unwrap().introduction, None);
-    (start + 1..body.len()).for_each(|end| assert!(Hello::decode(&body[..end]).is_err(), "cut at {end}"));
+fn the_origin_of_a_meshs_client_is_pinned() {
+    let body = hex(&format!("{} 01 8102 07", HELLO.strip_suffix("00").unwrap())).split_off(HEADER_LEN);
+    let hello = Hello::decode(&body).unwrap();
+    assert_eq!(hello.origin.map(|origin| (origin.incarnation, origin.serial)), Some((257, 7)));
+    assert_eq!(hello.encode().to_vec()[HEADER_LEN..], body);
+}
+
+#[test]
+fn a_handshake_frame_has_exactly_its_fields_and_a_name_is_short() {
+    let [hello, welcome] = [RESUME, WELCOME].map(|frame| hex(&format!("{frame} 00")).split_off(HEADER_LEN));
+    (0..=hello.len()).for_each(|end| assert_eq!(Hello::decode(&hello[..end]).is_ok(), end == hello.len() - 1));
+    (0..=welcome.len()).for_each(|end| assert_eq!(Welcome::decode(&welcome[..end]).is_ok(), end == welcome.len() - 1));
     for (len, prefix, is_legal) in [(0, "00", true), (255, "ff01", true), (256, "8002", false)] {
-        let body = [&body[..start], &hex(prefix), &vec![b'a'; len], &[0; 16]].concat();
-        assert_eq!(Hello::decode(&body).is_ok(), is_legal, "a name of {len} bytes");
+        let body = hex(&HELLO.replace("026d65", &format!("{prefix}{}", "61".repeat(len))));
+        assert_eq!(Hello::decode(&body[HEADER_LEN..]).is_ok(), is_legal, "a name of {len} bytes");
     }
 }
 
@@ -106,10 +103,14 @@ fn data_and_link_frames_are_pinned() {
 fn every_record_is_pinned() {
     let (channel, source, target) = (ChannelNumber(300), TaskId(1), TaskId(0x0a0b_0c0d));
     for (record, bytes) in [
-        (Record::Open { channel, source, target }, "01 ac02 01000000 0d0c0b0a"),
+        (
+            Record::Open { channel, source, target, tenure: Tenure::Leased, credit: 128 },
+            "01 ac02 01000000 0d0c0b0a 00 8001",
+        ),
         (Record::Segment { channel, run: b"\x01a" }, "02 ac02 02000000 0161"),
-        (Record::Begin { channel, len: 1024, payment: Payment::Credit }, "03 ac02 8008"),
-        (Record::Begin { channel, len: 1024, payment: Payment::Reservation }, "04 ac02 8008"),
+        (Record::Begin { channel, len: 1024, payment: Payment::Credit }, "03 ac02 8008 00"),
+        (Record::Begin { channel, len: 1024, payment: Payment::Reservation }, "03 ac02 8008 01"),
+        (Record::Ask(target, Ask { spent: 1, wanted: 300, unfinished: 2 }), "04 0d0c0b0a 01 ac02 02"),
         (Record::Fragment { channel, bytes: b"ab" }, "05 ac02 02000000 6162"),
         (Record::Marker { channel, payload: b"ab" }, "06 ac02 026162"),
         (Record::End { channel, ending: Ending::Finished }, "07 ac02 0000"),
@@ -120,6 +121,8 @@ fn every_record_is_pinned() {
         (Record::Control { source, target, payload: b"a" }, "0b 01000000 0d0c0b0a 0161"),
         (Record::Urgent { channel, payload: b"ab" }, "0c ac02 026162"),
         (Record::Progress { channel, time: 1_700_000_000 }, "0d ac02 80e2cfaa06"),
+        (Record::Tenure { channel, tenure: Tenure::Shared }, "0e ac02 01"),
+        (Record::Tenure { channel, tenure: Tenure::Finished }, "0e ac02 02"),
     ] {
         let (mut frame, body) = (FrameBuilder::data(Seq(1)), hex(&format!("01 {bytes}")));
         frame.record(&record);
@@ -130,41 +133,32 @@ fn every_record_is_pinned() {
 
 #[test]
 fn every_link_message_is_pinned() {
-    use LinkMessage::*;
+    use LinkMessage::{Ack, AckRequest, ControlCredit, Goodbye, Pause, Ping, Pong, Refuse, RefuseControl, Release};
     let channel = ChannelNumber(300);
     pin_link_message(Ack(Seq(u64::MAX)), "01 ffffffffffffffffff01");
     pin_link_message(AckRequest, "02");
     pin_link_message(Ping(0), "03 00");
     pin_link_message(Pong(128), "04 8001");
     pin_link_message(Goodbye(None), "05 0000");
-    pin_link_message(Credit { channel, data: 1, markers: 2, lead: 3 }, "06 ac02 01 02 03");
-    pin_link_message(ControlCredit(5), "07 05");
-    pin_link_message(Reserved { channel, ticket: Ticket(6) }, "08 ac02 06");
-    pin_link_message(Recall(channel), "09 ac02");
-    pin_link_message(Refuse { channel, accepted: 4, reason: LostReason::QueueDropped }, "0a ac02 04 0b00");
-    pin_link_message(Pause(TaskId(7)), "0b 07000000");
-    pin_link_message(Release(TaskId(7)), "0c 07000000");
-    pin_link_message(UrgentCredit { channel, limit: 16_384 }, "0d ac02 808001");
-    pin_link_message(Sized { channel, window: 512 }, "0e ac02 8004");
-    pin_link_message(RefuseControl { count: 2, last: 300 }, "0f 02 ac02");
-    pin_link_message(Place(channel), "10 ac02");
+    pin_link_message(LinkMessage::Mismatch(Mismatch::Job("a".into())), "06 00 0161");
+    pin_link_message(LinkMessage::Mismatch(Mismatch::Epoch(300)), "06 01 ac02");
+    pin_link_message(LinkMessage::Mismatch(Mismatch::Worker("a".into())), "06 02 0161");
+    pin_link_message(LinkMessage::Mismatch(Mismatch::Identity), "06 03");
+    let grant = Grant { data: 1, markers: 2, urgent: 3, lead: 4, reserved: Ticket(5), recalls: 6, ..Grant::default() };
+    pin_link_message(LinkMessage::Grant(channel, Grant { is_placed: true, ..grant }), "07 ac02 01020304 00 0506 01 00");
+    let timed = Grant { window: Some(512), is_retired: true, ..grant };
+    pin_link_message(LinkMessage::Grant(channel, timed), "07 ac02 01020304 01 8004 0506 00 01");
+    pin_link_message(Refuse { channel, accepted: 4, reason: LostReason::QueueDropped }, "08 ac02 04 0b00");
+    let places = Places { limit: 300, credit: 2, is_refused: true };
+    pin_link_message(LinkMessage::Places(TaskId(7), places), "09 07000000 ac02 02 01");
+    pin_link_message(Pause(TaskId(7)), "0a 07000000");
+    pin_link_message(Release(TaskId(7)), "0b 07000000");
+    pin_link_message(ControlCredit(5), "0c 05");
+    pin_link_message(RefuseControl { count: 2, last: 300 }, "0d 02 ac02");
 }
 
 #[test]
-fn every_feature_bit_is_pinned() {
-    let channel = ChannelNumber(0);
-    assert_eq!(NO_BODY_CRC, 1);
-    assert_eq!(Record::Urgent { channel, payload: b"" }.features(), 2);
-    assert_eq!(LinkMessage::UrgentCredit { channel, limit: 0 }.features(), 2);
-    assert_eq!(Record::Progress { channel, time: 0 }.features(), 4);
-    assert_eq!(LinkMessage::Sized { channel, window: 0 }.features(), 8);
-    assert_eq!(LinkMessage::RefuseControl { count: 0, last: 0 }.features(), 16);
-    assert_eq!(LinkMessage::Place(channel).features(), 32);
-    assert_eq!(LZ4, 64);
-}
-
-#[test]
-fn every_reason_is_pinned_and_an_unknown_one_keeps_its_text() {
+fn every_reason_is_pinned() {
     use LostReason::*;
     for (reason, bytes) in [
         (Abandoned, "0100"),
@@ -180,27 +174,27 @@ fn every_reason_is_pinned_and_an_unknown_one_keeps_its_text() {
         (QueueDropped, "0b00"),
         (MessageTooLarge, "0c00"),
         (Violation("a".into()), "0d0161"),
-        (Other("a".into()), "ff0161"),
+        (Aborted, "0e00"),
+        (Evicted, "0f00"),
+        (NotAdmitted, "1000"),
+        (ServerGone, "1100"),
+        (ReactorStopped, "1200"),
+        (Unreachable("a".into()), "130161"),
+        (Tls("a".into()), "140161"),
+        (Disconnected("a".into()), "150161"),
+        (Other("a".into()), "160161"),
     ] {
         pin_link_message(LinkMessage::Goodbye(Some(reason)), &format!("05 {bytes}"));
-    }
-    for (bytes, text) in [("05 c8 0161", "a"), ("05 c8 00", "outcome 200")] {
-        let unknown = LinkMessage::decode_all(&hex(bytes)).next();
-        assert_eq!(unknown, Some(Ok(LinkMessage::Goodbye(Some(Other(text.into()))))));
     }
 }
 
 #[test]
-fn a_reason_that_the_first_release_lacks_is_pinned_and_has_a_text_for_it() {
-    for (reason, code, text) in [
-        (LostReason::Aborted, "0e", "the sender aborted"),
-        (LostReason::Evicted, "0f", "the server evicted the session"),
-        (LostReason::NotAdmitted, "10", "the server does not admit this sender to the task"),
-    ] {
-        let message = LinkMessage::Goodbye(Some(reason));
-        let digits: String = text.bytes().map(|byte| format!("{byte:02x}")).collect();
-        pin_link_message(message.clone(), &format!("05 {code} {:02x} {digits}", text.len()));
-        assert_eq!(LinkMessage::decode_all(&hex(&format!("05 {code} 00"))).next(), Some(Ok(message)));
+fn an_unknown_tag_code_or_flag_is_a_violation() {
+    for bytes in ["00", "0e", "05 1700", "06 04", "09 07000000 01 01 02"] {
+        assert!(matches!(LinkMessage::decode_all(&hex(bytes)).next(), Some(Err(WireError::Violation(_)))), "{bytes}");
+    }
+    for bytes in ["01 00 01", "01 0f 01", "01 0e 01 03", "01 03 01 8008 02"] {
+        assert!(matches!(data_frame(&hex(bytes)).unwrap().1.next(), Some(Err(WireError::Violation(_)))), "{bytes}");
     }
 }
 
@@ -216,7 +210,7 @@ fn each_length_has_one_prefix() {
 
 #[test]
 fn a_stream_split_at_any_byte_reads_the_same_and_any_flipped_bit_is_caught() {
-    let bytes = stream(&[HELLO, SKIPPABLE, WELCOME, DATA, LINK]);
+    let bytes = stream(&[HELLO, WELCOME, DATA, LINK]);
     let frames =
         [(FrameKind::Hello, HELLO), (FrameKind::Welcome, WELCOME), (FrameKind::Data, DATA), (FrameKind::Link, LINK)];
     let frames = frames.map(|(kind, frame)| (kind, hex(frame).split_off(HEADER_LEN)));

@@ -1,9 +1,9 @@
 //! A bad client costs its own connection, a count and at most a line in the log.
 
 use crate::log;
-use crate::mock::{Peer, data_frame, hello, link_frame, open};
+use crate::mock::{Peer, ask, data_frame, hello, link_frame, open};
 use crate::rig::*;
-use crate::support::{KIB, serve, take_payloads, wait_until};
+use crate::support::{KIB, serve, wait_until};
 use std::net::Shutdown;
 use std::time::Instant;
 use taskwire::internals::wire::{
@@ -131,12 +131,12 @@ fn a_client_that_breaks_a_rule_loses_its_session_and_its_consumer_is_told() {
         (records(&vec![marker; 3]), "without credit"),
         (records(&vec![control; 6]), "without credit"),
         (records(&[open(0, TASK)]), "twice"),
-        (records(&(1..10_000).map(|channel| open(channel, TaskId(8))).collect::<Vec<_>>()), "more channels"),
+        (records(&[open(1, TASK)]), "without a place"),
     ];
     for (offence, rule) in offences {
         let target = Target::new(quiet_link());
         let mut offender = target.join();
-        offender.send(&[open(0, TASK)]);
+        offender.send(&[ask(TASK), open(0, TASK)]);
         offender.write(&offence);
         let reason = offender.goodbye();
         assert!(matches!(&reason, LostReason::Violation(text) if text.contains(rule)), "{reason} lacks {rule:?}");
@@ -157,7 +157,7 @@ fn a_client_that_breaks_a_rule_loses_its_session_and_its_consumer_is_told() {
 #[test]
 fn a_frame_that_is_cut_short_or_damaged_delivers_nothing() {
     let target = Target::new(quiet_link());
-    let frame = data_frame(1, &[open(0, TASK), Record::Segment { channel: CHANNEL, run: b"\x02hi" }]);
+    let frame = data_frame(1, &[ask(TASK), open(0, TASK), Record::Segment { channel: CHANNEL, run: b"\x02hi" }]);
     for at in 0..frame.len() {
         let (mut truncating, mut damaging) = (target.join(), target.join());
         truncating.write(&frame[..at]);
@@ -175,15 +175,6 @@ fn a_frame_that_is_cut_short_or_damaged_delivers_nothing() {
 }
 
 #[test]
-fn a_frame_of_a_kind_reserved_for_later_versions_is_skipped() {
-    let target = Target::new(quiet_link());
-    let mut peer = target.join();
-    peer.write(&header(0x93, 0));
-    peer.send(&[open(0, TASK), Record::Segment { channel: CHANNEL, run: b"\x02hi" }]);
-    assert_eq!(take_payloads(&target.queue, 1), [b"hi"]);
-}
-
-#[test]
 fn silent_connections_do_not_keep_a_real_client_waiting() {
     let target = Target::new(quiet_link());
     let _silent: Vec<_> = (0..200).map(|_| target.connect()).collect();
@@ -197,10 +188,10 @@ fn silent_and_dribbling_connections_expire_on_one_deadline_for_the_whole_handsha
     let earlier = target.server.stats().rejected_connections;
     let mut peers: Vec<_> = (0..40).map(|_| target.connect()).collect();
     peers[..20].iter_mut().for_each(|peer| peer.write(&MAGIC));
-    let mut endless = header(0x80, 0).into_iter().cycle();
+    let mut unfinished = header(1, 2048).into_iter().chain(std::iter::repeat_n(0, 2047));
     wait_until("all have expired", || {
-        let byte = endless.next().unwrap();
-        peers[..20].iter_mut().for_each(|peer| peer.write(&[byte]));
+        let byte = unfinished.next();
+        peers[..20].iter_mut().for_each(|peer| peer.write(byte.as_slice()));
         target.server.stats().rejected_connections == earlier + 40
     });
     peers.iter_mut().for_each(Peer::expect_hang_up);

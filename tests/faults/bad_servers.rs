@@ -3,7 +3,7 @@
 use crate::mock::{Listener, Peer, link_frame, welcome};
 use crate::rig::*;
 use crate::support::{DEADLINE, wait_until};
-use taskwire::internals::wire::{ChannelNumber, FrameKind, Header, LinkMessage, Seq, Welcome};
+use taskwire::internals::wire::{FrameKind, Header, LinkMessage, Mismatch, Seq, Welcome};
 use taskwire::{AsyncClient, IConnection, LinkConfig, LostReason, Outbound};
 
 fn admitted(link: LinkConfig) -> (AsyncClient, Listener, Peer) {
@@ -25,6 +25,7 @@ fn a_server_that_breaks_a_rule_ends_the_session_and_is_told_why() {
     let offences = [
         (link_frame(&[LinkMessage::Ack(Seq(1000))]), "never sent"),
         (link_frame(&[LinkMessage::Ping(1)]), "client's message"),
+        (link_frame(&[LinkMessage::Mismatch(Mismatch::Identity)]), "after its welcome"),
         (welcome().encode().to_vec(), "second welcome"),
         (Header { kind: FrameKind::Link, body_len: u32::MAX, body_crc: 0 }.encode().to_vec(), "size limit"),
     ];
@@ -82,6 +83,7 @@ fn a_server_that_talks_and_never_acknowledges_is_given_up() {
 #[test]
 fn a_server_that_stops_reading_and_shuts_its_side_is_given_up_without_a_spin() {
     use std::sync::mpsc;
+    use taskwire::internals::wire::Places;
     let (report, cpu_times) = mpsc::channel();
     let link = quiet_link().session_timeout(ms(600)).socket_send_buffer(4096).on_event(move |_| {
         let stat = std::fs::read_to_string("/proc/thread-self/stat").unwrap();
@@ -91,7 +93,7 @@ fn a_server_that_stops_reading_and_shuts_its_side_is_given_up_without_a_spin() {
     let (client, _listener, mut peer) = admitted(link);
     let mut channel = client.channel(SOURCE, TASK).unwrap();
     while peer.frame().unwrap().0 != FrameKind::Data {}
-    peer.write(&link_frame(&[LinkMessage::Credit { channel: ChannelNumber(0), data: 1 << 40, markers: 0, lead: 0 }]));
+    peer.write(&link_frame(&[LinkMessage::Places(TASK, Places { limit: 1, credit: 1 << 40, is_refused: false })]));
     wait_until("there is credit", || channel_stats(&client, SOURCE).credit > 0);
     while channel.send_timeout(&[0; 30_000], ms(200)).is_ok() {}
     peer.stream.shutdown(std::net::Shutdown::Write).unwrap();
@@ -104,11 +106,11 @@ fn a_server_that_stops_reading_and_shuts_its_side_is_given_up_without_a_spin() {
 #[cfg(feature = "lz4")]
 #[test]
 fn a_client_expands_nothing_that_a_server_sends() {
-    use taskwire::internals::wire::{FrameBuilder, LZ4, Record, compress};
+    use taskwire::internals::wire::{ChannelNumber, FrameBuilder, Options, Record, compress};
     let listener = Listener::new();
     let client = listener.client(client_config(quiet_link()).compress(true));
     let mut peer = listener.accept();
-    peer.reply(&Welcome { features: LZ4, ..welcome() }.encode().to_vec());
+    peer.reply(&Welcome { options: Options { lz4: true, ..Options::default() }, ..welcome() }.encode().to_vec());
     wait_until("the session is up", || client.stats().sessions == 1);
     let mut frame = FrameBuilder::data(Seq(1));
     frame.record(&Record::Fragment { channel: ChannelNumber(0), bytes: &[0; 100_000] });

@@ -1,12 +1,12 @@
 //! Who is let in.
 
-use crate::mock::{Listener, Peer, hello, link_frame, welcome};
+use crate::mock::{Listener, Peer, hello};
 use crate::rig::*;
-use crate::support::{DEADLINE, wait_until};
-use taskwire::internals::wire::{
-    Hello, LZ4, LinkMessage, NAMED, PLACED, PROGRESS, SIZED, SessionKey, URGENT, VERSION, Welcome,
-};
-use taskwire::{IConnection, LinkChange, LostReason, Outbound, ServerConfig};
+use crate::support::DEADLINE;
+use std::io::Read;
+use std::time::Duration;
+use taskwire::internals::wire::{FrameKind, Hello, MAGIC};
+use taskwire::{ContextConfig, IConnection, LinkChange, LostReason, Outbound, ServerConfig};
 
 #[test]
 fn a_wrong_job_epoch_or_worker_is_refused_once_with_both_values_on_both_sides() {
@@ -38,54 +38,66 @@ fn a_wrong_job_epoch_or_worker_is_refused_once_with_both_values_on_both_sides() 
     assert_eq!(rig.proxy.connections_accepted(), 5, "a refused client dialled again");
 }
 
+/// What a client of version 1 says first, with default settings.
+const OLD_HELLO: &[u8] = b"TASKWIRE\x01\x00\x00\x00\x1b\x00\x00\x00\x04V@[Q\xa52*\x01\x01>\x00\x00\x00\x90N\x01\x00\x00\x01\x02\x03\x04\x05\x06\x07\x08\x09\x0a\x0b\x0c\x0d\x0e\x0f\x10";
+
+/// A link frame with `Goodbye` and code 7, which every version reads and writes alike.
+fn incompatible(text: &str) -> Vec<u8> {
+    let body = [&[5, 7, text.len() as u8], text.as_bytes()].concat();
+    let start = [4, body.len() as u32, crc32fast::hash(&body)].map(u32::to_le_bytes).concat();
+    [&start[..], &crc32fast::hash(&start).to_le_bytes(), &body].concat()
+}
+
 #[test]
-fn a_client_of_other_versions_is_told_which_one_the_server_speaks() {
+fn a_client_of_version_1_is_refused_at_once_in_bytes_that_it_can_read() {
     let events = Events::default();
     let rig = Rig::new(ServerConfig::new().link(events.watch(quiet_link())));
-    let greet = |versions| Peer::connect(rig.server.local_addr()).greet(&Hello { versions, features: !0, ..hello() });
-    let reason = greet(41..=43).unwrap_err();
-    let names_all = |text: &str| [41, 43, VERSION].iter().all(|version| text.contains(&format!(" {version}")));
-    assert!(matches!(&reason, LostReason::Incompatible(text) if names_all(text)), "{reason}");
-    events.wait_for(&LinkChange::Lost(reason));
-
-    let agreed = greet(VERSION..=43).unwrap();
-    let optional = if cfg!(feature = "lz4") { LZ4 } else { 0 };
-    assert_eq!((agreed.version, agreed.features), (VERSION, URGENT | PROGRESS | SIZED | NAMED | PLACED | optional));
+    let (mut peer, mut answer) = (Peer::connect(rig.server.local_addr()), Vec::new());
+    peer.write(OLD_HELLO);
+    peer.stream.read_to_end(&mut answer).unwrap();
+    let text = "the client speaks protocol version 1, the server version 2";
+    assert_eq!(answer, [&MAGIC[..], &incompatible(text)].concat());
+    events.wait_for(&LinkChange::Lost(LostReason::Incompatible(text.into())));
 }
 
 #[test]
-fn a_client_passes_on_the_refusal_of_a_server_of_another_version() {
+fn the_refusal_of_a_server_of_version_1_ends_a_client_at_once_also_behind_a_name() {
     let listener = Listener::new();
-    let client = listener.client(client_config(quiet_link()));
-    let reason = LostReason::Incompatible("only version 43 here".into());
-    listener.accept().reply(&link_frame(&[LinkMessage::Goodbye(Some(reason.clone()))]));
-    wait_until("the client gives up", || client.is_closed());
-    assert_eq!(reason_of(client.close(DEADLINE).unwrap_err().error()), reason);
+    let address = listener.address();
+    let context = Scoped::new(ContextConfig::new().resolver(move |_| Ok(vec![address])));
+    for server in [address.to_string(), "worker.invalid:1".to_owned()] {
+        let config = client_config(quiet_link()).connect_timeout(Duration::MAX);
+        let (client, mut peer) = (context.connect_async_with(&*server, config).unwrap(), listener.accept());
+        // Such a server reads only the two versions before it refuses.
+        assert!(matches!(peer.frame(), Some((FrameKind::Hello, body)) if body.starts_with(&[2, 2])));
+        peer.write(&[&MAGIC[..], &incompatible("only version 1")].concat());
+        assert_eq!(end_of(&client), LostReason::Incompatible("only version 1".into()));
+    }
 }
 
 #[test]
-fn a_client_hangs_up_on_a_version_that_it_did_not_offer() {
+fn session_ids_vary_in_every_bit() {
     let listener = Listener::new();
-    let client = listener.client(client_config(quiet_link()));
-    let mut peer = listener.accept();
-    peer.reply(&Welcome { version: 43, ..welcome() }.encode().to_vec());
-    peer.expect_hang_up();
-    assert_eq!(client.stats().sessions, 0);
-}
-
-#[test]
-fn session_ids_vary_in_every_bit_and_a_near_miss_opens_nothing() {
-    let rigs = [(); 2].map(|()| Rig::new(server_config()));
-    let greet = |rig: &Rig, resume| Peer::connect(rig.server.local_addr()).greet(&Hello { resume, ..hello() });
-    let keys: Vec<_> = (0..64).map(|_| greet(&rigs[0], None).unwrap().session).collect();
+    let id = |_| {
+        let (client, mut peer) = (listener.client(client_config(quiet_link())), listener.accept());
+        let hello = Hello::decode(&peer.frame().unwrap().1).unwrap();
+        client.abort();
+        hello.session
+    };
+    let ids: Vec<_> = (0..64).map(id).collect();
     // A counter or a clock would leave its high bits alone. By chance a bit does so once in 2^63 runs.
-    assert_eq!(keys.iter().fold(0, |varying, key| varying | key.id ^ keys[0].id), u128::MAX);
-    let other = greet(&rigs[1], None).unwrap().session;
-    assert!(other.id != keys[0].id && other.incarnation != keys[0].incarnation, "two servers start alike");
+    assert_eq!(ids.iter().fold(0, |varying, id| varying | id ^ ids[0]), u128::MAX);
+}
 
+#[test]
+fn a_near_miss_of_a_sessions_id_opens_nothing() {
+    let (rigs, first) = ([(); 2].map(|()| Rig::new(server_config())), hello());
+    let greet = |rig: &Rig, hello: &Hello| Peer::connect(rig.server.local_addr()).greet(hello);
+    let [incarnation, other] = rigs.each_ref().map(|rig| greet(rig, &first).unwrap().incarnation);
+    assert_ne!(incarnation, other, "two servers start alike");
     for bit in [0, 64, 127] {
-        let guess = SessionKey { id: keys[0].id ^ 1 << bit, ..keys[0] };
-        assert_eq!(greet(&rigs[0], Some(guess)), Err(LostReason::SessionExpired));
+        let guess = Hello { session: first.session ^ 1 << bit, resume: Some(incarnation), connection: 2, ..hello() };
+        assert_eq!(greet(&rigs[0], &guess), Err(LostReason::SessionExpired));
     }
     assert_eq!(rigs[0].server.stats().resumes, 0);
 }

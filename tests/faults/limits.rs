@@ -1,4 +1,4 @@
-//! A server at a limit refuses at once, and has room again when something ends.
+//! A server at a limit refuses, and has room again when something ends.
 
 use crate::mock::Peer;
 use crate::rig::*;
@@ -43,13 +43,16 @@ fn a_channel_above_the_limit_fails_alone_whichever_client_opens_it() {
     let clients = [rig.client(), rig.client()];
     let open = |client: usize, source| {
         let mut channel = clients[client].channel(TaskId(source), TASK).unwrap();
-        channel.send(b"first").map_err(|error| reason_of(error.error()))?;
-        channel.flush(DEADLINE).map_err(|error| reason_of(error.error())).map(|()| channel)
+        channel.send(b"first").unwrap();
+        channel.flush(DEADLINE).map(|()| channel)
     };
     let [finishing, _staying] = [10, 11].map(|source| open(0, source).unwrap());
     take_payloads(&rig.queue, 2);
     for client in [0, 1] {
-        assert_eq!(open(client, 12).unwrap_err(), LostReason::ChannelLimit);
+        let mut extra = clients[client].channel(TaskId(12), TASK).unwrap();
+        wait_until("it is refused", || extra.lost_reason().is_some());
+        assert_eq!(reason_of(extra.send(b"never").unwrap_err().error()), LostReason::ChannelLimit);
+        clients[client].flush(DEADLINE).unwrap();
         assert!(!clients[client].is_closed());
     }
 

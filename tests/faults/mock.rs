@@ -9,38 +9,45 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::time::Instant;
 use taskwire::internals::BufferPool;
 use taskwire::internals::wire::{
-    ChannelNumber, Frame, FrameBuilder, FrameKind, FrameReader, Hello, Limits, LinkMessage, MAGIC, Record, Seq,
-    SessionKey, VERSION, Welcome,
+    Ask, ChannelNumber, Frame, FrameBuilder, FrameKind, FrameReader, Hello, Limits, LinkMessage, MAGIC, Options,
+    Record, Seq, Tenure, Welcome,
 };
 use taskwire::{AsyncClient, ClientConfig, LostReason, TaskId};
 
+/// Each is for another session.
 pub fn hello() -> Hello {
     Hello {
-        versions: VERSION..=VERSION,
-        features: 0,
+        options: Options::default(),
         job: "".into(),
         epoch: 0,
         worker: "".into(),
         silence_timeout: 10 * DEADLINE,
         connection: 1,
+        name: "".into(),
+        session: fastrand::u128(..),
         resume: None,
-        introduction: None,
+        origin: None,
     }
 }
 
 pub fn welcome() -> Welcome {
     Welcome {
-        version: VERSION,
-        features: 0,
-        session: SessionKey { incarnation: 1, id: 2 },
+        options: Options::default(),
+        incarnation: 1,
         received: Seq(0),
         silence_timeout: 10 * DEADLINE,
         limits: Limits { guaranteed_window: 32 * KIB, max_message_size: 64 * MIB, max_channels: 100 },
     }
 }
 
+/// Asks for a place for the session's first channel. A server with room grants it before it reads on.
+pub fn ask(target: TaskId) -> Record<'static> {
+    Record::Ask(target, Ask { spent: 0, wanted: 1, unfinished: 1 })
+}
+
 pub fn open(channel: u64, target: TaskId) -> Record<'static> {
-    Record::Open { channel: ChannelNumber(channel), source: TaskId(channel as u32), target }
+    let (source, channel) = (TaskId(channel as u32), ChannelNumber(channel));
+    Record::Open { channel, source, target, tenure: Tenure::Leased, credit: 0 }
 }
 
 pub fn data_frame(seq: u64, records: &[Record<'_>]) -> Vec<u8> {
@@ -197,7 +204,11 @@ impl<S: Read + Write> Peer<S> {
     }
 
     pub fn goodbye(&mut self) -> LostReason {
-        self.expect(|message| if let LinkMessage::Goodbye(reason) = message { reason } else { None })
+        self.expect(|message| match message {
+            LinkMessage::Goodbye(reason) => reason,
+            LinkMessage::Mismatch(mismatch) => Some(LostReason::WrongPeer(format!("{mismatch:?}").into())),
+            _ => None,
+        })
     }
 
     #[track_caller]

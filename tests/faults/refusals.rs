@@ -1,12 +1,11 @@
 //! Which refusals end a client at once, and which it outlasts.
 
-use crate::mock::{Listener, link_frame};
+use crate::mock::Listener;
 use crate::rig::*;
 use crate::support::{DEADLINE, loopback, serve, wait_until};
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
-use taskwire::internals::wire::LinkMessage;
 use taskwire::{
     ClientConfig, Context, ContextConfig, IConnection, LinkChange, LinkConfig, LostReason, Server, ServerConfig,
 };
@@ -105,17 +104,6 @@ fn a_client_can_wait_for_its_epoch_but_not_for_one_that_is_over() {
             other => Err(other.to_string()),
         }
     });
-}
-
-#[test]
-fn a_client_waits_for_the_epoch_of_a_server_of_the_first_release() {
-    let listener = Listener::new();
-    let client = listener.client(patient(ours()).wait_for_epoch(true));
-    let refusal = LostReason::WrongPeer("the client is of epoch 5, the server of epoch 4".into());
-    listener.accept().reply(&link_frame(&[LinkMessage::Goodbye(Some(refusal))]));
-    let mut peer = listener.accept();
-    peer.admit();
-    wait_until("there is a session", || client.stats().sessions == 1);
 }
 
 #[test]

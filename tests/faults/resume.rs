@@ -1,6 +1,6 @@
 //! A broken connection loses nothing, whatever state the session is in.
 
-use crate::mock::{Peer, data_frame, hello, open};
+use crate::mock::{Peer, ask, data_frame, hello, open};
 use crate::rig::*;
 use crate::support::proxy::{Direction, Faults};
 use crate::support::{DEADLINE, KIB, MIB, loopback, next, payload, take_payloads, wait_until};
@@ -235,18 +235,19 @@ fn a_later_connection_fences_off_an_earlier_one_and_replayed_frames_are_dropped(
     let rig = Rig::new(server_config());
     let address = rig.server.local_addr();
     let segment = |run| Record::Segment { channel: ChannelNumber(0), run };
-    let first_frame = data_frame(1, &[open(0, TASK), segment(b"\x01a")]);
+    let first_frame = data_frame(1, &[ask(TASK), open(0, TASK), segment(b"\x01a")]);
     let mut old = Peer::connect(address);
-    let resume = Some(old.greet(&hello()).unwrap().session);
+    let mut hello = hello();
+    hello.resume = Some(old.greet(&hello).unwrap().incarnation);
     old.write(&first_frame);
     assert_eq!(take_payloads(&rig.queue, 1), [b"a"]);
 
     let mut new = Peer::connect(address);
-    assert_eq!(new.greet(&Hello { connection: 3, resume, ..hello() }).unwrap().received, Seq(1));
+    assert_eq!(new.greet(&Hello { connection: 3, ..hello.clone() }).unwrap().received, Seq(1));
     old.write(&data_frame(2, &[segment(b"\x01x")]));
     old.expect_hang_up();
     let mut overtaken = Peer::connect(address);
-    overtaken.say_hello(&Hello { connection: 2, resume, ..hello() });
+    overtaken.say_hello(&Hello { connection: 2, ..hello });
     assert_eq!(overtaken.frame(), None);
 
     new.write(&[first_frame, data_frame(2, &[segment(b"\x01b")])].concat());

@@ -14,7 +14,7 @@ fn replay<T>(packed: &str, target: fn(&[u8]) -> T) -> Vec<T> {
     outcomes.collect()
 }
 
-/// A change to a target can leave its corpus short of the records that need a feature. `fuzz/run` finds them again.
+/// A change to a target can leave its corpus short of what is hard to reach. `fuzz/run` finds them again.
 #[track_caller]
 fn assert_reached(outcomes: Vec<Reached>, wanted: &[&str]) {
     let reached: Reached = outcomes.into_iter().flatten().collect();
@@ -36,13 +36,13 @@ fn a_server_session_passes_its_corpus() {
     let wanted = [
         "an urgent marker that passed messages",
         "Progress",
-        "UrgentCredit",
-        "Sized",
+        "a refused request",
+        "a retired channel",
         "RefuseControl",
         "NotAdmitted",
         "Evicted",
-        "a session found by its nonce",
-        "a record needs a feature that was not agreed",
+        "a session found after a lost welcome",
+        "a channel was opened without a place",
         "a channel was used before it had credit",
     ];
     assert_reached(replay(include_str!("corpus/server_session.hex"), targets::server_session), &wanted);
@@ -50,18 +50,8 @@ fn a_server_session_passes_its_corpus() {
 
 #[test]
 fn a_client_session_passes_its_corpus() {
-    let wanted = [
-        "Urgent",
-        "Progress",
-        "UrgentCredit",
-        "Sized",
-        "RefuseControl",
-        "Place",
-        "NotAdmitted",
-        "an aborted channel",
-        "Unsupported",
-        "a notice needs a feature that was not agreed",
-    ];
+    let wanted =
+        ["Urgent", "Progress", "Ask", "Tenure", "Forfeit", "ChannelLimit", "NotAdmitted", "an aborted channel"];
     assert_reached(replay(include_str!("corpus/client_session.hex"), targets::client_session), &wanted);
 }
 

@@ -6,6 +6,7 @@ mod corpus;
 mod dice;
 mod every_byte;
 mod pair;
+mod places;
 mod protocol;
 mod seeds;
 mod signals;

@@ -1,7 +1,7 @@
 //! A client whose server sends anything.
 
 use super::codec::{broken_rule, decode_link, frames, link};
-use super::invent::{self, MAX_MESSAGE_SIZE, WINDOW};
+use super::invent::{self, MAX_CHANNELS, MAX_MESSAGE_SIZE, WINDOW};
 use super::{Reached, name_of};
 use crate::calls::once;
 use crate::dice::Dice;
@@ -9,7 +9,7 @@ use std::io::{Read, Write};
 use std::task::Poll;
 use std::time::Duration;
 use taskwire::internals::network::{Network, Path, Shape, Socket};
-use taskwire::internals::wire::{Ending, FrameKind, LinkMessage, MAGIC, Record, Seq, data_frame};
+use taskwire::internals::wire::{Ending, FrameKind, LinkMessage, MAGIC, Places, Record, Seq, data_frame};
 use taskwire::{
     AsyncClient, Channel, ClientConfig, Error, FlushError, IConnection, LinkConfig, LostReason, Outbound, TaskId,
     TaskMessage,
@@ -24,10 +24,6 @@ struct Stranger {
     socket: Option<Socket>,
     heard: Vec<u8>,
     received: Seq,
-    /// What its plain welcomes agree to.
-    features: u64,
-    /// Whether the session is known to have begun with one of those.
-    is_plain: bool,
     has_refused_control: bool,
     reached: Reached,
 }
@@ -37,7 +33,7 @@ impl Stranger {
         self.socket.iter_mut().for_each(|socket| _ = socket.write(bytes));
     }
 
-    /// Whatever it has been told, a client writes well-formed frames, with no record that was not agreed.
+    /// Whatever it has been told, a client writes well-formed frames.
     fn read(&mut self) {
         self.socket.iter_mut().for_each(|socket| _ = socket.read_to_end(&mut self.heard));
         let (frames, error) = frames(&self.heard, usize::MAX);
@@ -52,10 +48,7 @@ impl Stranger {
                 let records = records.inspect(|record| {
                     is_aborted |= matches!(record, Record::End { ending: Ending::Lost(LostReason::Aborted), .. });
                 });
-                for record in records.filter(|record| record.features() != 0 && seq > self.received) {
-                    assert!(!self.is_plain || record.features() & !self.features == 0, "{record:?} was not agreed");
-                    self.reached.insert(name_of(&record));
-                }
+                self.reached.extend(records.map(|record| name_of(&record)));
                 self.received = self.received.max(seq);
             }
         }
@@ -73,11 +66,18 @@ impl Stranger {
 
     fn act(&mut self, dice: &mut Dice<'_>, network: &mut Network) {
         match dice.index(16) {
-            0..=7 => {
+            0 | 1 => {
+                // Chance would seldom name a limit that lets a channel open.
+                let places = Places {
+                    limit: dice.pick(&[u64::MAX, 1, 3]),
+                    credit: dice.pick(&[WINDOW as u64, 0]),
+                    is_refused: false,
+                };
+                self.write(&link(&[0, 1].map(|task| LinkMessage::Places(TaskId(task), places))).to_vec());
+            }
+            2..=7 => {
                 let messages: Vec<_> = (0..dice.pick(&[1, 1, 2, 3])).map(|_| invent::control(dice)).collect();
                 self.has_refused_control |= messages.iter().any(|it| matches!(it, LinkMessage::RefuseControl { .. }));
-                let agreed = messages.iter().filter(|it| self.is_plain && it.features() & self.features != 0);
-                self.reached.extend(agreed.map(name_of));
                 self.write(&link(&messages).to_vec());
             }
             8..=10 => {
@@ -89,7 +89,7 @@ impl Stranger {
                 self.has_refused_control = true;
                 self.write(&invent::garbage(dice));
             }
-            12 => self.accept(network, &invent::plain_welcome(self.features, self.received).encode().to_vec()),
+            12 => self.accept(network, &invent::plain_welcome(self.received).encode().to_vec()),
             13 => self.accept(network, &invent::welcome(dice).encode().to_vec()),
             14 => self.accept(network, &[]),
             _ => self.write(&invent::welcome(dice).encode().to_vec()),
@@ -101,6 +101,8 @@ impl Stranger {
 struct User {
     client: AsyncClient,
     channels: [Option<Channel>; 3],
+    /// With this many channels on their way, `channel` might block.
+    most_channels: usize,
     accepted: u64,
     control_messages: u64,
     reached: Reached,
@@ -110,10 +112,11 @@ impl User {
     fn act(&mut self, dice: &mut Dice<'_>) {
         let index = dice.index(self.channels.len());
         let (source, slot) = (TaskId(index as u32), &mut self.channels[index]);
-        if slot.is_none() {
+        if slot.is_none() && self.client.stats().channels.len() < self.most_channels {
             *slot = self.client.channel(source, TaskId(0)).ok();
         }
         let Some(channel) = slot else { return };
+        self.reached.extend(channel.lost_reason().map(|reason| name_of(&reason)));
         let sent = match dice.index(23) {
             0..=6 => channel.try_send(invent::payload(dice)).is_ok(),
             7 | 8 => channel.try_send_marker(invent::payload(dice)).is_ok(),
@@ -155,12 +158,11 @@ pub fn client_session(input: &[u8]) -> Reached {
     let path = Path::new(Shape { latency: Duration::ZERO, capacity: 32 * 1024, longest_transfer: None });
     network.bind_bare();
     let client = network.connect(config, &path).unwrap();
-    let mut user =
-        User { client, channels: Default::default(), accepted: 0, control_messages: 0, reached: Reached::new() };
-
-    let mut stranger = Stranger { features: invent::features(dice), is_plain: !dice.one_in(4), ..Stranger::default() };
-    if stranger.is_plain {
-        stranger.accept(&mut network, &invent::plain_welcome(stranger.features, Seq(0)).encode().to_vec());
+    let (mut stranger, is_plain) = (Stranger::default(), !dice.one_in(4));
+    let (most_channels, (channels, reached)) = (if is_plain { 2 * MAX_CHANNELS } else { 2 }, Default::default());
+    let mut user = User { client, channels, most_channels, accepted: 0, control_messages: 0, reached };
+    if is_plain {
+        stranger.accept(&mut network, &invent::plain_welcome(Seq(0)).encode().to_vec());
         network.run_for(Duration::ZERO);
         assert_eq!(user.client.stats().connections, 1, "the handshake failed");
     }

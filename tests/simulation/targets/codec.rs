@@ -5,7 +5,7 @@ use crate::dice::Dice;
 use taskwire::internals::BufferPool;
 use taskwire::internals::wire::{
     EncodedFrame, Frame, FrameBuilder, FrameKind, FrameReader, HEADER_LEN, Hello, LinkMessage, MAGIC, Placed,
-    Recipient, Record, Seq, Welcome, WireError, data_frame, messages,
+    Recipient, Record, Seq, VERSION, Welcome, WireError, data_frame, messages,
 };
 use taskwire::{Bytes, LostReason};
 
@@ -105,7 +105,7 @@ fn decode_twice(kind: FrameKind, bytes: &[u8]) -> Result<(), WireError> {
     match kind {
         FrameKind::Hello => {
             let hello = Hello::decode(bytes)?;
-            assert_eq!(Hello::versions(bytes).as_ref(), Ok(&hello.versions));
+            assert_eq!(Hello::versions(bytes), Ok(VERSION..=VERSION));
             assert_eq!(Hello::decode(&body(&hello.encode())), Ok(hello));
         }
         FrameKind::Welcome => {
@@ -121,7 +121,7 @@ fn decode_twice(kind: FrameKind, bytes: &[u8]) -> Result<(), WireError> {
             let (seq, records) = decode_data(bytes)?;
             assert_eq!(decode_data(&body(&data(seq, &records))), Ok((seq, records)));
         }
-        FrameKind::Skippable | FrameKind::Compressed => panic!("a frame of kind {kind:?} was passed on"),
+        FrameKind::Compressed => panic!("a frame of kind {kind:?} was passed on"),
     }
     Ok(())
 }

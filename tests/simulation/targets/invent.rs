@@ -4,15 +4,14 @@ use crate::dice::Dice;
 use std::sync::Arc;
 use std::time::Duration;
 use taskwire::internals::wire::{
-    ChannelNumber, Ending, FrameKind, Header, Hello, Introduction, Limits, LinkMessage, NAMED, PLACED, PROGRESS,
-    Payment, Record, SIZED, Seq, SessionKey, Ticket, URGENT, VERSION, Welcome,
+    Ask, ChannelNumber, Ending, FrameKind, Grant, Header, Hello, Limits, LinkMessage, Mismatch, Options, Payment,
+    Places, Record, Seq, Tenure, Ticket, Welcome,
 };
 use taskwire::{LostReason, TaskId};
 
 pub const WINDOW: usize = 4096;
 pub const MAX_MESSAGE_SIZE: usize = 64 * 1024;
-/// Those that a session without TLS can have.
-pub const ALL_FEATURES: u64 = URGENT | PROGRESS | SIZED | NAMED | PLACED;
+pub const MAX_CHANNELS: usize = 4;
 /// Any part of it is also a run of empty messages.
 pub static ZEROES: [u8; 2 * MAX_MESSAGE_SIZE] = [0; 2 * MAX_MESSAGE_SIZE];
 
@@ -49,8 +48,8 @@ pub fn channel(dice: &mut Dice<'_>) -> ChannelNumber {
     ChannelNumber(dice.pick(&[0, 0, 0, 1, 1, 2, 3, 4, 5, u64::MAX]))
 }
 
-pub fn features(dice: &mut Dice<'_>) -> u64 {
-    dice.pick(&[ALL_FEATURES, ALL_FEATURES, ALL_FEATURES, NAMED, 0, URGENT, PROGRESS, SIZED])
+pub fn tenure(dice: &mut Dice<'_>) -> Tenure {
+    dice.pick(&[Tenure::Leased, Tenure::Shared, Tenure::Finished])
 }
 
 fn text(dice: &mut Dice<'_>) -> Arc<str> {
@@ -64,8 +63,8 @@ fn reason(dice: &mut Dice<'_>) -> LostReason {
         4 => WrongPeer(text(dice)),
         5 => Incompatible(text(dice)),
         6 => Violation(text(dice)),
-        7 => Other(text(dice)),
-        3 => dice.pick(&[Aborted, Evicted, NotAdmitted]),
+        7 => dice.pick(&[Other, Unreachable, Tls, Disconnected])(text(dice)),
+        3 => dice.pick(&[Aborted, Evicted, NotAdmitted, ServerGone, ReactorStopped]),
         0 | 1 => dice.pick(&[Abandoned, ClientClosed, ServerClosed, SessionExpired, ServerRestarted]),
         _ => dice.pick(&[SessionLimit, ChannelLimit, NoQueue, QueueDropped, MessageTooLarge]),
     }
@@ -73,8 +72,10 @@ fn reason(dice: &mut Dice<'_>) -> LostReason {
 
 pub fn record<'a>(dice: &mut Dice<'a>) -> Record<'a> {
     let channel = channel(dice);
-    match dice.index(13) {
-        0 => Record::Open { channel, source: task(dice), target: task(dice) },
+    match dice.index(15) {
+        0 => {
+            Record::Open { channel, source: task(dice), target: task(dice), tenure: tenure(dice), credit: number(dice) }
+        }
         1 => Record::Segment { channel, run: payload(dice) },
         2 => Record::Begin { channel, len: size(dice), payment: dice.pick(&[Payment::Credit, Payment::Reservation]) },
         3 => Record::Fragment { channel, bytes: payload(dice) },
@@ -86,91 +87,92 @@ pub fn record<'a>(dice: &mut Dice<'a>) -> Record<'a> {
         9 => Record::Dismiss { channel },
         10 => Record::Control { source: task(dice), target: task(dice), payload: payload(dice) },
         11 => Record::Urgent { channel, payload: payload(dice) },
+        13 => Record::Ask(task(dice), Ask { spent: number(dice), wanted: number(dice), unfinished: number(dice) }),
+        14 => Record::Tenure { channel, tenure: tenure(dice) },
         _ => Record::Progress { channel, time: number(dice) },
     }
 }
 
 pub fn control(dice: &mut Dice<'_>) -> LinkMessage {
     match dice.index(16) {
-        0 => LinkMessage::Credit {
-            channel: channel(dice),
-            data: number(dice),
-            markers: number(dice),
-            lead: number(dice),
-        },
         1 => LinkMessage::Ack(Seq(number(dice))),
         2 => LinkMessage::AckRequest,
         3 => LinkMessage::Ping(number(dice)),
         4 => LinkMessage::Pong(number(dice)),
         5 => LinkMessage::Goodbye(dice.one_in(2).then(|| reason(dice))),
         6 => LinkMessage::ControlCredit(number(dice)),
-        7 => LinkMessage::Reserved { channel: channel(dice), ticket: Ticket(number(dice)) },
-        8 => LinkMessage::Recall(channel(dice)),
+        7 | 8 => LinkMessage::Places(
+            task(dice),
+            Places { limit: number(dice), credit: number(dice), is_refused: dice.one_in(2) },
+        ),
         9 => LinkMessage::Refuse { channel: channel(dice), accepted: number(dice), reason: reason(dice) },
         10 => LinkMessage::Pause(task(dice)),
         11 => LinkMessage::Release(task(dice)),
-        12 => LinkMessage::UrgentCredit { channel: channel(dice), limit: number(dice) },
         14 => LinkMessage::RefuseControl { count: number(dice), last: number(dice) },
-        15 => LinkMessage::Place(channel(dice)),
-        _ => LinkMessage::Sized { channel: channel(dice), window: number(dice) },
+        15 => LinkMessage::Mismatch(match dice.index(4) {
+            0 => Mismatch::Job(text(dice)),
+            1 => Mismatch::Epoch(number(dice)),
+            2 => Mismatch::Worker(text(dice)),
+            _ => Mismatch::Identity,
+        }),
+        _ => LinkMessage::Grant(channel(dice), grant(dice)),
     }
 }
 
-fn key(dice: &mut Dice<'_>) -> SessionKey {
-    SessionKey { incarnation: number(dice), id: u128::from(number(dice)) << 64 | u128::from(number(dice)) }
+fn grant(dice: &mut Dice<'_>) -> Grant {
+    Grant {
+        data: number(dice),
+        markers: number(dice),
+        urgent: number(dice),
+        lead: number(dice),
+        window: dice.one_in(2).then(|| number(dice)),
+        reserved: Ticket(number(dice)),
+        recalls: number(dice),
+        is_placed: dice.one_in(2),
+        is_retired: dice.one_in(2),
+    }
+}
+
+fn options(dice: &mut Dice<'_>) -> Options {
+    Options { no_body_crc: dice.one_in(2), lz4: dice.one_in(2) }
 }
 
 /// A hello that a server with the default identity accepts.
-pub fn plain_hello(features: u64, connection: u64, resume: Option<SessionKey>) -> Hello {
-    let (job, worker, silence_timeout) = ("".into(), "".into(), Duration::from_secs(1));
-    Hello {
-        versions: VERSION..=VERSION,
-        features,
-        job,
-        epoch: 0,
-        worker,
-        silence_timeout,
-        connection,
-        resume,
-        introduction: None,
-    }
+pub fn plain_hello(session: u128, connection: u64, resume: Option<u64>) -> Hello {
+    let (options, job, epoch, worker, name, origin) = Default::default();
+    let silence_timeout = Duration::from_secs(1);
+    Hello { options, job, epoch, worker, name, silence_timeout, connection, session, resume, origin }
 }
 
 pub fn hello(dice: &mut Dice<'_>) -> Hello {
-    let (versions, features) = (number(dice)..=number(dice), number(dice));
     Hello {
-        versions,
-        features,
+        options: options(dice),
         job: text(dice),
         epoch: number(dice),
         worker: text(dice),
+        name: text(dice),
         silence_timeout: Duration::from_millis(number(dice)),
         connection: number(dice),
-        resume: dice.one_in(2).then(|| key(dice)),
-        introduction: (features & NAMED != 0 && !dice.one_in(4)).then(|| Introduction {
-            name: text(dice),
-            nonce: key(dice).id,
-            origin: None,
-        }),
+        session: u128::from(number(dice)) << 64 | u128::from(number(dice)),
+        resume: dice.one_in(2).then(|| number(dice)),
+        origin: None,
     }
 }
 
-pub fn plain_welcome(features: u64, received: Seq) -> Welcome {
+pub fn plain_welcome(received: Seq) -> Welcome {
     Welcome {
-        version: VERSION,
-        features,
-        session: SessionKey { incarnation: 0, id: 0 },
+        options: Options::default(),
+        incarnation: 0,
         received,
         silence_timeout: Duration::from_secs(1),
-        limits: Limits { guaranteed_window: WINDOW, max_message_size: MAX_MESSAGE_SIZE, max_channels: 4 },
+        limits: Limits { guaranteed_window: WINDOW, max_message_size: MAX_MESSAGE_SIZE, max_channels: MAX_CHANNELS },
     }
 }
 
 pub fn welcome(dice: &mut Dice<'_>) -> Welcome {
     Welcome {
-        version: VERSION,
-        features: number(dice),
-        session: key(dice),
+        options: options(dice),
+        incarnation: number(dice),
         received: Seq(number(dice)),
         silence_timeout: Duration::from_millis(number(dice)),
         limits: Limits { guaranteed_window: size(dice), max_message_size: size(dice), max_channels: size(dice) },
@@ -180,7 +182,7 @@ pub fn welcome(dice: &mut Dice<'_>) -> Welcome {
 /// Any bytes: bare, behind a header that claims any length, or as the body of a frame whose checksums are right.
 pub fn garbage(dice: &mut Dice<'_>) -> Vec<u8> {
     use FrameKind::*;
-    let (kind, len) = (dice.pick(&[Data, Link, Hello, Welcome, Skippable]), dice.size(0..=63));
+    let (kind, len) = (dice.pick(&[Data, Link, Hello, Welcome, Compressed]), dice.size(0..=63));
     let body = dice.bytes(len);
     let body_len = match dice.index(8) {
         7 => return body.to_vec(),

@@ -5,14 +5,14 @@ use super::invent;
 use crate::dice::Dice;
 use taskwire::internals::BufferPool;
 use taskwire::internals::wire::{
-    FrameBuilder, FrameKind, FrameReader, HEADER_LEN, Header, LZ4, MAGIC, MAX_BODY_LEN, Record, Seq, WireError,
+    FrameBuilder, FrameKind, FrameReader, HEADER_LEN, Header, MAGIC, MAX_BODY_LEN, Options, Record, Seq, WireError,
     compress,
 };
 
-/// What a session with the feature makes of `frames`.
+/// What a session with compression makes of `frames`.
 pub fn expand(frames: &[u8], pool: &BufferPool, step: usize) -> (Frames, Option<WireError>) {
     let mut reader = FrameReader::new(pool.clone());
-    reader.agree(LZ4);
+    reader.agree(Options { lz4: true, ..Options::default() });
     // The first frame lifts the limit that a stranger has.
     let (mut read, error) = read_all(reader, &[&MAGIC[..], &link(&[]).to_vec(), frames].concat(), step);
     (read.split_off(1), error)

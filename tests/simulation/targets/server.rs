@@ -10,11 +10,10 @@ use std::task::Poll;
 use std::time::Duration;
 use taskwire::internals::network::{Network, Path, Shape, Socket};
 use taskwire::internals::wire::{
-    FrameKind, Hello, Introduction, LinkMessage, MAGIC, NAMED, Payment, Record, Seq, SessionKey, Ticket, Welcome,
+    Ask, ChannelNumber, FrameKind, Hello, LinkMessage, MAGIC, Payment, Record, Seq, Ticket, Welcome,
 };
 use taskwire::{
-    ClientConfig, Delivery, IConnection, LinkConfig, Marker, Outbound, QueueConfig, Server, ServerConfig, TaskId,
-    TaskMessage, TaskQueue,
+    ClientConfig, Delivery, IConnection, LinkConfig, Marker, QueueConfig, Server, ServerConfig, TaskId, TaskQueue,
 };
 
 const BUDGET: usize = 128 * 1024;
@@ -32,11 +31,11 @@ struct Stranger {
     path: Path,
     socket: Option<Socket>,
     connections: u64,
-    session: Option<SessionKey>,
-    /// All that any welcome to its session has agreed to.
-    features: u64,
-    /// What it said of itself when its session began.
-    introduction: Option<Introduction>,
+    session: u128,
+    /// Its server's, once it has had a welcome.
+    incarnation: Option<u64>,
+    /// How many places it has asked for in order.
+    asked: u64,
     seq: Seq,
     heard: Vec<u8>,
     reached: Reached,
@@ -51,23 +50,26 @@ impl Stranger {
         self.socket.iter_mut().for_each(|socket| _ = socket.read_to_end(&mut self.heard));
     }
 
-    /// Whatever it has been told, a server writes well-formed frames, with no notice that was not agreed.
+    /// Whatever it has been told, a server writes well-formed frames.
     fn hang_up(&mut self) {
         // The bytes left unread decide how the server sees the hang-up, so this reads no more of them.
         let (frames, error) = frames(&std::mem::take(&mut self.heard), usize::MAX);
         assert_eq!(error, None, "the server wrote a malformed frame");
         for (kind, body) in frames {
             if kind == FrameKind::Welcome {
-                self.features |= Welcome::decode(&body).unwrap().features;
+                Welcome::decode(&body).unwrap();
                 continue;
             }
             for message in decode_link(&body).unwrap() {
-                assert_eq!(message.features() & !self.features, 0, "{message:?} was not agreed");
                 self.reached.extend(broken_rule(&message));
                 if let LinkMessage::Refuse { reason, .. } | LinkMessage::Goodbye(Some(reason)) = &message {
                     self.reached.insert(name_of(reason));
                 }
-                self.reached.extend((message.features() != 0).then(|| name_of(&message)));
+                self.reached.insert(match message {
+                    LinkMessage::Places(_, places) if places.is_refused => "a refused request".into(),
+                    LinkMessage::Grant(_, grant) if grant.is_retired => "a retired channel".into(),
+                    _ => name_of(&message),
+                });
             }
         }
         self.socket = None;
@@ -87,27 +89,31 @@ impl Stranger {
         self.read();
         if let Some((FrameKind::Welcome, body)) = frames(&self.heard, usize::MAX).0.first() {
             let welcome = Welcome::decode(body).unwrap();
-            self.features = welcome.features | if self.session == Some(welcome.session) { self.features } else { 0 };
-            if self.session != Some(welcome.session) {
-                self.introduction = hello.introduction.clone();
-            } else if hello.resume.is_none() {
-                self.reached.insert("a session found by its nonce".into());
+            if self.session == hello.session && hello.resume.is_none() && welcome.received > Seq(0) {
+                self.reached.insert("a session found after a lost welcome".into());
             }
-            (self.session, self.seq) = (Some(welcome.session), welcome.received);
+            (self.session, self.incarnation, self.seq) = (hello.session, Some(welcome.incarnation), welcome.received);
         }
     }
 
-    /// Asks for a new session, as the successor of its earlier ones if it has the feature.
-    fn start(&mut self, network: &mut Network, features: u64) {
-        let nonce = u128::from(self.connections) + 1;
-        let introduction = (features & NAMED != 0).then(|| Introduction { name: NAME.into(), nonce, origin: None });
-        self.greet(network, &Hello { introduction, ..invent::plain_hello(features, 0, None) });
+    /// Asks for a new session. With a name it is the successor of the earlier ones.
+    fn start(&mut self, network: &mut Network, name: &str) {
+        self.greet(network, &Hello { name: name.into(), ..invent::plain_hello(self.connections.into(), 0, None) });
     }
 
-    /// Goes back to its session, by its key or as if the welcome had been lost.
-    fn resume(&mut self, network: &mut Network, has_key: bool) {
-        let hello = invent::plain_hello(self.features, self.connections + 1, self.session.filter(|_| has_key));
-        self.greet(network, &Hello { introduction: self.introduction.clone(), ..hello });
+    /// Goes back to its session, perhaps as if the welcome had been lost.
+    fn resume(&mut self, network: &mut Network, was_welcomed: bool) {
+        let incarnation = self.incarnation.filter(|_| was_welcomed);
+        self.greet(network, &invent::plain_hello(self.session, self.connections + 1, incarnation));
+    }
+
+    /// Asks for a place, and uses it without waiting for the answer.
+    fn open(&mut self, channel: ChannelNumber, dice: &mut Dice<'_>) {
+        let (target, tenure, credit) = (invent::task(dice), invent::tenure(dice), dice.pick(&[0, WINDOW as u64]));
+        let ask = Ask { spent: self.asked, wanted: self.asked + dice.pick(&[1, 1, 3]), unfinished: 1 };
+        let source = dice.pick(&[TaskId(0), TaskId(0), TaskId(1), BARRED]);
+        self.asked = ask.wanted;
+        self.send(&[Record::Ask(target, ask), Record::Open { channel, source, target, tenure, credit }]);
     }
 
     fn send(&mut self, records: &[Record<'_>]) {
@@ -122,13 +128,15 @@ impl Stranger {
         let signals =
             [Record::Urgent { channel, payload: &invent::ZEROES[..WINDOW] }, Record::Progress { channel, time: 1 }];
         let steps = [
-            Record::Open { channel, source: TaskId(0), target: invent::task(dice) },
             Record::Blocked { channel, ticket: Ticket(1), len, backlog: len as u64 },
             Record::Begin { channel, len, payment: dice.pick(&[Payment::Reservation, Payment::Credit]) },
             half.clone(),
             half,
         ];
-        for step in steps.into_iter().skip(dice.index(4)).take(5 - dice.index(5)) {
+        if !dice.one_in(2) {
+            self.open(channel, dice);
+        }
+        for step in steps.into_iter().skip(dice.index(3)).take(4 - dice.index(4)) {
             self.send(&[step]);
             if dice.one_in(8) {
                 self.send(&[dice.pick(&signals)]);
@@ -141,7 +149,7 @@ impl Stranger {
     fn send_signals(&mut self, dice: &mut Dice<'_>) {
         let channel = invent::channel(dice);
         if !dice.one_in(2) {
-            self.send(&[Record::Open { channel, source: TaskId(0), target: invent::task(dice) }]);
+            self.open(channel, dice);
         }
         for _ in 0..dice.size(1..=8) {
             let payload = &invent::ZEROES[..dice.pick(&[1, 400, WINDOW])];
@@ -159,7 +167,8 @@ impl Stranger {
         match dice.index(16) {
             8 => self.send_large(dice, network),
             7 => self.send_signals(dice),
-            0..=6 => {
+            5 | 6 => self.open(invent::channel(dice), dice),
+            0..=4 => {
                 let records: Vec<_> = (0..dice.pick(&[1, 1, 2, 3])).map(|_| invent::record(dice)).collect();
                 self.send(&records);
             }
@@ -167,10 +176,10 @@ impl Stranger {
             10 => self.write(&link(&[invent::control(dice)]).to_vec()),
             11 => self.write(&invent::garbage(dice)),
             12 => self.resume(network, !dice.one_in(4)),
-            13 => self.start(network, invent::features(dice)),
+            13 => self.start(network, dice.pick(&[NAME, NAME, ""])),
             14 => {
                 let hello = invent::hello(dice);
-                self.greet(network, &Hello { resume: hello.resume.or(self.session), ..hello });
+                self.greet(network, &Hello { resume: hello.resume.or(self.incarnation), ..hello });
             }
             _ if dice.one_in(2) => self.dial(network),
             _ => self.hang_up(),
@@ -243,8 +252,9 @@ pub fn server_session(input: &[u8]) -> Reached {
     let shape = Shape { latency: Duration::ZERO, capacity: 1 << 20, longest_transfer: None };
     let queue = server.register_queue(BYSTANDER).unwrap();
     let bystander = network.connect(ClientConfig::new(), &Path::new(shape)).unwrap();
-    let exchange = |network: &mut Network, payload: &'static [u8]| {
-        bystander.try_send(TaskMessage::new(BYSTANDER, BYSTANDER, payload)).unwrap();
+    let mut channel = bystander.channel(BYSTANDER, BYSTANDER).unwrap();
+    let mut exchange = |network: &mut Network, payload: &'static [u8]| {
+        channel.try_send(payload).unwrap();
         network.run_for(Duration::ZERO);
         let Ok(Delivery::Batch(batch)) = queue.try_recv() else { panic!("another client was held up") };
         assert!(batch.iter().eq([payload]));
@@ -252,8 +262,8 @@ pub fn server_session(input: &[u8]) -> Reached {
     exchange(&mut network, b"before");
 
     let mut stranger = Stranger { path: Path::new(shape), ..Stranger::default() };
-    stranger.start(&mut network, invent::features(dice));
-    assert!(stranger.session.is_some(), "the handshake failed");
+    stranger.start(&mut network, dice.pick(&[NAME, NAME, ""]));
+    assert!(stranger.incarnation.is_some(), "the handshake failed");
     while !dice.is_spent() {
         match dice.index(16) {
             0..=8 => stranger.act(dice, &mut network),
@@ -270,6 +280,7 @@ pub fn server_session(input: &[u8]) -> Reached {
         check_bounds(&server);
     }
     exchange(&mut network, b"after");
+    channel.finish().unwrap();
 
     stranger.read();
     stranger.hang_up();
@@ -288,8 +299,7 @@ pub fn server_session(input: &[u8]) -> Reached {
         }
     }
     let stats = server.stats();
-    // Only a finished channel can be left, which waits for a queue that this run never registers.
-    let is_empty = stats.channels.iter().all(|channel| channel.target.0 as usize >= TASKS && channel.bytes == 0);
+    let is_empty = stats.channels.is_empty();
     assert!(is_empty && stats.borrowed_bytes + stats.sessions + stats.connections == 0, "not given back: {stats:?}");
     &stranger.reached | &consumers.reached
 }

@@ -24,7 +24,8 @@ pub struct Aligning {
     /// How many of the ledger's flows it has looked at.
     known: usize,
     is_cramped: bool,
-    is_closed: bool,
+    /// Whether its server has closed. An input without a channel is then lost too.
+    pub is_closed: bool,
     /// The checkpoint that is under way.
     current: Option<Barrier>,
     /// Its snapshot: whether it is aligned, and how many of each input's items it has.
@@ -145,7 +146,7 @@ impl Aligning {
                 ledger.note("event time has risen");
             }
             Event::Finished => assert!(unfinished.next().is_none(), "finished before its inputs"),
-            Event::Closed(_) => self.is_closed = true,
+            Event::Closed(_) => assert!(self.is_closed, "a queue closed before its server"),
             Event::Started(barrier) => {
                 assert!(self.current.replace(barrier).is_none() && self.concluded < Some(barrier), "{barrier:?}");
             }

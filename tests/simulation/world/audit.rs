@@ -14,6 +14,10 @@ impl World {
         for (receiver, stats) in self.receivers.iter_mut().zip(&servers) {
             receiver.sessions.audit(stats, receiver.server.epoch(), &self.settings, &mut self.ledger);
         }
+        for (index, stats) in servers.iter().enumerate() {
+            let early = stats.channels.iter().filter(|it| stats.tasks.iter().all(|task| task.task != it.target));
+            early.for_each(|channel| self.ledger[channel.source].was_early_at = Some(index));
+        }
         if servers.iter().flat_map(|stats| &stats.channels).any(|channel| channel.credit > DEFAULT_MAX_WINDOW) {
             self.ledger.note("audits with a window above its default");
         }
@@ -24,7 +28,9 @@ impl World {
                 let Some(far) = servers.iter().find_map(|server| far_end(server, own)) else { continue };
                 assert!(far.messages <= own.messages && far.bytes <= own.bytes, "more came than went: {own:?} {far:?}");
                 // A channel that has ended has no credit left, which its sender may not know yet.
-                let may_have_ended = self.ledger[own.source].intent.is_some() || !self.ledger.excuses_nothing();
+                let may_have_ended = self.ledger[own.source].intent.is_some()
+                    || !self.ledger.excuses_nothing()
+                    || self.ledger[own.source].is_retirable;
                 assert!(own.credit <= far.credit || may_have_ended, "credit was made up: {own:?} {far:?}");
             }
         }
@@ -50,9 +56,14 @@ impl World {
             let is_within = |largest| channel.credit <= largest as u64;
             assert!(settings.max_window.is_none_or(is_within), "above the largest window: {channel:?}");
             assert!(channel.held || channel.held_for.is_zero(), "a hold is still timed: {channel:?}");
-            assert_eq!(channel.queued_bytes + flow.delivered_bytes, channel.bytes, "bytes went missing: {channel:?}");
+            if flow.may_have_a_gap() {
+                continue;
+            }
+            let is_current = flow.channel == Some(channel.channel);
+            let delivered = if is_current || !flow.is_retirable { flow.delivered_bytes } else { 0 };
+            assert_eq!(channel.queued_bytes + delivered, channel.bytes, "bytes went missing: {channel:?}");
             assert!(
-                channel.held == flow.is_held || channel.held && flow.is_at_a_barrier(),
+                channel.held == (flow.is_held && is_current) || channel.held && flow.is_at_a_barrier(),
                 "the hold is wrong: {channel:?}"
             );
         }
@@ -67,7 +78,7 @@ impl World {
 }
 
 pub fn far_end<'a>(server: &'a Stats, own: &ChannelStats) -> Option<&'a ChannelStats> {
-    server.channels.iter().find(|far| far.source == own.source)
+    server.channels.iter().find(|far| far.tag == own.tag)
 }
 
 fn audit_client(sender: &Sender, stats: &Stats) {

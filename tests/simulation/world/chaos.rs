@@ -4,7 +4,7 @@ use super::flow::Item;
 use super::ledger::Ledger;
 use super::producer::Job;
 use super::sender::Sender;
-use super::settings::{KIB, LONGEST_CHAOS, LONGEST_MESSAGE};
+use super::settings::{KIB, LONGEST_CHAOS, LONGEST_MESSAGE, Settings};
 use super::{World, trace};
 use crate::dice::Dice;
 use std::time::Duration;
@@ -80,7 +80,7 @@ impl World {
             18..=21 => producer.assign(Job::Confirm(item)),
             22..=26 => (0..count).for_each(|_| producer.try_once(Job::Send(item), client, ledger)),
             27 | 28 => producer.give_up(client, ledger),
-            29 if ledger.excuses_nothing() => producer.lease(client, ledger),
+            29 if ledger.excuses_nothing() => producer.lease(client, settings, ledger),
             30 if producer.is_leased() => producer.assign(Job::Finish),
             31 if producer.is_leased() => producer.abandon(ledger),
             _ => {}
@@ -197,6 +197,9 @@ impl World {
             0..=4 if sender.producers.len() <= MOST_FLOWS_PER_CLIENT => {
                 sender.open(&self.settings, dice, ledger);
             }
+            14 | 15 if sender.producers.len() <= 2 * MOST_FLOWS_PER_CLIENT && dice.one_in(2) => {
+                (0..dice.size(1..=5)).for_each(|_| send_short_flow(sender, &self.settings, dice, ledger));
+            }
             5..=7 => sender.flush(ledger),
             8..=10 => sender.time_out(self.settings.is_harsh, ledger),
             11 if dice.one_in(2) => sender.close(ledger),
@@ -236,4 +239,18 @@ impl World {
             self.start_client(dice);
         }
     }
+}
+
+/// Starts a flow with one message, one marker or nothing in it, and finishes it if it has a `Channel`.
+fn send_short_flow(sender: &mut Sender, settings: &Settings, dice: &mut Dice<'_>, ledger: &mut Ledger) {
+    let before = sender.producers.len();
+    sender.open(settings, dice, ledger);
+    let (Some(producer), Some(client)) = (sender.producers.get_mut(before), &sender.client) else { return };
+    if producer.is_leased() {
+        let item = dice.pick(&[None, Some(Item::Marker(1)), Some(Item::Message(1))]);
+        item.map(Job::Send).into_iter().chain([Job::Finish]).for_each(|job| producer.assign(job));
+    } else {
+        producer.assign(Job::Send(Item::Message(1)));
+    }
+    producer.act(client, ledger);
 }

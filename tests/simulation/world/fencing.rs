@@ -96,7 +96,8 @@ impl World {
         assert!(receiver.stats().peers.iter().map(|stats| &stats.peer).eq(&others), "only {others:?} were to stay");
 
         for channel in before.channels.iter().filter(|channel| chosen.contains(&channel.remote)) {
-            self.ledger[channel.source].fenced_at = Some(channel.bytes);
+            let flow = &mut self.ledger[channel.source];
+            flow.fenced_at = (!flow.is_retirable).then_some(channel.bytes);
         }
         for peer in chosen {
             trace!("  {peer} is ended {how}");

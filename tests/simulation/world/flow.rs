@@ -72,8 +72,12 @@ pub struct Flow {
     pub sent: Vec<Item>,
     pub urgent: Vec<SentUrgent>,
     pub progress: Vec<SentProgress>,
-    /// Whether its session has no features.
-    pub is_old: bool,
+    /// If it has had a `Channel`: how many items it had sent through the client before.
+    pub leased_from: Option<usize>,
+    /// Whether it has used `send` on the client at a server with few places, so that it may go on in another channel.
+    pub is_retirable: bool,
+    /// The last server that was seen to have it before its task had a queue.
+    pub was_early_at: Option<usize>,
     /// Whether an aligner is told of it. That keeps its progress and its barriers to itself.
     pub is_input: bool,
     pub barriers: BTreeMap<Barrier, SentBarrier>,
@@ -88,6 +92,7 @@ pub struct Flow {
     /// What the server is said to hold.
     pub confirmed: Count,
     pub delivered: Count,
+    /// Those of `channel`.
     pub delivered_bytes: u64,
     pub channel: Option<ChannelId>,
     pub is_held: bool,
@@ -116,7 +121,9 @@ impl Flow {
             sent: Vec::new(),
             urgent: Vec::new(),
             progress: Vec::new(),
-            is_old: false,
+            leased_from: None,
+            is_retirable: false,
+            was_early_at: None,
             is_input: false,
             barriers: BTreeMap::new(),
             is_barred: false,
@@ -152,15 +159,19 @@ impl Flow {
         Count { items: self.sent.len(), urgent: self.urgent.len(), progress: self.progress.len() }
     }
 
-    /// A flush or close forgives a dropped queue for signals and an end, even if the channel was still parked there.
+    /// A flush or close forgives a dropped queue for signals and an end, even if the channel had no place yet.
     pub fn is_due(&self) -> bool {
         !(self.is_discarded || self.has_met_a_drop && self.sent.is_empty())
     }
 
+    /// Whether one of its channels has lost something, so that a later one may go on after a gap.
+    pub fn may_have_a_gap(&self) -> bool {
+        self.is_retirable && (self.is_discarded || self.has_met_a_drop || matches!(self.outcome, Some(Err(_))))
+    }
+
     pub fn confirm(&mut self, count: Count) {
         self.confirmed = self.confirmed.max(count);
-        let is_unsaid = self.is_old && self.target.is_none();
-        assert!(!self.is_barred || is_unsaid || count.items == 0, "what is not admitted was confirmed: {self:?}");
+        assert!(!self.is_barred || count.items == 0, "what is not admitted was confirmed: {self:?}");
     }
 
     pub fn deliver(&mut self, item: Item, payload: &[u8]) {

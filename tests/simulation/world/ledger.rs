@@ -17,8 +17,6 @@ pub type Counts = Vec<(TaskId, Count)>;
 pub struct Client {
     pub name: &'static str,
     pub epoch: u64,
-    /// Whether its sessions have no features.
-    pub is_old: bool,
     pub has_aborted: bool,
     /// How many items were in the losses that it has taken, if it has taken any.
     pub taken: Option<u64>,
@@ -41,6 +39,8 @@ struct Claim {
 pub struct Ledger {
     /// That of every queue.
     pub align: usize,
+    /// How many places one client can have, if they are few.
+    pub places: Option<usize>,
     pub clients: Vec<Client>,
     flows: Vec<Flow>,
     claims: Vec<Claim>,
@@ -69,11 +69,9 @@ impl IndexMut<TaskId> for Ledger {
 
 impl Ledger {
     pub fn add_flow(&mut self, client: usize, target: Option<TaskId>, has_admit: bool) -> TaskId {
-        let (source, Client { name, is_old, .. }) = (TaskId(self.flows.len() as u32), &self.clients[client]);
-        let (is_old, is_barred) = (*is_old, has_admit && is_barred(name, source));
-        // A client without features cannot be told that its control messages are refused.
-        let is_discarded = is_barred && is_old && target.is_none();
-        self.flows.push(Flow { is_old, is_barred, is_discarded, ..Flow::new(source, client, target) });
+        let source = TaskId(self.flows.len() as u32);
+        let is_barred = has_admit && is_barred(self.clients[client].name, source);
+        self.flows.push(Flow { is_barred, ..Flow::new(source, client, target) });
         source
     }
 
@@ -125,6 +123,14 @@ impl Ledger {
 
     pub fn check_reason(&self, reason: &LostReason) {
         assert!(self.excuses.contains(&discriminant(reason)), "lost without cause: {reason:?}");
+    }
+
+    /// A call may be refused at the channel limit, but only if `Channel`s can have taken every place.
+    pub fn check_refusal(&self, error: &Error) {
+        let leased = self.flows.iter().filter(|flow| flow.leased_from.is_some()).count();
+        if !matches!(error, Error::Lost(LostReason::ChannelLimit)) || self.places.is_none_or(|places| leased < places) {
+            self.check_error(error);
+        }
     }
 
     pub fn check_error(&self, error: &Error) {
@@ -183,6 +189,16 @@ impl Ledger {
             Delivery::Urgent(urgent) => assert!(urgent.overtaken().iter().all(is_aligned), "a view is not aligned"),
             _ => {}
         }
+        if self[source].may_have_a_gap() {
+            let flow = &mut self[source];
+            (flow.is_discarded, flow.outcome) = (true, flow.outcome.take().or(Some(Ok(()))));
+            return;
+        }
+        if self[source].is_retirable && self[source].outcome.take().is_some() {
+            assert_ne!(self[source].channel.take(), Some(delivery.channel()), "flow {source} delivered after its end");
+            self[source].delivered_bytes = 0;
+            self.note("flows that went on in another channel");
+        }
         let flow = &mut self[source];
         assert!(!flow.is_barred, "flow {source} is not admitted, and brought {delivery:?}");
         assert_eq!(flow.target, Some(task), "flow {source} reached the wrong task");
@@ -219,6 +235,7 @@ impl Ledger {
         match outcome {
             Err(LostReason::Aborted) => assert!(flow.is_aborted || has_client_aborted, "nobody aborted {flow:?}"),
             _ if is_as_intended => {}
+            Ok(()) if flow.is_retirable && flow.leased_from.is_none_or(|from| flow.delivered.items <= from) => {}
             Ok(()) => panic!("a failure looks like a clean end: {flow:?}"),
             Err(reason) => self.check_reason(&reason),
         }
@@ -234,8 +251,9 @@ impl Ledger {
         self.flows.iter().for_each(Flow::check_views_again);
         // A sender may have upgraded its barrier since.
         self.checkpoints.iter().for_each(|checkpoint| checkpoint.check(self));
-        let is_due = |flow: &&Flow| flow.is_due() && flow.accepted() != Count::default();
-        for flow in finished.map(|source| &self[source]).filter(is_due) {
+        let is_due = |flow: &&Flow| flow.is_due() && (flow.leased_from.is_some() || !flow.sent.is_empty());
+        let is_owed = |flow: &&Flow| self.excuses_nothing() && flow.target.is_some() && flow.intent == Some(Ok(()));
+        for flow in finished.map(|source| &self[source]).chain(self.flows.iter().filter(is_owed)).filter(is_due) {
             assert_eq!(flow.outcome, Some(Ok(())), "a confirmed end never came: {flow:?}");
         }
         self.claims.iter().filter(|claim| claim.is_final).for_each(|claim| self.check_not_sent(claim));
@@ -251,6 +269,8 @@ impl Ledger {
     pub fn outcomes(&self) -> impl Iterator<Item = String> {
         let kind = |reason: &LostReason| format!("{reason:?}").split('(').next().unwrap_or_default().to_owned();
         let ends = self.flows.iter().filter_map(move |flow| match flow.outcome.as_ref()? {
+            Ok(()) if flow.sent.is_empty() => Some("channels finished: empty".to_owned()),
+            Ok(()) if matches!(flow.sent[..], [Item::Marker(_)]) => Some("channels finished: one marker".to_owned()),
             Ok(()) => Some("channels finished".to_owned()),
             Err(reason) => Some(format!("channels lost: {}", kind(reason))),
         });

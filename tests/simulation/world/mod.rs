@@ -10,6 +10,7 @@ mod coordinator;
 mod fencing;
 mod flow;
 mod ledger;
+mod places;
 mod producer;
 mod receiver;
 mod recovery;
@@ -181,6 +182,8 @@ impl World {
         summary.add("simulated microseconds", (self.network.elapsed() - self.time_at_rest).as_micros() as u64);
         summary.add("runs in which nothing may be lost", self.ledger.excuses_nothing().into());
         summary.add("runs with a target delay", self.settings.target_delay.is_some().into());
+        let is_tight_and_lossless = self.settings.has_tight_limits() && self.ledger.excuses_nothing();
+        summary.add("runs with few places in which nothing may be lost", is_tight_and_lossless.into());
         summary.add("servers", self.receivers.len() as u64);
         summary.add("clients", self.senders.len() as u64);
         for stats in self.receivers.iter().map(Receiver::stats) {

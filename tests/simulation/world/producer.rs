@@ -2,6 +2,8 @@
 
 use super::flow::Item;
 use super::ledger::Ledger;
+use super::places::may_open;
+use super::settings::Settings;
 use super::signals::time_of;
 use super::trace;
 use crate::calls::{self, Pending, Watch, cause, context, tried};
@@ -80,12 +82,16 @@ impl Producer {
     }
 
     /// Goes on through a `Channel`. The flow has to be sound, or the lease would start another.
-    pub fn lease(&mut self, client: &AsyncClient, ledger: &Ledger) {
+    pub fn lease(&mut self, client: &AsyncClient, settings: &Settings, ledger: &mut Ledger) {
         let (Handle::Shared, true, Some(target)) = (&self.handle, self.is_idle(), ledger[self.source].target) else {
             return;
         };
+        if !may_open(client, target, settings) {
+            return;
+        }
         match client.channel(self.source, target) {
             Ok(channel) => {
+                ledger[self.source].leased_from = Some(ledger[self.source].sent.len());
                 self.closed = Some(Watch::new(channel.wait_closed_async()));
                 self.handle = Handle::Leased(channel);
             }
@@ -211,6 +217,7 @@ impl Producer {
                 Some(target) => TaskMessage::new(self.source, target, payload),
                 None => TaskMessage::control(self.source, TaskId(0), payload),
             };
+            ledger[self.source].is_retirable = ledger.places.is_some() && !message.is_control();
             if signal.is_some() {
                 let client = client.clone();
                 let future = Box::pin(async move {
@@ -252,14 +259,7 @@ impl Producer {
         };
         self.is_flushing = matches!(job, Job::Flush);
         self.jobs.pop_front();
-        match (sent, job) {
-            (Ok(()), _) => {}
-            (Err(Error::Unsupported(_)), Job::UrgentBarrier(barrier)) if flow.is_old => {
-                self.jobs.push_front(Job::Send(Item::Barrier(barrier)));
-            }
-            (Err(Error::Unsupported(_)), _) if flow.is_old => ledger.note("signals refused without the feature"),
-            (Err(error), _) => self.fail(&error, ledger),
-        }
+        sent.unwrap_or_else(|error| self.fail(&error, ledger));
         Poll::Ready(())
     }
 
@@ -304,7 +304,12 @@ impl Producer {
 
     fn fail(&mut self, error: &Error, ledger: &mut Ledger) {
         trace!("  flow {} fails: {error}", self.source);
-        ledger.check_error(error);
+        ledger.check_refusal(error);
+        if matches!(error, Error::Lost(LostReason::ChannelLimit)) {
+            ledger.note("calls refused at the channel limit");
+            // All that it has accepted still has to arrive.
+            ledger[self.source].intent = Some(Err(LostReason::ChannelLimit));
+        }
         assert!(!matches!(error, Error::Closed) || ledger[self.source].intent.is_some(), "closed, but by nobody");
         let flow = &ledger[self.source];
         if matches!(error, Error::Lost(LostReason::NotAdmitted)) {
@@ -321,7 +326,10 @@ impl Producer {
         if let Handle::Leased(channel) = std::mem::replace(&mut self.handle, Handle::Gone) {
             match channel.finish() {
                 Ok(()) => assert_eq!(ledger[self.source].intent.replace(Ok(())), None, "a channel ended twice"),
-                Err(error) => ledger.check_error(&error),
+                Err(error) => {
+                    ledger.check_refusal(&error);
+                    ledger[self.source].intent.get_or_insert(Err(LostReason::Abandoned));
+                }
             }
         }
         self.abandon(ledger);

@@ -121,6 +121,7 @@ impl Receiver {
     pub fn close(&mut self, ledger: &mut Ledger) {
         _ = once(self.server.close_async());
         self.is_live = false;
+        self.aligning_mut().into_iter().for_each(|aligning| aligning.is_closed = true);
         for (task, _) in (0..).zip(&self.consumers).filter(|(_, consumer)| consumer.queue.is_none()) {
             self.discard(TaskId(task), ledger);
         }

@@ -6,7 +6,6 @@ use super::flow::Item;
 use super::producer::{Job, Producer};
 use super::sender::Sender;
 use crate::dice::Dice;
-use taskwire::internals::wire::SMALLEST_WINDOW;
 use taskwire::{AsyncClient, IConnection, Stats, TaskId};
 
 const ANY_LENS: &[usize] = &[0, 100, 2000, 9000];
@@ -24,6 +23,8 @@ impl World {
         self.make_last_checkpoint();
         self.count_credit();
         self.close_clients();
+        self.check_late_tasks();
+        self.probe_places();
         self.close_server();
         self.senders.iter().for_each(|sender| sender.check_changes(&self.ledger));
         self.audit();
@@ -36,14 +37,16 @@ impl World {
     }
 
     /// Has each of `sources` send one more message, and waits until all that they sent is confirmed.
-    fn confirm(&mut self, goal: &str, sources: &[TaskId], lens: &[usize]) {
+    fn confirm(&mut self, goal: &str, sources: &[TaskId], lens: &[usize], may_wait: fn(&Self, TaskId) -> bool) {
         for producer in self.senders.iter_mut().flat_map(|sender| &mut sender.producers) {
             if sources.contains(&producer.source) {
                 let len = lens[self.random.usize(..lens.len())];
                 producer.assign(Job::Confirm(Item::Message(len)));
             }
         }
-        self.reach(goal, |world| world.producers().all(|p| p.is_idle() || !sources.contains(&p.source)));
+        self.reach(goal, |world| {
+            world.producers().all(|p| p.is_idle() || !sources.contains(&p.source) || may_wait(world, p.source))
+        });
     }
 
     /// Stalled tasks and held channels stay so, and must hold up nobody else.
@@ -56,7 +59,7 @@ impl World {
             None => !receiver.control.is_stalled,
         };
         let free: Vec<_> = self.producers().map(|producer| producer.source).filter(is_free).collect();
-        self.confirm("the channels that nothing holds have delivered", &free, ANY_LENS);
+        self.confirm("the channels that nothing holds have delivered", &free, ANY_LENS, Self::is_shut_out);
     }
 
     /// An urgent marker has to get through a held channel, however full that is.
@@ -66,7 +69,7 @@ impl World {
         for producer in self.senders.iter_mut().flat_map(|sender| &mut sender.producers) {
             let flow = &ledger[producer.source];
             if flow.is_held && flow.target.is_some_and(|task| receiver.consumers[task.0 as usize].is_consuming()) {
-                let is_open = producer.is_leased() && flow.intent.is_none() && !flow.is_old;
+                let is_open = producer.is_leased() && flow.intent.is_none();
                 producer.interrupt(Job::Urgent(3));
                 awaited.push((flow.source, flow.urgent.len() + usize::from(is_open)));
             }
@@ -90,26 +93,29 @@ impl World {
         }
         // A queue that has only now been registered has a new aligner.
         self.abandon_checkpoints();
+        self.leave_a_place();
         let all: Vec<_> = self.producers().map(|producer| producer.source).collect();
-        self.confirm("every channel has delivered", &all, ANY_LENS);
+        self.confirm("every channel has delivered", &all, ANY_LENS, |_, _| false);
         self.reach("every flush and close has returned", |world| !world.senders.iter().any(Sender::is_in_a_call));
     }
 
     /// Credit goes back in steps of less than half a window, so half a window more has to bring back every byte. It
     /// takes a second round if the window was shrinking meanwhile.
     ///
-    /// Under a target only the smallest window is certain, less the quarter of it that may be held back.
+    /// Under a target a channel is sure of no credit until it asks.
     fn count_credit(&mut self) {
         let window = self.settings.guaranteed_window;
-        let due = if self.settings.target_delay.is_some() { SMALLEST_WINDOW * 3 / 4 } else { window as u64 };
         let short_of_credit = |world: &mut Self| -> Vec<_> {
             world.reach("both sides agree on credit, and every task is available", Self::is_at_rest);
             let channels = world.live_clients().flat_map(|(_, stats)| stats.channels);
-            channels.filter(|channel| channel.credit < due).map(|channel| channel.source).collect()
+            channels
+                .filter(|it| it.credit < window as u64 && !world.settings.has_target_delay(it.target))
+                .map(|channel| channel.source)
+                .collect()
         };
         let mut short = short_of_credit(self);
         for _ in 0..2 {
-            self.confirm("half a window more has been delivered", &short, &[window / 2]);
+            self.confirm("half a window more has been delivered", &short, &[window / 2], |_, _| false);
             short = short_of_credit(self);
         }
         assert!(short.is_empty(), "flows {short:?} have lost credit\n{}", self.describe());
@@ -129,13 +135,18 @@ impl World {
         let server = self.receivers.last().unwrap().stats();
         // A target has to take back what an idle channel has earned.
         let most = self.settings.target_delay.map_or(u64::MAX, |_| 2 * self.settings.guaranteed_window as u64 + 1);
-        self.live_clients().all(|(client, stats)| {
-            stats.borrowed_bytes == 0
-                && stats.channels.iter().all(|own| own.credit <= most)
-                && stats.channels.iter().all(|own| self.ledger[own.source].intent.is_none())
-                && stats.channels.iter().all(|own| far_end(&server, own).is_some_and(|far| far.credit == own.credit))
-                && self.settings.tasks().all(|task| client.available(task))
-        })
+        let places: u64 = server.peers.iter().map(|peer| peer.channels).sum();
+        places <= server.channels.len() as u64
+            && self.live_clients().all(|(client, stats)| {
+                stats.borrowed_bytes == 0
+                    && stats.channels.iter().all(|own| own.credit <= most)
+                    && stats.channels.iter().all(|own| self.ledger[own.source].intent.is_none())
+                    && stats
+                        .channels
+                        .iter()
+                        .all(|own| far_end(&server, own).is_some_and(|far| far.credit == own.credit))
+                    && self.settings.tasks().all(|task| client.available(task))
+            })
     }
 
     fn close_clients(&mut self) {
@@ -154,6 +165,23 @@ impl World {
         for stats in self.receivers.iter().filter(|receiver| receiver.is_live()).map(|receiver| receiver.stats()) {
             let left = [stats.borrowed_bytes, stats.queued_bytes, stats.sessions, stats.connections];
             assert!(left == [0; 4] && stats.channels.is_empty(), "something was never given back: {stats:?}");
+        }
+    }
+
+    /// A channel that came before its task's queue has been heard of, even if it was lost before that.
+    fn check_late_tasks(&mut self) {
+        let early = self.ledger.flows().iter().filter(|flow| flow.was_early_at == Some(self.receivers.len() - 1));
+        let early: Vec<_> = early.filter(|flow| !flow.has_met_a_drop).map(|flow| flow.source).collect();
+        // The server remembers only as many as it has places, and none of an earlier epoch.
+        if early.is_empty() || self.ledger.flows().len() > self.settings.max_channels {
+            return;
+        }
+        for source in early {
+            let flow = &self.ledger[source];
+            if self.ledger.clients[flow.client].epoch == self.epoch {
+                assert!(flow.outcome.is_some(), "a late task never heard of {flow:?}");
+                self.ledger.note("channels that came before their queue");
+            }
         }
     }
 

@@ -45,16 +45,13 @@ pub struct Sender {
 impl Sender {
     pub fn start(network: &mut Network, settings: &Settings, own: ClientSettings, ledger: &mut Ledger) -> Self {
         trace!("  {own:?}");
-        let (index, name, is_old) = (ledger.clients.len(), if own.is_old { "" } else { own.name }, own.is_old);
-        ledger.clients.push(Client { name, epoch: own.epoch, is_old, has_aborted: false, taken: None });
+        let index = ledger.clients.len();
+        ledger.clients.push(Client { name: own.name, epoch: own.epoch, has_aborted: false, taken: None });
         let changes = Arc::<Mutex<Vec<LinkChange>>>::default();
         let log = changes.clone();
         let config =
             settings.client(&own, |link| link.on_event(move |event| log.lock().unwrap().push(event.change().clone())));
         let path = Path::new(own.shape);
-        if own.is_old {
-            path.hide_features();
-        }
         path.set_origin(address_of(index));
         let client = network.connect(config, &path).unwrap();
         let control = ledger.add_flow(index, None, settings.has_admit);
@@ -105,7 +102,7 @@ impl Sender {
             Producer::new(ledger.add_flow(self.index, Some(target), settings.has_admit), self.surest_limit);
         trace!("  flow {} goes to task {target}", producer.source);
         if !dice.one_in(4) {
-            producer.lease(client, ledger);
+            producer.lease(client, settings, ledger);
         }
         // Only a `Channel` can send barriers.
         ledger[producer.source].is_input = producer.is_leased() && settings.aligner_of(target).is_some();

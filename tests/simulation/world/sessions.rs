@@ -54,7 +54,7 @@ impl Sessions {
         for (index, live) in stats.peers.iter().enumerate() {
             let (peer, earlier) = (&live.peer, &stats.peers[..index]);
             let is_only = earlier.iter().all(|other| other.peer.address() != peer.address());
-            assert!(is_only || ledger.client_of(peer).is_old, "one client has two sessions: {stats:?}");
+            assert!(is_only, "one client has two sessions: {stats:?}");
             assert_eq!(peer.epoch(), epoch, "a session has outlived its epoch");
             assert!(self.fenced.iter().all(|(fenced, _)| fenced != peer), "{peer} was evicted and lives");
 

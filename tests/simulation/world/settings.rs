@@ -43,6 +43,7 @@ pub struct Settings {
     pub queue: QueueConfig,
     /// If there is one, the first task reads through an aligner.
     pub aligner: Option<AlignerSettings>,
+    has_names: bool,
     queue_timeout: Duration,
     silence_timeout: Duration,
 }
@@ -61,8 +62,6 @@ pub struct ClientSettings {
     pub budget: usize,
     pub max_message_size: usize,
     pub shape: Shape,
-    /// Whether its sessions have no features, like those of the first release.
-    pub is_old: bool,
     #[cfg_attr(not(feature = "lz4"), expect(dead_code))]
     compresses: bool,
     max_buffer: Option<usize>,
@@ -84,10 +83,14 @@ impl Settings {
         let is_hasty = tighten(&[LostReason::SessionExpired, LostReason::Unreachable("".into())]);
         let wants_queue_soon = tighten(&[LostReason::NoQueue]);
         // At a limit a session may give way, which its client takes for an expiry.
-        let at_a_limit = [LostReason::ChannelLimit, LostReason::Evicted, LostReason::SessionExpired];
+        let at_a_limit = [LostReason::Evicted, LostReason::SessionExpired];
         let is_cramped = tighten(&[&at_a_limit[..], &[LostReason::SessionLimit]].concat());
         let limits_peers = tighten(&at_a_limit);
         let has_admit = tighten(&[LostReason::NotAdmitted]);
+        // A limit on channels is no cause for a loss, as long as no client has a successor.
+        let has_few_places = is_cramped || dice.one_in(3);
+        let has_names = is_cramped || limits_peers || !has_few_places;
+        let limits_peers = limits_peers || !has_names && dice.one_in(4);
         let scale = if is_large { 32 * KIB } else { KIB };
         let guaranteed_window = dice.pick(&[4, 4, 5, 8]) * scale;
         let is_long = is_large && dice.one_in(4);
@@ -97,7 +100,8 @@ impl Settings {
         ledger.align = align;
         let queue = target_delay.into_iter().fold(QueueConfig::new().align(align), QueueConfig::target_delay);
         let queue = if is_capped { queue.capacity(dice.pick(&[4, 8, 32]) * scale) } else { queue };
-        Self {
+        let settings = Self {
+            has_names,
             is_harsh,
             is_large,
             is_long,
@@ -106,7 +110,7 @@ impl Settings {
             target_delay,
             budget: if is_long { AMPLE_BUDGET } else { dice.pick(&[0, 16, 128, 1024]) * scale },
             max_message_size: if is_large { LONGEST_MESSAGE } else { 64 * KIB },
-            max_channels: if is_cramped { dice.size(1..=5) } else { AMPLE_COUNT },
+            max_channels: if has_few_places { dice.size(1..=8) } else { AMPLE_COUNT },
             max_sessions: if is_cramped { dice.size(2..=6) } else { AMPLE_COUNT },
             max_channels_per_peer: limits_peers.then(|| dice.size(2..=6)),
             budget_per_peer: (!is_long && dice.one_in(4)).then(|| dice.pick(&[0, 3, 20]) * scale),
@@ -117,11 +121,23 @@ impl Settings {
             queue_timeout: if wants_queue_soon { dice.millis(&[20, 200]) } else { 10 * AMPLE },
             silence_timeout: dice.millis(&[300, 1000, 3000]),
             aligner: dice.one_in(3).then(|| AlignerSettings { max_in_flight: dice.one_in(8).then_some(8 * KIB) }),
-        }
+        };
+        ledger.places = settings.has_tight_limits().then(|| settings.places_for_one());
+        settings
     }
 
     pub fn has_tight_limits(&self) -> bool {
         self.max_channels < AMPLE_COUNT || self.max_channels_per_peer.is_some()
+    }
+
+    /// The most channels that one client can have at the server.
+    pub fn places_for_one(&self) -> usize {
+        self.max_channels.min(self.max_channels_per_peer.unwrap_or(usize::MAX))
+    }
+
+    /// An aligner gives its queue one by default.
+    pub fn has_target_delay(&self, task: TaskId) -> bool {
+        self.target_delay.is_some() || self.aligner_of(task).is_some()
     }
 
     pub fn aligner_of(&self, task: TaskId) -> Option<AlignerSettings> {
@@ -165,7 +181,7 @@ impl Settings {
         let (latency, capacity) =
             if self.is_long { (20, 256) } else { dice.pick(&[(0, 1), (0, 64), (1, 2), (1, 64), (5, 16), (20, 64)]) };
         ClientSettings {
-            name: dice.pick(&NAMES),
+            name: if self.has_names { dice.pick(&NAMES) } else { "" },
             epoch,
             waits_for_epoch: false,
             guaranteed_buffer,
@@ -176,7 +192,6 @@ impl Settings {
                 capacity: capacity * scale,
                 longest_transfer: dice.pick(&[None, None, None, Some(4 * scale), Some(4 * scale), Some(scale / 4)]),
             },
-            is_old: dice.one_in(8),
             compresses: dice.one_in(2),
             max_buffer: self.max_window.map(|_| guaranteed_buffer * dice.pick(&[1, 2, 8])),
             silence_timeout: dice.millis(&[300, 1000, 3000]),

@@ -40,17 +40,13 @@ impl Flow {
 
     /// A sender's view has to show the last items accepted. Returns the position of the first.
     pub(super) fn check_unsent(&self, unsent: &Overtaken) -> usize {
-        assert!(!self.is_old, "an urgent marker was accepted without the feature: {self:?}");
         let cut = self.sent.len().checked_sub(items_in(unsent)).expect("more was passed than sent");
         self.check_view(unsent, cut, self.sent.len());
         cut
     }
 
     pub fn accept_progress(&mut self) {
-        // An old flow takes it only before the handshake, and then drops it.
-        if !self.is_old {
-            self.progress.push(SentProgress { items: self.sent.len(), urgent: self.urgent.len() });
-        }
+        self.progress.push(SentProgress { items: self.sent.len(), urgent: self.urgent.len() });
     }
 
     /// What was taken and the two views have to join with no gap and no overlap.

@@ -1,0 +1,77 @@
+//! Who gets a place for a channel when there are few.
+
+use crate::pair::{MOMENT, Pair, SOURCE, Seen, TARGET, send};
+use taskwire::internals::network::{Direction, Fault, Path};
+use taskwire::{AsyncClient, ClientConfig, IConnection, LinkChange, LostReason, TaskId};
+
+fn with_places(count: usize) -> Pair {
+    Pair::with(|client, _| client.name("worker"), |server, _| server.max_channels(count))
+}
+
+fn another_client(pair: &mut Pair, name: &str) -> AsyncClient {
+    pair.network.connect(ClientConfig::new().name(name), &Path::default()).unwrap()
+}
+
+fn unplug(pair: &mut Pair) {
+    pair.path.set_blocked(true);
+    pair.strike(Direction::ToServer, Fault::Cut);
+    pair.network.run_for(MOMENT);
+}
+
+#[test]
+fn a_refused_channel_fails_if_it_is_empty_and_otherwise_waits_for_its_place() {
+    let mut pair = with_places(1);
+    let (holder, other) = (pair.open(), another_client(&mut pair, "other"));
+    let [mut used, empty] = [2, 3].map(|source| other.channel(TaskId(source), TARGET).unwrap());
+    let sent = send(&mut used, b"accepted");
+    assert_eq!(pair.consume_for(5 * MOMENT), []);
+    assert_eq!((used.lost_reason(), empty.lost_reason()), (None, Some(LostReason::ChannelLimit)));
+    holder.finish().unwrap();
+    assert_eq!(pair.consume_for(MOMENT), [Seen::End, sent]);
+}
+
+#[test]
+fn a_client_that_has_stopped_does_not_gather_a_tasks_places() {
+    let mut pair = with_places(64);
+    (0..100).for_each(|_| pair.client.channel(SOURCE, TARGET).unwrap().finish().unwrap());
+    let server = &pair.server;
+    assert!(pair.network.run_until(MOMENT, || server.stats().peers.iter().any(|peer| peer.channels > 0)));
+    pair.network.suspend(Some(&pair.path));
+    pair.network.run_for(10 * MOMENT);
+
+    let other = another_client(&mut pair, "other");
+    let mut channel = other.channel(SOURCE, TARGET).unwrap();
+    let sent = send(&mut channel, b"live");
+    assert_eq!(pair.consume_for(MOMENT), [sent]);
+}
+
+#[test]
+fn a_place_that_comes_free_does_not_go_to_a_client_without_a_connection() {
+    let mut pair = with_places(1);
+    let other = another_client(&mut pair, "other");
+    let holder = other.channel(SOURCE, TARGET).unwrap();
+    pair.network.run_for(MOMENT);
+    let mut waiting = pair.client.channel(SOURCE, TARGET).unwrap();
+    waiting.send_progress(7).unwrap();
+    pair.network.run_for(MOMENT);
+    unplug(&mut pair);
+    holder.finish().unwrap();
+    other.channel(SOURCE, TARGET).unwrap().finish().unwrap();
+    assert_eq!(pair.consume_for(MOMENT), [Seen::End, Seen::End]);
+    pair.path.heal();
+    assert_eq!(pair.consume_for(20 * MOMENT), [Seen::Progress(7)]);
+}
+
+#[test]
+fn a_session_without_places_does_not_give_way_to_a_namesake_that_waits_for_one() {
+    let mut pair = with_places(1);
+    pair.network.run_for(MOMENT);
+    let [other, namesake] = ["other", "worker"].map(|name| another_client(&mut pair, name));
+    let _holder = other.channel(SOURCE, TARGET).unwrap();
+    unplug(&mut pair);
+    namesake.channel(SOURCE, TARGET).unwrap().finish().unwrap();
+    pair.network.run_for(5 * MOMENT);
+    pair.path.heal();
+    pair.network.run_for(20 * MOMENT);
+    assert_eq!(pair.client_changes.all().last(), Some(&LinkChange::Resumed));
+}
