@@ -3,7 +3,7 @@
 use crate::mock::Peer;
 use crate::rig::*;
 use crate::support::{DEADLINE, next, take_payloads, wait_until};
-use taskwire::{Delivery, IConnection, LostReason, TaskId};
+use taskwire::{Delivery, IConnection, LostReason, Outbound, TaskId};
 
 #[test]
 fn a_connection_above_the_limit_is_closed_and_its_client_gets_in_once_there_is_room() {

@@ -108,6 +108,14 @@ fn a_session_has_no_more_requests_than_the_server_has_places() {
 }
 
 #[test]
+fn refused_channels_count_until_they_are_dismissed() {
+    // Credit for a task without a queue has a channel refused.
+    let (task, dismiss) = (TaskId(99), Record::Dismiss { channel: CHANNEL });
+    let [a, b, c, d] = [0, 1, 2, 3].map(|channel| open(channel, task, 1));
+    check(&[ask(task, 0, 4), a, b, dismiss, c, d], "more channels");
+}
+
+#[test]
 fn a_run_holds_no_message_above_the_size_limit() {
     let segment = |len| {
         let mut run = vec![0; 1 + messages::encoded_len(len)];

@@ -8,7 +8,7 @@ use crate::{authority, authority_for_each_version, mutual, scripted_client, tls_
 use rustls::{ServerConnection, StreamOwned};
 use std::io::{Read, Write};
 use std::thread;
-use taskwire::internals::wire::{FrameBuilder, FrameKind, LinkMessage};
+use taskwire::internals::wire::LinkMessage;
 use taskwire::{IConnection, LostReason, Outbound, TaskMessage};
 
 #[test]
@@ -33,7 +33,7 @@ fn a_burst_above_the_budget_of_a_turn_is_read_to_its_end() {
     let rig = Rig::new(server_config().tls(ours.server()));
     let mut peer = scripted_client(&rig, &ours.client());
     peer.greet(&hello()).unwrap();
-    let padding = FrameBuilder::new(FrameKind::Skippable).finish().to_vec();
+    let padding = link_frame(&[]);
     for (stamp, frames_per_record) in [(1, 1), (2, 1000)] {
         peer.stream.conn.set_buffer_limit(None);
         let (record, ping) = (padding.repeat(frames_per_record), link_frame(&[LinkMessage::Ping(stamp)]));
