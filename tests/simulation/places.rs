@@ -1,8 +1,11 @@
 //! Who gets a place for a channel when there are few.
 
-use crate::pair::{MOMENT, Pair, SOURCE, Seen, TARGET, send};
-use taskwire::internals::network::{Direction, Fault, Path};
-use taskwire::{AsyncClient, ClientConfig, IConnection, LinkChange, LostReason, TaskId};
+use crate::pair::{MOMENT, Pair, SOURCE, Seen, TARGET, WINDOW, send};
+use std::time::Duration;
+use taskwire::internals::network::{Direction, Fault, Path, Shape};
+use taskwire::{
+    AsyncClient, ClientConfig, IConnection, LinkChange, LostReason, Outbound, QueueConfig, TaskId, TaskMessage,
+};
 
 fn with_places(count: usize) -> Pair {
     Pair::with(|client, _| client.name("worker"), |server, _| server.max_channels(count))
@@ -74,4 +77,22 @@ fn a_session_without_places_does_not_give_way_to_a_namesake_that_waits_for_one()
     pair.path.heal();
     pair.network.run_for(20 * MOMENT);
     assert_eq!(pair.client_changes.all().last(), Some(&LinkChange::Resumed));
+}
+
+#[test]
+fn pairs_that_take_turns_in_one_place_each_get_a_large_message_through() {
+    let mut pair = with_places(1);
+    // Its channels open without credit.
+    let queue = pair.server.register_queue_with(TaskId(8), QueueConfig::new().target_delay(MOMENT)).unwrap();
+    let config = ClientConfig::new().guaranteed_buffer(WINDOW).budget(WINDOW);
+    let shape = Shape { latency: Duration::from_millis(60), ..Shape::default() };
+    let mut waiting = Vec::from([(); 2].map(|()| pair.network.connect(config.clone(), &Path::new(shape)).unwrap()));
+    // No budget has room for it, so it is accepted only once the server has reserved for it.
+    let (large, mut done) = (TaskMessage::new(SOURCE, queue.task(), vec![7; 8 * WINDOW]), Vec::new());
+    for _ in 0..1000 {
+        done.extend(waiting.extract_if(.., |client| client.try_send(large.clone()).is_ok()));
+        pair.network.run_for(MOMENT / 20);
+        while queue.try_recv().is_ok() {}
+    }
+    assert_eq!((done.len(), pair.server.stats().messages), (2, 2));
 }

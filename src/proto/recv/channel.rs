@@ -25,6 +25,9 @@ use std::time::{Duration, Instant};
 /// A waiting sender hears this often that its consumer is at work, even if that has earned it no credit yet.
 const SIGN_OF_WORK: Duration = Duration::from_millis(100);
 
+/// A shared channel's first message may need round trips to get credit. Retired sooner, it could start over for ever.
+const TIME_FOR_FIRST_MESSAGE: Duration = Duration::from_secs(1);
+
 /// Finds a channel in its task, and finds nothing once the channel is gone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Key {
@@ -357,6 +360,11 @@ impl RecvChannel {
 
     pub fn has_had_a_grant(&self) -> bool {
         self.last_credit.is_some()
+    }
+
+    pub fn may_be_retired(&self, now: Instant) -> bool {
+        let has_had_its_turn = |last| self.accepted > 0 || now >= last + TIME_FOR_FIRST_MESSAGE;
+        self.tenure == Tenure::Shared && !self.grant.is_retired && self.last_credit.is_some_and(has_had_its_turn)
     }
 
     pub fn is_owed_a_sign(&self, now: Instant) -> bool {

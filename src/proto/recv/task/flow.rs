@@ -10,7 +10,7 @@ use crate::proto::recv::server::Call;
 use crate::proto::recv::share::Spare;
 use crate::proto::recv::watermark::Crossing;
 use crate::proto::recv::window::Lending;
-use crate::wire::{LinkMessage, Tenure};
+use crate::wire::LinkMessage;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -216,8 +216,8 @@ impl Task {
             let (hogs, spare) = (hogs_reservation || hogs_loan, self.load.spare_of(channel, call.now));
             look_again |= spare == Spare::Earned || was_active && (hogs || spare == Spare::Stale);
             let recalls = spare == Spare::Stale || hogs && !was_active;
-            let retires = channel.tenure == Tenure::Shared && retiring.contains(&channel.session);
-            if (recalls || retires && !channel.grant.is_retired) && channel.has_had_a_grant() {
+            let retires = channel.may_be_retired(call.now) && retiring.contains(&channel.session);
+            if retires || recalls && channel.has_had_a_grant() {
                 channel.grant.recalls += u64::from(recalls);
                 channel.grant.is_retired |= retires;
                 channel.post_grant(call);
