@@ -32,6 +32,11 @@ struct Job {
     sums: Log<(u64, u64)>,
 }
 
+/// A target delay that is longer than any wait for a core.
+fn patient() -> TopologyConfig {
+    TopologyConfig::new().target_delay(DEADLINE)
+}
+
 /// How the bolt names its state.
 #[derive(Clone, Copy)]
 enum Entry {
@@ -42,7 +47,7 @@ enum Entry {
 
 impl Job {
     fn new(end: u64) -> Self {
-        let (config, available) = (TopologyConfig::new(), Arc::new(end.into()));
+        let (config, available) = (patient(), Arc::new(end.into()));
         let grouping = || Grouping::fields_by(|number| number % KEYS);
         Self {
             name: "test",
@@ -144,8 +149,7 @@ fn commits(events: &Log<Event>) -> usize {
 
 #[test]
 fn the_sums_are_exact_after_the_loss_of_each_worker_and_of_two_at_once() {
-    let threads = TopologyConfig::new().serialize_threads(1).deserialize_threads(2).queue_capacity(64);
-    for config in [TopologyConfig::new(), threads] {
+    for config in [patient(), patient().serialize_threads(1).deserialize_threads(2).queue_capacity(64)] {
         let (job, folder) = (Job { config, ..Job::new(20_000) }, tempfile::tempdir().unwrap());
         job.available.store(1000, SeqCst);
         let mut cluster = Cluster::start(job.topology(folder.path()), 3);

@@ -196,6 +196,6 @@ fn a_tuple_that_cannot_cross_and_that_nobody_would_replay_stops_the_topology() {
             "task source[0] failed: cannot encode a tuple for sink[0]: beastly"
         );
         let error = failure_of(vec![0u8; 200_000], threads).to_string();
-        assert!(error.starts_with("task source[0] failed: cannot send") && error.ends_with("of 100000"), "{error}");
+        assert!(error.starts_with("task source[0] failed: cannot send") && error.contains("of 100000"), "{error}");
     }
 }

@@ -240,7 +240,9 @@ fn the_backlog_of_a_lost_session_never_follows_tuples_of_the_next() {
         wait_until("the spout rests", || workers[0].tasks()[0].metrics.emitted == HALF);
         proxy.set_target(None);
         proxy.cut();
-        wait_until("the session is lost", || events.all().iter().any(|it| matches!(it, Event::Redialling { .. })));
+        wait_until("the session is lost", || {
+            events.all().iter().any(|it| matches!(it, Event::Redialling { worker: 1, .. }))
+        });
         let before = proxy.bytes_read(Direction::ToServer);
         proxy.set_target(Some(target));
         is_redialled.open();

@@ -9,9 +9,10 @@ use crate::Bytes;
 
 /// A type that can be a tuple.
 ///
-/// Only a tuple that leaves its worker is encoded. One that goes to several tasks is cloned. It is implemented for
-/// bytes, strings, numbers, `bool` and `()`, and for options, maps, [`List`]s, [`Array`]s and Rust tuples of up to 12
-/// fields that hold such types. The feature `serde` adds `Serde` for any serde type.
+/// A tuple is encoded if it leaves its worker, and wherever there are checkpoints or event time. One that goes to
+/// several tasks is cloned. It is implemented for bytes, strings, numbers, `bool` and `()`, and for options, maps,
+/// [`List`]s, [`Array`]s and Rust tuples of up to 12 fields that hold such types.
+/// The feature `serde` adds `Serde` for any serde type.
 ///
 /// ```
 /// use taskwire::harness::{Codec, TaskResult};

@@ -98,7 +98,8 @@ impl TopologyConfig {
     /// Default: 100 ms with checkpoints, and otherwise off.
     ///
     /// Its execute queue, the batches that are sent to it and its queue in the transport all shrink to fit, but a few
-    /// tuples from each source always do. Every worker has to have it on, or none.
+    /// tuples from each source always do. Every worker has to have it on, or none. Keep it well above the time that a
+    /// thread waits for a core.
     pub fn target_delay(mut self, delay: Duration) -> Self {
         self.target_delay = Some(delay);
         self
