@@ -312,6 +312,7 @@ impl Bolt for Sink {
     }
 
     fn execute(&mut self, (value, _): Tuple, _: &mut Collector<()>) -> TaskResult {
+        self.0.calls.fetch_add(1, SeqCst);
         *self.0.written.lock().unwrap().entry(value).or_default() += 1;
         *self.2.entry(value).or_default() += 1;
         Ok(())

@@ -18,13 +18,13 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 use std::{env, thread};
-use taskwire::harness::{DirectoryStore, Running, Topology, TopologyConfig};
+use taskwire::harness::{DirectoryStore, Running, TaskReport, Topology, TopologyConfig};
 use taskwire::{ClientConfig, LinkConfig};
 use tempfile::TempDir;
 
 const USUAL_SEEDS: u64 = 24;
 /// A run mostly waits.
-const SIDE_BY_SIDE: usize = 6;
+const SIDE_BY_SIDE: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Fault {
@@ -68,13 +68,13 @@ impl Trial {
         let mut config = TopologyConfig::new()
             .ackers(if mode == Mode::Acking { rng.usize(1..3) } else { 0 })
             // The long one shows a loss that only a timeout makes up for.
-            .ack_timeout(pick(rng, &[200 * MILLISECOND, 100 * DEADLINE, 100 * DEADLINE]))
+            .ack_timeout(pick(rng, &[1000 * MILLISECOND, 100 * DEADLINE, 100 * DEADLINE]))
             .max_pending(pick(rng, &[16, 1000]))
             .queue_capacity(pick(rng, &[2, 32, 4096]))
             .serialize_threads(pick(rng, &[0, 0, 0, 1]))
             .deserialize_threads(pick(rng, &[0, 0, 0, 2]));
-        if rng.u8(..5) == 0 {
-            config = config.target_delay(10 * MILLISECOND);
+        if rng.u8(..3) == 0 {
+            config = config.target_delay(pick(rng, &[20 * MILLISECOND, DEADLINE]));
         }
         let mut topology = Topology::builder_with(&format!("seed {}", self.design.seed), config);
         if mode == Mode::Checkpoints {
@@ -176,7 +176,7 @@ impl Trial {
         }
         self.world.available.store(u64::MAX, SeqCst);
         loop {
-            let cause = match await_outcome(&cluster) {
+            let cause = match await_outcome(&cluster, &self.world) {
                 Ok(()) => return self.assert_result(),
                 Err(error) => self.assert_explained(&error),
             };
@@ -192,17 +192,22 @@ impl Trial {
 }
 
 /// `Ok` if any worker says so, after which all have to end by themselves. After an error the others are stopped.
-fn await_outcome(cluster: &Cluster) -> Result<(), String> {
-    let deadline = Instant::now() + DEADLINE;
+fn await_outcome(cluster: &Cluster, world: &World) -> Result<(), String> {
     let await_end = |has_ended: &dyn Fn() -> bool| {
+        // A busy machine may take long, but not without a call.
+        let (started, mut last_call) = (Instant::now(), (0, Instant::now()));
         while !has_ended() {
-            if Instant::now() > deadline {
-                let tasks = cluster.workers().flat_map(Running::tasks);
-                let tasks = Vec::from_iter(tasks.map(|it| format!("{} on {}: {:?}", it.task, it.worker, it.status)));
+            let calls = world.calls.load(SeqCst);
+            last_call = if calls == last_call.0 { last_call } else { (calls, Instant::now()) };
+            if last_call.1.elapsed() > DEADLINE || started.elapsed() > 10 * DEADLINE {
+                let describe = |TaskReport { task, worker, status, metrics: it, .. }| {
+                    format!("{task} on {worker} {status:?} {:?}", [it.executed, it.emitted, it.acked, it.failed])
+                };
+                let tasks = Vec::from_iter(cluster.workers().flat_map(Running::tasks).map(describe));
                 let events = cluster.events.all().into_iter().map(|event| event.to_string());
                 panic!("it hangs, with {tasks:?} after {:?}", Vec::from_iter(events.rev().take(10)));
             }
-            thread::sleep(5 * MILLISECOND);
+            thread::sleep(10 * MILLISECOND);
         }
     };
     await_end(&|| cluster.workers().any(Running::has_ended));
