@@ -194,8 +194,8 @@ impl Master {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::harness::model::component::Component;
     use crate::harness::model::config::TopologyConfig;
-    use crate::harness::model::plan::Component;
 
     #[test]
     fn its_own_worker_drains_only_when_every_other_has_said_that_it_does() {
