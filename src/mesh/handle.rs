@@ -212,8 +212,8 @@ impl Mesh {
     ///
     /// # Cancellation
     ///
-    /// From the first poll on, the mesh refuses a new table, and each client closes as soon as its peer can be told. If the future is then dropped, a
-    /// later close does the rest.
+    /// From the first poll on, the mesh refuses a new table, and each client closes as soon as its peer can be told. If
+    /// the future is then dropped, a later close does the rest.
     pub async fn close_async(&self) -> Result<(), Error> {
         let driver = &self.0;
         let closing = if driver.config.close_together { Closing::Together } else { Closing::Alone };

@@ -162,8 +162,8 @@ impl<S: Session> Member<S> {
         self.settle();
     }
 
-    /// The client's server has closed, and says that its worker has delivered all that it had for us. The goodbye of that worker's
-    /// own client may still be on the way, or it may never have had one for us.
+    /// The client's server has closed, and says that its worker has delivered all that it had for us. The goodbye of
+    /// that worker's own client may still be on the way, or it may never have had one for us.
     pub fn on_farewell(&mut self, process: Process) {
         if self.has_client() {
             self.depart(process, Change::Left);
