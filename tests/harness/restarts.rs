@@ -7,7 +7,8 @@ use crate::support::{loopback, wait_until};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use taskwire::harness::{
-    Anchor, Bolt, Collector, DirectoryStore, Grouping, Next, RunError, TaskResult, TaskStatus, Topology, WorkerConfig,
+    Anchor, Bolt, Collector, DirectoryStore, Grouping, Next, RunError, TaskResult, TaskStatus, Topology,
+    TopologyConfig, WorkerConfig,
 };
 use taskwire::{ClientConfig, LostReason};
 
@@ -190,7 +191,9 @@ fn after_a_loss_that_may_have_taken_untracked_tuples_the_topology_goes_on_but_it
 #[test]
 fn workers_that_start_after_the_end_give_up_even_if_they_find_each_other() {
     let (folder, ended) = (tempfile::tempdir().unwrap(), Proxy::without_target());
-    let (acked, mut saved) = (Topology::builder_with("test", acking()), Topology::builder("test"));
+    let quick = TopologyConfig::new().heartbeat(100 * MILLISECOND).stuck_timeout(400 * MILLISECOND);
+    let (acked, mut saved) =
+        (Topology::builder_with("test", quick.clone().ackers(1)), Topology::builder_with("test", quick));
     saved.checkpoints(DirectoryStore::open(&folder).unwrap(), MILLISECOND);
     for mut topology in [acked, saved] {
         topology.spout("numbers", 3, emitting(0..1u64));

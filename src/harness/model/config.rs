@@ -138,6 +138,8 @@ impl TopologyConfig {
     }
 
     /// How long a task may stay in one call before it is reported as stuck, from two heartbeats. Default: 120 s.
+    ///
+    /// A starting worker also waits at least this long for the others, if the topology has ackers or checkpoints.
     pub fn stuck_timeout(mut self, timeout: Duration) -> Self {
         self.stuck_timeout = timeout.min(FOREVER);
         self

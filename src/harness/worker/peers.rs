@@ -74,6 +74,7 @@ pub struct Peers {
     /// How many lost sessions this worker has replaced, and the last such count of each other worker.
     pub losses: u64,
     losses_heard: BTreeMap<usize, u64>,
+    started: Instant,
     /// When to look again whether to give up, and whether descriptors were short the last time.
     next_look: Instant,
     was_short: bool,
@@ -89,6 +90,7 @@ impl Peers {
             gone: BTreeSet::new(),
             losses: 0,
             losses_heard: BTreeMap::new(),
+            started: Instant::now(),
             next_look: Instant::now() + LOOK,
             was_short: false,
             unsent: BTreeMap::new(),
@@ -192,7 +194,8 @@ impl Peers {
             self.check_descriptors()?;
             // Only a topology that is under way waits without limit. Any other may have ended without this worker.
             let is_under_way = self.state.has_met_all() || !self.losses_heard.is_empty();
-            if (!is_under_way || self.state.orders().phase == Phase::Draining)
+            let is_too_late = !is_under_way && now - self.started >= self.state.plan.config.stuck_timeout;
+            if (is_too_late || self.state.orders().phase == Phase::Draining)
                 && let Err(mesh::Error::Unreachable { name, reason, .. }) = self.routes.mesh.try_wait()
                 && let Some(worker) = worker_named(&name)
             {

@@ -69,6 +69,7 @@ impl Trial {
             .ackers(if mode == Mode::Acking { rng.usize(1..3) } else { 0 })
             // The long one shows a loss that only a timeout makes up for.
             .ack_timeout(pick(rng, &[1000 * MILLISECOND, 100 * DEADLINE, 100 * DEADLINE]))
+            .stuck_timeout(3000 * MILLISECOND)
             .max_pending(pick(rng, &[16, 1000]))
             .queue_capacity(pick(rng, &[2, 32, 4096]))
             .serialize_threads(pick(rng, &[0, 0, 0, 1]))
