@@ -102,11 +102,6 @@ impl AtomicInstant {
         self.nanos.store(self.nanos_of(time), Relaxed);
     }
 
-    /// Sets it, unless it is later already.
-    pub fn raise(&self, time: Instant) {
-        self.nanos.fetch_max(self.nanos_of(time), Relaxed);
-    }
-
     fn nanos_of(&self, time: Instant) -> u64 {
         time.saturating_duration_since(self.origin).as_nanos() as u64
     }

@@ -20,7 +20,8 @@ impl fmt::Display for TaskId {
 /// Names one ordered flow from a source task to a target task.
 ///
 /// A process never uses an id twice, so a source that reopens its channel, or moves to another worker, gets a new one.
-/// The id is local: the two ends of a channel know it by different ids.
+/// The id is local: the two ends of a channel know it by different ids. Of two channels into a server, the one that
+/// arrived later has the greater id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[cfg_attr(feature = "serde-stats", derive(serde::Serialize), serde(transparent))]
 pub struct ChannelId(u64);

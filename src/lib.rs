@@ -43,6 +43,7 @@
 mod address;
 mod alignment;
 mod api;
+mod chunk;
 mod clock;
 mod config;
 mod endpoint;

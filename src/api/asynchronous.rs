@@ -1,13 +1,13 @@
 //! The `async` and polled forms of sending, flushing and closing. They need only a waker, so any executor will do.
 
-use super::client::Core;
+use super::core::Core;
 use super::{AsyncClient, Channel, Client, Routes, Server};
 use crate::error::{Error, FlushError, SendError};
 use crate::message::TaskMessage;
 use crate::proto::send::Mark;
 use crate::reason::LostReason;
-use crate::shared::{Overtaken, Payload};
-use crate::wake::{Wait, Wakes, until};
+use crate::shared::{Followup, Overtaken, Payload};
+use crate::wake::{Wait, until};
 use bytes::Bytes;
 use std::task::{self, Poll};
 
@@ -58,8 +58,8 @@ impl Channel {
         }
         let reserved = until_or_withdraw(
             &mut self.writer,
-            |writer, wait| writer.reserve(len, wait, &mut Wakes::default()),
-            |writer| writer.withdraw(len, &mut Wakes::default()),
+            |writer, wait| writer.reserve(len, wait, &mut Followup::default()),
+            |writer| writer.withdraw(len, &mut Followup::default()),
         );
         let reserved = reserved.await;
         self.fill(reserved, len, fill)
@@ -74,7 +74,7 @@ impl Channel {
         let pushed = until_or_withdraw(
             &mut self.writer,
             |writer, wait| writer.push_marker(payload, wait),
-            |writer| writer.withdraw(payload.len(), &mut Wakes::default()),
+            |writer| writer.withdraw(payload.len(), &mut Followup::default()),
         );
         pushed.await.map_err(|error| self.writer.not_sent(error, ()))
     }
@@ -136,7 +136,8 @@ impl Channel {
         len: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> Poll<Result<(), SendError<()>>> {
-        let reserved = self.waiter.poll(context.waker(), |wait| self.writer.reserve(len, wait, &mut Wakes::default()));
+        let reserved =
+            self.waiter.poll(context.waker(), |wait| self.writer.reserve(len, wait, &mut Followup::default()));
         reserved.map(|reserved| self.fill(reserved, len, fill))
     }
 
@@ -171,15 +172,16 @@ impl Channel {
     }
 
     fn poll_push(&mut self, context: &task::Context<'_>, payload: Payload<'_>) -> Poll<Result<(), SendError<()>>> {
-        let pushed = self.waiter.poll(context.waker(), |wait| self.writer.push(payload, wait, &mut Wakes::default()));
+        let pushed =
+            self.waiter.poll(context.waker(), |wait| self.writer.push(payload, wait, &mut Followup::default()));
         pushed.map_err(|error| self.writer.not_sent(error, ()))
     }
 
     fn push_async(&mut self, payload: Payload<'_>) -> impl Future<Output = Result<(), Error>> {
         until_or_withdraw(
             &mut self.writer,
-            move |writer, wait| writer.push(payload, wait, &mut Wakes::default()),
-            move |writer| writer.withdraw(payload.len(), &mut Wakes::default()),
+            move |writer, wait| writer.push(payload, wait, &mut Followup::default()),
+            move |writer| writer.withdraw(payload.len(), &mut Followup::default()),
         )
     }
 }
@@ -235,7 +237,7 @@ macro_rules! client {
             /// Dropping the future discards nothing.
             pub async fn flush_async(&self) -> Result<(), FlushError> {
                 let outbox = self.0.outbox();
-                let mut marks = outbox.with(|sender, _| sender.mark_all());
+                let mut marks = outbox.with(|sender, call| sender.mark_all(call));
                 let waited = until(|wait| outbox.poll_confirmed(&mut marks, wait)).await;
                 outbox.look(|sender| sender.conclude_flush(waited))
             }

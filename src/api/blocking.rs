@@ -1,8 +1,8 @@
 //! How a call blocks its thread.
 
-use super::runtime::Runtime;
 use crate::error::{Error, RecvError};
-use crate::io::{self, EventLoop};
+use crate::io;
+use crate::io::EventLoop;
 use crate::shared::before_sleeping;
 use crate::wake::{Wait, Waiter};
 use parking_lot::Mutex;
@@ -10,7 +10,8 @@ use std::cell::Cell;
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
-use std::task::{self, Poll, Wake, Waker};
+use std::task;
+use std::task::{Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
 /// How long a call may wait.
@@ -61,46 +62,31 @@ impl From<GaveUp> for RecvError {
     }
 }
 
-type Attempt<'a, T, E> = &'a mut dyn FnMut(Wait<'_>) -> Poll<Result<T, E>>;
+pub(super) type Attempt<'a, T, E> = &'a mut dyn FnMut(Wait<'_>) -> Poll<Result<T, E>>;
 
-impl Runtime {
-    /// Repeats `attempt` on this thread until it is ready or the deadline passes.
-    #[inline]
-    pub(super) fn wait<T, E: From<GaveUp>>(
-        &self,
-        deadline: Deadline,
-        mut attempt: impl FnMut(Wait<'_>) -> Poll<Result<T, E>>,
-    ) -> Result<T, E> {
-        match attempt(deadline.first_wait()) {
-            Poll::Ready(outcome) => outcome,
-            Poll::Pending if deadline != Deadline::Now && self.is_driven_by_this_thread() => {
-                Err(GaveUp::WouldDeadlock.into())
-            }
-            Poll::Pending => block(deadline, self.loop_to_borrow(), self.busy_poll, &mut attempt),
-        }
+/// Polls `future` on this thread each time that it is woken, for as long as `wait` repeats its attempt.
+pub(super) fn block_on<F: Future>(
+    future: F,
+    wait: impl FnOnce(Attempt<'_, F::Output, Error>) -> Result<F::Output, Error>,
+) -> Result<F::Output, Error> {
+    thread_local! {
+        /// Empty during a call, so that a nested one cannot use up the outer one's wake-up.
+        static SPARE: Cell<Option<(Arc<Relay>, Waker)>> = const { Cell::new(None) };
     }
-
-    /// Polls `future` on this thread each time that it is woken, until it is ready or the deadline passes.
-    pub(super) fn block_on<F: Future>(&self, deadline: Deadline, future: F) -> Result<F::Output, Error> {
-        thread_local! {
-            /// Empty during a call, so that a nested one cannot use up the outer one's wake-up.
-            static SPARE: Cell<Option<(Arc<Relay>, Waker)>> = const { Cell::new(None) };
+    let (relay, waker) = SPARE.try_with(Cell::take).ok().flatten().unwrap_or_else(|| {
+        let relay = Arc::<Relay>::default();
+        (relay.clone(), relay.into())
+    });
+    let mut future = pin!(future);
+    let outcome = wait(&mut |wait| {
+        if let Wait::With(waiter) = wait {
+            *relay.waiter.lock() = Arc::downgrade(waiter);
         }
-        let (relay, waker) = SPARE.try_with(Cell::take).ok().flatten().unwrap_or_else(|| {
-            let relay = Arc::<Relay>::default();
-            (relay.clone(), relay.into())
-        });
-        let mut future = pin!(future);
-        let outcome = self.wait(deadline, |wait| {
-            if let Wait::With(waiter) = wait {
-                *relay.waiter.lock() = Arc::downgrade(waiter);
-            }
-            let is_due = relay.is_woken.swap(false, Ordering::AcqRel) || !matches!(wait, Wait::With(_));
-            if is_due { future.as_mut().poll(&mut task::Context::from_waker(&waker)).map(Ok) } else { Poll::Pending }
-        });
-        _ = SPARE.try_with(|spare| spare.set(Some((relay, waker))));
-        outcome
-    }
+        let is_due = relay.is_woken.swap(false, Ordering::AcqRel) || !matches!(wait, Wait::With(_));
+        if is_due { future.as_mut().poll(&mut task::Context::from_waker(&waker)).map(Ok) } else { Poll::Pending }
+    });
+    _ = SPARE.try_with(|spare| spare.set(Some((relay, waker))));
+    outcome
 }
 
 /// A thread's waker, which passes a wake-up on to the call that the thread is blocked in.

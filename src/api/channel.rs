@@ -1,12 +1,12 @@
 //! The fast way to send.
 
 use super::blocking::Deadline;
-use super::client::Core;
+use super::core::Core;
 use crate::error::{Error, FlushError, SendError};
 use crate::id::TaskId;
 use crate::reason::LostReason;
-use crate::shared::{Overtaken, Payload, Writer};
-use crate::wake::{PollWaiter, Wait, Wakes};
+use crate::shared::{Followup, Overtaken, Payload, Writer};
+use crate::wake::{PollWaiter, Wait};
 use crate::wire::Ending;
 use bytes::Bytes;
 use std::fmt;
@@ -58,7 +58,7 @@ pub struct Channel {
     is_leased: bool,
     pub(super) waiter: PollWaiter,
     #[cfg(feature = "futures")]
-    pub(super) sink: super::sinks::SinkState,
+    pub(super) sink: super::sink_state::SinkState,
 }
 
 impl Channel {
@@ -269,7 +269,7 @@ impl Channel {
     /// Waits up to `timeout` until the server holds everything that was sent on this channel. After a timeout the
     /// messages stay queued.
     pub fn flush(&mut self, timeout: Duration) -> Result<(), FlushError> {
-        let mut marks = vec![self.core.outbox().with(|sender, _| sender.mark(&self.writer.name))];
+        let mut marks = vec![self.core.outbox().with(|sender, call| sender.mark(&self.writer.name, call))];
         let waited = self
             .core
             .runtime
@@ -283,7 +283,7 @@ impl Channel {
     /// Call it when the sender has nothing more for now and the last message should not be delayed. A thread that goes
     /// on to block in one of this crate's calls does not need it, because blocking has the same effect.
     pub fn write_now(&mut self) {
-        self.core.outbox().with(|sender, _| sender.push_out());
+        self.core.outbox().with(|sender, call| sender.push_out(call));
     }
 
     /// Ends the channel cleanly, so that the consumer gets [`End`](crate::End) after its data. A new channel between
@@ -308,7 +308,8 @@ impl Channel {
     }
 
     fn push(&mut self, payload: Payload<'_>, deadline: Deadline) -> Result<(), Error> {
-        self.core.wait_for_room(payload.len(), deadline, |wait| self.writer.push(payload, wait, &mut Wakes::default()))
+        self.core
+            .wait_for_room(payload.len(), deadline, |wait| self.writer.push(payload, wait, &mut Followup::default()))
     }
 
     #[inline]
@@ -316,7 +317,7 @@ impl Channel {
         if self.writer.has_room_in_chunk(len) {
             return Ok(());
         }
-        self.core.wait_for_room(len, deadline, |wait| self.writer.reserve(len, wait, &mut Wakes::default()))
+        self.core.wait_for_room(len, deadline, |wait| self.writer.reserve(len, wait, &mut Followup::default()))
     }
 
     #[inline]
@@ -331,12 +332,12 @@ impl Channel {
             room.fill(0);
             fill(room);
         };
-        let filled = reserved.and_then(|()| self.writer.fill(len, zero_and_fill, &mut Wakes::default()));
+        let filled = reserved.and_then(|()| self.writer.fill(len, zero_and_fill, &mut Followup::default()));
         filled.map_err(|error| self.writer.not_sent(error, ()))
     }
 
     pub(super) fn attempt_flush(&self, wait: Wait<'_>) -> Poll<Result<(), FlushError>> {
-        let mut marks = vec![self.core.outbox().with(|sender, _| sender.mark(&self.writer.name))];
+        let mut marks = vec![self.core.outbox().with(|sender, call| sender.mark(&self.writer.name, call))];
         self.core.outbox().poll_confirmed(&mut marks, wait).map_err(|error| self.flush_error(error))
     }
 

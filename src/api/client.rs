@@ -1,27 +1,18 @@
 //! The two kinds of client.
 
 use super::blocking::Deadline;
-use super::protocols::Randomness;
+use super::core::{Core, Success};
 use super::runtime::Runtime;
 use super::traits::Sealed;
-use super::{Channel, IConnection, Outbound, protocols};
+use super::{Channel, IConnection, Outbound};
 use crate::address::Address;
-use crate::config::{ClientConfig, LinkConfig, Protocol};
-use crate::endpoint::LocalLink;
-use crate::error::{Error, FlushError, SendError, Shortfall};
+use crate::error::{Error, FlushError, SendError};
 use crate::id::TaskId;
-use crate::io::{Connection, Tcp};
 use crate::message::TaskMessage;
-use crate::peer::{Facts, Peer};
-use crate::proto::send::Mark;
-use crate::reason::LostReason;
-use crate::shared::{self, Inbox, Outbox, Pairs};
+use crate::shared::Outbox;
 use crate::stats::Stats;
-use crate::wake::Wait;
-use crate::wire::Ending;
 use std::fmt;
 use std::sync::Arc;
-use std::task::Poll;
 use std::time::Duration;
 
 /// A client whose sends return as soon as the message is queued. Most engines use this kind, with one for each other
@@ -52,7 +43,7 @@ use std::time::Duration;
 /// Clones share one [session](crate::Context#terms). If the last clone and the last of its channels are dropped without
 /// `close`, the queued messages are still delivered, and then the consumers get [`Lost`](crate::Lost).
 #[derive(Clone)]
-pub struct AsyncClient(pub(super) Arc<Core>, #[cfg(feature = "futures")] pub(super) super::sinks::SinkState);
+pub struct AsyncClient(pub(super) Arc<Core>, #[cfg(feature = "futures")] pub(super) super::sink_state::SinkState);
 
 /// A client whose sends return only when the server holds the message, so that each send takes a round trip.
 ///
@@ -97,185 +88,6 @@ impl AsyncClient {
     pub fn channel(&self, source: TaskId, target: TaskId) -> Result<Channel, Error> {
         let writer = self.0.runtime.wait(Deadline::Never, |wait| self.0.pairs.lease(source, target, wait))?;
         Ok(Channel::new(writer, self.0.clone()))
-    }
-}
-
-/// What a send waits for.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Success {
-    Queued,
-    Confirmed,
-}
-
-impl Success {
-    fn confirmation(self) -> Option<Vec<Mark>> {
-        (self == Self::Confirmed).then(Vec::new)
-    }
-}
-
-/// One session, shared by all its handles.
-pub(super) struct Core {
-    pub pairs: Pairs,
-    pub runtime: Arc<Runtime>,
-    /// `None` for a local client.
-    address: Option<Address>,
-}
-
-impl Core {
-    pub fn new(runtime: &Arc<Runtime>, outbox: Arc<Outbox>, address: Option<Address>) -> Arc<Self> {
-        Arc::new(Self { pairs: Pairs::new(outbox), runtime: runtime.clone(), address })
-    }
-
-    pub fn dial(runtime: &Arc<Runtime>, address: Address, config: ClientConfig) -> Result<Arc<Self>, Error> {
-        config.check()?;
-        if address.port()? == 0 {
-            return Err(address.invalid("port 0 cannot be dialled"));
-        }
-        if let Some(simulator) = &runtime.simulator {
-            return Ok(Self::new(runtime, simulator.dial(runtime, &address, config)?, Some(address)));
-        }
-        let place = runtime.spawner.reserve();
-        let wakers = place.wakers();
-        let transport = Tcp::dialling(&address, &config, runtime.resolver()?, place.registrar(), wakers.turn.clone())?;
-        let (outbox, endpoint) = protocols::client(runtime, Some(&address), config, wakers, Randomness::from_system()?);
-        runtime.register(|registry| registry.add_client(&outbox))?;
-        place.spawn(Connection { transport, endpoint });
-        Ok(Self::new(runtime, outbox, Some(address)))
-    }
-
-    /// The caller has checked `config`.
-    pub fn local(runtime: &Arc<Runtime>, inbox: &Arc<Inbox>, config: ClientConfig) -> Arc<Self> {
-        let ((wakers, start), on_event) = (runtime.reserve_local(), config.link.on_event.clone());
-        let config = config.link(inbox.config.link.clone()).protocol(Protocol::Native);
-        let epoch = inbox.epoch();
-        let named = |name: &Arc<str>| Peer::from(Facts { name: name.clone(), epoch, ..Facts::default() });
-        let connection = shared::Connection {
-            server: named(&config.link.worker),
-            turn: wakers.turn.clone(),
-            // Handing a message over costs less than waking another thread to do so.
-            write_soon: wakers.write_now.clone(),
-            write_now: wakers.write_now.clone(),
-            gather: if runtime.is_manual { Duration::ZERO } else { config.gather },
-            has_checksums: false,
-            is_local: true,
-        };
-        let outbox = Outbox::new(&config, connection, runtime.pool.clone(), runtime.clock.clone());
-        if inbox.is_closing() || runtime.register(|registry| registry.add_client(&outbox)).is_err() {
-            outbox.fail(&LostReason::ServerClosed);
-            drop(shared::Attached(outbox.clone()));
-        } else {
-            match Randomness::from_system() {
-                Ok(it) => {
-                    start(LocalLink::new(outbox.clone(), inbox, (named(&config.name), it.secret), on_event, wakers))
-                }
-                Err(error) => {
-                    outbox.fail(&LostReason::Other(error.to_string().into()));
-                    drop(shared::Attached(outbox.clone()));
-                }
-            }
-        }
-        Self::new(runtime, outbox, None)
-    }
-
-    #[inline]
-    pub fn outbox(&self) -> &Arc<Outbox> {
-        &self.pairs.outbox
-    }
-
-    pub fn close(runtime: &Runtime, outbox: &Outbox, deadline: Deadline) -> Result<(), FlushError> {
-        match runtime.wait(deadline, outbox.begin_close()) {
-            // Nothing is given up: the client goes on draining, and a later call has the outcome.
-            Err(Error::WouldDeadlock) => Err(FlushError::new(Error::WouldDeadlock, Shortfall::default())),
-            waited => outbox.conclude_close(waited),
-        }
-    }
-
-    /// Repeats `push` until a message of `len` bytes is queued.
-    pub fn wait_for_room(
-        &self,
-        len: usize,
-        deadline: Deadline,
-        mut push: impl FnMut(Wait<'_>) -> Poll<Result<(), Error>>,
-    ) -> Result<(), Error> {
-        let outcome = self.runtime.wait(deadline, &mut push);
-        // A caller that has waited only to learn the server's size limit does without, as a `try_` call would.
-        if matches!(outcome, Err(Error::TimedOut | Error::WouldDeadlock))
-            && len > LinkConfig::SMALLEST_MESSAGE_LIMIT
-            && self.outbox().look(|sender| sender.is_awaiting_limits())
-            && let Poll::Ready(pushed) = push(Wait::Never)
-        {
-            return pushed;
-        }
-        outcome
-    }
-
-    #[inline]
-    fn send(&self, message: TaskMessage, success: Success, deadline: Deadline) -> Result<(), SendError> {
-        if success == Success::Queued && self.pairs.append(&message) {
-            return Ok(());
-        }
-        self.send_slowly(message, success, deadline)
-    }
-
-    #[inline(never)]
-    fn send_slowly(&self, message: TaskMessage, success: Success, deadline: Deadline) -> Result<(), SendError> {
-        let mut confirm = success.confirmation();
-        match self.queue(&message, &mut confirm, deadline) {
-            Ok(()) => self.await_confirmation(confirm, Some(message.target()), deadline),
-            Err(error) => Err(self.not_sent(error, message)),
-        }
-    }
-
-    fn send_batch(&self, mut messages: Vec<TaskMessage>, success: Success) -> Result<(), SendError<Vec<TaskMessage>>> {
-        let mut confirm = success.confirmation();
-        for (index, message) in messages.iter().enumerate() {
-            if let Err(error) = self.queue(message, &mut confirm, Deadline::Never) {
-                let task = Some(message.target());
-                return Err(self.outbox().explain(SendError::not_sent(error, messages.split_off(index)), task));
-            }
-        }
-        self.await_confirmation(confirm, None, Deadline::Never)
-    }
-
-    fn queue(&self, message: &TaskMessage, confirm: &mut Option<Vec<Mark>>, deadline: Deadline) -> Result<(), Error> {
-        if confirm.is_some() && self.runtime.is_driven_by_this_thread() {
-            return Err(Error::WouldDeadlock);
-        }
-        self.wait_for_room(message.payload().len(), deadline, |wait| self.pairs.push(message, confirm.as_mut(), wait))
-    }
-
-    fn await_confirmation<T>(
-        &self,
-        confirm: Option<Vec<Mark>>,
-        task: Option<TaskId>,
-        deadline: Deadline,
-    ) -> Result<(), SendError<T>> {
-        let Some(mut marks) = confirm else { return Ok(()) };
-        self.runtime
-            .wait(deadline, |wait| self.outbox().poll_confirmed(&mut marks, wait))
-            .map_err(|error| self.unconfirmed(error, task))
-    }
-
-    pub fn not_sent(&self, error: Error, message: TaskMessage) -> SendError {
-        let task = Some(message.target());
-        self.outbox().explain(SendError::not_sent(error, message), task)
-    }
-
-    pub fn unconfirmed<T>(&self, error: Error, task: Option<TaskId>) -> SendError<T> {
-        self.outbox().explain(SendError::unconfirmed(error), task)
-    }
-
-    fn flush(&self, timeout: Duration) -> Result<(), FlushError> {
-        let mut marks = self.outbox().with(|sender, _| sender.mark_all());
-        let waited = self.runtime.wait(Deadline::after(timeout), |wait| self.outbox().poll_confirmed(&mut marks, wait));
-        self.outbox().look(|sender| sender.conclude_flush(waited))
-    }
-}
-
-/// A sender that panics drops its client too, and that must not look like a clean end.
-impl Drop for Core {
-    fn drop(&mut self) {
-        self.outbox().drain(&Ending::Lost(LostReason::Abandoned));
     }
 }
 

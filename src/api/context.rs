@@ -1,7 +1,8 @@
 //! The entry point.
 
 use super::blocking::Deadline;
-use super::client::{AsyncClient, Client, Core};
+use super::client::{AsyncClient, Client};
+use super::core::Core;
 use super::manual::Reactor;
 use super::runtime::Runtime;
 use super::server::Server;

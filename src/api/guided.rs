@@ -18,7 +18,7 @@ impl AsyncClient {
 
     /// Has the connection look at its guide.
     pub(crate) fn wake(&self) {
-        self.0.outbox().wake_connection();
+        self.0.outbox().run_soon();
     }
 }
 

@@ -6,6 +6,7 @@ mod cancel;
 mod channel;
 mod client;
 mod context;
+mod core;
 mod guided;
 mod manual;
 #[cfg(all(test, loom))]
@@ -16,7 +17,8 @@ mod routes;
 mod runtime;
 mod selector;
 mod server;
-mod simulated;
+#[cfg(feature = "futures")]
+mod sink_state;
 #[cfg(feature = "futures")]
 mod sinks;
 mod traits;
@@ -28,9 +30,7 @@ pub use manual::Reactor;
 pub use queues::{ControlQueue, TaskQueue};
 pub use routes::Routes;
 #[cfg(feature = "testing")]
-pub(crate) use runtime::Runtime;
+pub(crate) use runtime::{LocalPlace, Runtime, Simulator};
 pub use selector::{Selected, Selector};
 pub use server::Server;
-#[cfg(feature = "testing")]
-pub(crate) use simulated::{LocalPlace, Simulator};
 pub use traits::{IConnection, Outbound};

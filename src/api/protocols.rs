@@ -7,7 +7,7 @@ use crate::endpoint::{ClientEndpoint, Endpoint, ServerEndpoint, Wakers};
 use crate::error::Error;
 use crate::io::Accept;
 use crate::peer::Facts;
-use crate::shared::{Connection, Outbox};
+use crate::shared::Outbox;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -43,22 +43,13 @@ pub(crate) fn client(
     let is_native = config.protocol.is_native();
     // A manual loop writes at every turn, and without credit a sender cannot know how much is ready to go.
     let gather = if is_native && !runtime.is_manual { config.gather } else { Duration::ZERO };
-    let Wakers { turn, write_now, .. } = wakers;
     let mut server = Facts { name: config.link.worker.clone(), epoch: config.link.epoch, ..Facts::default() };
     match address {
         Some(Address(Form::Literal(address))) => server.address = Some(*address),
         named => server.host = named.map(Address::to_string),
     }
-    let connection = Connection {
-        server: server.into(),
-        write_soon: turn.clone(),
-        turn,
-        write_now,
-        gather,
-        has_checksums: is_native && !config.has_tls,
-        is_local: false,
-    };
-    let outbox = Outbox::new(&config, connection, runtime.pool.clone(), runtime.clock.clone());
+    let connection = (wakers.connection, server.into(), false);
+    let outbox = Outbox::new(&config, connection, gather, runtime.pool.clone(), runtime.clock.clone());
     let endpoint: Box<dyn Endpoint> = match config.protocol {
         Protocol::Native => Box::new(ClientEndpoint::new(config, outbox.clone(), runtime.pool.clone(), secret, seed)),
         #[cfg(feature = "jstorm")]

@@ -1,18 +1,22 @@
 //! What a context's handles keep alive.
 
-use super::blocking::Deadline;
-use super::simulated::{LocalPlace, Simulator};
+use super::blocking::{Deadline, GaveUp, block, block_on};
+use crate::address::Address;
 use crate::clock::Clock;
-use crate::config::ContextConfig;
+use crate::config::{ClientConfig, ContextConfig, ServerConfig};
+use crate::endpoint::{LocalLink, Wakers};
 use crate::error::{Error, FlushError};
 use crate::io::{EventLoop, Owner, Resolver, Spawner};
 use crate::pool::BufferPool;
 use crate::shared::{Inbox, Outbox};
+use crate::wake::Wait;
 use parking_lot::Mutex;
-use std::io;
+use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
-use std::thread::{self, JoinHandle};
+use std::task::Poll;
+use std::thread::JoinHandle;
 use std::time::Duration;
+use std::{io, thread};
 
 /// How long dropping a context's last handle waits for what its clients have queued.
 const LINGER: Duration = Duration::from_secs(2);
@@ -94,6 +98,26 @@ impl Runtime {
         }
     }
 
+    /// Repeats `attempt` on this thread until it is ready or the deadline passes.
+    #[inline]
+    pub(super) fn wait<T, E: From<GaveUp>>(
+        &self,
+        deadline: Deadline,
+        mut attempt: impl FnMut(Wait<'_>) -> Poll<Result<T, E>>,
+    ) -> Result<T, E> {
+        match attempt(deadline.first_wait()) {
+            Poll::Ready(outcome) => outcome,
+            Poll::Pending if deadline != Deadline::Now && self.is_driven_by_this_thread() => {
+                Err(GaveUp::WouldDeadlock.into())
+            }
+            Poll::Pending => block(deadline, self.loop_to_borrow(), self.busy_poll, &mut attempt),
+        }
+    }
+
+    pub(super) fn block_on<F: Future>(&self, deadline: Deadline, future: F) -> Result<F::Output, Error> {
+        block_on(future, |attempt| self.wait(deadline, attempt))
+    }
+
     pub(super) fn is_driven_by_this_thread(&self) -> bool {
         self.spawner.loops().iter().any(|event_loop| event_loop.is_turned_by_this_thread())
             || self.simulator.as_ref().is_some_and(|simulator| simulator.is_driven_by_this_thread())
@@ -150,4 +174,24 @@ impl Drop for Runtime {
         }
         self.spawner.stop_when_idle();
     }
+}
+
+/// The wakers of a local link that is yet to be made, and what starts it.
+pub(crate) type LocalPlace = (Wakers, Box<dyn FnOnce(LocalLink)>);
+
+/// Where a simulated network takes the place of a context's sockets and event loops. The callers have checked
+/// the settings and the form of the address.
+pub(crate) trait Simulator: Send + Sync {
+    fn bind(
+        &self,
+        runtime: &Runtime,
+        address: &Address,
+        config: &ServerConfig,
+    ) -> Result<(Arc<Inbox>, SocketAddr), Error>;
+
+    fn dial(&self, runtime: &Runtime, address: &Address, config: ClientConfig) -> Result<Arc<Outbox>, Error>;
+
+    fn reserve_local(&self) -> LocalPlace;
+
+    fn is_driven_by_this_thread(&self) -> bool;
 }

@@ -1,7 +1,8 @@
 //! The receiving end.
 
 use super::blocking::Deadline;
-use super::client::{AsyncClient, Core};
+use super::client::AsyncClient;
+use super::core::Core;
 use super::queues::Serving;
 use super::runtime::Runtime;
 use super::traits::Sealed;
@@ -60,7 +61,7 @@ impl Server {
         config.check()?;
         address.port()?;
         if let Some(simulator) = &runtime.simulator {
-            return simulator.bind(runtime, address, &config);
+            return simulator.bind(runtime, address, &config).map(|(inbox, local)| Self::new(runtime, inbox, local));
         }
         let resolver = runtime.resolver()?;
         let open = || {

@@ -1,75 +1,17 @@
 //! `Sink` for the handles that queue.
 
+use super::sink_state::SinkState;
 use super::{AsyncClient, Channel};
-use crate::error::{Error, FlushError, SendError};
-use crate::id::TaskId;
+use crate::error::{FlushError, SendError};
 use crate::message::TaskMessage;
-use crate::proto::send::Mark;
-use crate::shared::{Outbox, Payload};
-use crate::wake::{PollWaiter, Wait, Wakes};
+use crate::shared::{Followup, Payload};
+use crate::wake::Wait;
 use crate::wire::Ending;
 use bytes::Bytes;
 use futures_sink::Sink;
 use std::pin::Pin;
-use std::sync::Arc;
-use std::task::{self, Poll, ready};
-
-/// What one handle's sink waits for. It never holds an item.
-#[derive(Default)]
-pub(super) struct SinkState {
-    excess: Option<Excess>,
-    closing: Option<Vec<Mark>>,
-    waiter: PollWaiter,
-}
-
-/// An item that was queued although there was no room.
-///
-/// A sink has to take an item before it knows its size or its channel. Queued at once, the item keeps its place, and
-/// is delivered or counted as lost like any other, whatever becomes of the sink. The sink takes no other until this one
-/// is confirmed, which bounds the excess.
-struct Excess {
-    outbox: Arc<Outbox>,
-    mark: Mark,
-    len: usize,
-    task: TaskId,
-}
-
-impl Drop for Excess {
-    fn drop(&mut self) {
-        self.outbox.look(|sender| sender.abandon_excess(&self.mark, self.len));
-    }
-}
-
-/// A clone of a handle is a sink of its own.
-impl Clone for SinkState {
-    fn clone(&self) -> Self {
-        Self::default()
-    }
-}
-
-impl SinkState {
-    fn poll_ready<T>(&mut self, context: &task::Context<'_>) -> Poll<Result<(), SendError<T>>> {
-        let Some(Excess { outbox, mark, task, .. }) = &self.excess else { return Poll::Ready(Ok(())) };
-        let attempt = |wait: Wait<'_>| outbox.with(|sender, call| sender.poll_excess(mark, wait, call));
-        let confirmed = ready!(self.waiter.poll_latest(context.waker(), attempt));
-        let confirmed = confirmed.map_err(|error| outbox.explain(SendError::unconfirmed(error), Some(*task)));
-        self.excess = None;
-        Poll::Ready(confirmed)
-    }
-
-    fn start_send<T>(
-        &mut self,
-        outbox: &Arc<Outbox>,
-        (item, len, task): (T, usize, TaskId),
-        queue: impl FnOnce(&T) -> Result<Option<Mark>, Error>,
-    ) -> Result<(), SendError<T>> {
-        let queued = if self.excess.is_some() { Err(Error::Full) } else { queue(&item) };
-        let mark = queued.map_err(|error| outbox.explain(SendError::not_sent(error, item), Some(task)))?;
-        self.excess = mark.map(|mark| Excess { outbox: outbox.clone(), mark, len, task });
-        self.closing = None;
-        Ok(())
-    }
-}
+use std::task;
+use std::task::{Poll, ready};
 
 /// An item is queued as soon as the sink takes it, so dropping the sink, or any future on it, loses no item.
 ///
@@ -96,11 +38,11 @@ impl Sink<Bytes> for Channel {
     fn start_send(self: Pin<&mut Self>, payload: Bytes) -> Result<(), Self::Error> {
         let (Self { sink, writer, core, .. }, len) = (self.get_mut(), payload.len());
         sink.start_send(core.outbox(), (payload, len, writer.target), |payload| {
-            let pushed = writer.push(Payload::Shared(payload), Wait::Never, &mut Wakes::default());
+            let pushed = writer.push(Payload::Shared(payload), Wait::Never, &mut Followup::default());
             match pushed {
                 Poll::Ready(pushed) => pushed.map(|()| None),
                 Poll::Pending => {
-                    core.outbox().with(|sender, call| sender.overdraw_item(&writer.name, payload, call)).map(Some)
+                    core.outbox().with(|sender, call| sender.overdraw(&writer.name, payload, call)).map(Some)
                 }
             }
         })
@@ -148,7 +90,7 @@ impl Sink<TaskMessage> for AsyncClient {
 
     fn poll_close(self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<Result<(), Self::Error>> {
         let Self(core, sink) = self.get_mut();
-        let marks = sink.closing.get_or_insert_with(|| core.outbox().with(|sender, _| sender.mark_all()));
+        let marks = sink.closing.get_or_insert_with(|| core.outbox().with(|sender, call| sender.mark_all(call)));
         let waited = ready!(sink.waiter.poll_latest(context.waker(), |wait| core.outbox().poll_confirmed(marks, wait)));
         *sink = SinkState::default();
         let flushed = core.outbox().look(|sender| sender.conclude_flush(waited));

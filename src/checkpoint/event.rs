@@ -1,6 +1,6 @@
 //! What an aligner yields.
 
-use super::{Barrier, Checkpoint, Input};
+use super::{Barrier, Cause, Checkpoint};
 use crate::{Batch, Delivery, End, Lost, TaskId};
 
 /// The next thing that a task has to act on. Deal with each one before receiving the next.
@@ -54,26 +54,4 @@ pub enum Event {
     Other(Delivery),
     /// A delivery from a source that was not declared as an input. It has no part in checkpoints or progress.
     Undeclared(Delivery),
-}
-
-/// Why a checkpoint was abandoned.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum Cause {
-    /// The engine called [`abandon`](super::Aligner::abandon).
-    #[error("the engine abandoned it")]
-    Requested,
-    /// This later checkpoint took its place. The later barrier came as an urgent marker, or on an input that had
-    /// skipped the earlier one.
-    #[error("checkpoint {} superseded it", .0.id())]
-    Superseded(Barrier),
-    /// Its in-flight messages came to more than [`max_in_flight`](super::AlignerConfig::max_in_flight).
-    #[error("its in-flight messages are above the limit")]
-    TooLarge,
-    /// This input was lost, or its server closed, before it brought the barrier.
-    #[error("the input {0} is lost")]
-    Lost(Input),
-    /// This input had two channels at once, from different clients. They have no common order for a barrier to divide.
-    #[error("the input {0} has two channels at once")]
-    Overlap(Input),
 }

@@ -1,6 +1,6 @@
 //! Where each input stands, and the totals that spare a delivery from looking at all of them.
 
-use super::{Barrier, Cause};
+use super::Barrier;
 use crate::{ChannelId, TaskId};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -236,4 +236,25 @@ impl Inputs {
             self.times.insert((new.time, input));
         }
     }
+}
+/// Why a checkpoint was abandoned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Cause {
+    /// The engine called [`abandon`](super::Aligner::abandon).
+    #[error("the engine abandoned it")]
+    Requested,
+    /// This later checkpoint took its place. The later barrier came as an urgent marker, or on an input that had
+    /// skipped the earlier one.
+    #[error("checkpoint {} superseded it", .0.id())]
+    Superseded(Barrier),
+    /// Its in-flight messages came to more than [`max_in_flight`](super::AlignerConfig::max_in_flight).
+    #[error("its in-flight messages are above the limit")]
+    TooLarge,
+    /// This input was lost, or its server closed, before it brought the barrier.
+    #[error("the input {0} is lost")]
+    Lost(Input),
+    /// This input had two channels at once, from different clients. They have no common order for a barrier to divide.
+    #[error("the input {0} has two channels at once")]
+    Overlap(Input),
 }

@@ -11,6 +11,6 @@ mod state;
 pub use aligner::Aligner;
 pub use barrier::Barrier;
 pub use config::AlignerConfig;
-pub use event::{Cause, Event};
+pub use event::Event;
 pub use in_flight::{Checkpoint, InFlight};
-pub use inputs::Input;
+pub use inputs::{Cause, Input};

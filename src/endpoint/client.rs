@@ -69,32 +69,32 @@ impl ClientEndpoint {
 impl Client {
     fn handle(&self, event: ClientEvent<Receipt>, turn: &mut Turn<'_>) {
         let change = self.outbox.in_turn(turn.now, turn.wakes, |sender, call| {
-            let health = &mut sender.health;
+            let health = sender.health();
             match event {
                 ClientEvent::Notice(notice) => sender.on_notice(notice, call),
                 ClientEvent::Confirmed(receipts) => sender.confirm(&receipts, call),
                 ClientEvent::RoundTrip(time) => health.round_trip = Some(time),
-                ClientEvent::Refused(cause) => sender.last_failure = Some(io::Error::other(&*cause).into()),
+                ClientEvent::Refused(cause) => health.last_failure = Some(io::Error::other(&*cause).into()),
                 ClientEvent::ChecksumFailed => health.checksum_failures += 1,
                 ClientEvent::Saved(bytes) => health.saved_bytes += bytes as u64,
                 ClientEvent::Up(limits) => {
                     (health.connected, health.has_session) = (true, true);
                     health.session = SessionLabel::new(self.id, self.peer);
-                    sender.last_failure = None;
+                    health.last_failure = None;
                     sender.learn_limits(Some(limits), call);
                     return Some(LinkChange::Up);
                 }
                 ClientEvent::Resumed => {
                     (health.connected, health.resumes) = (true, health.resumes + 1);
                     health.session = SessionLabel::new(self.id, self.peer);
-                    sender.last_failure = None;
+                    health.last_failure = None;
                     sender.resume(call.now);
                     return Some(LinkChange::Resumed);
                 }
                 ClientEvent::Down(cause) => {
                     health.connected = false;
                     // Silence is found by the session, and does not come through `disconnected`.
-                    sender.last_failure.get_or_insert_with(|| io::Error::new(io::ErrorKind::TimedOut, &*cause).into());
+                    health.last_failure.get_or_insert_with(|| io::Error::new(io::ErrorKind::TimedOut, &*cause).into());
                     return Some(LinkChange::Down(cause));
                 }
                 ClientEvent::Lost(reason) => {
@@ -145,18 +145,20 @@ impl Endpoint for ClientEndpoint {
     }
 
     fn write(&mut self, stream: &mut dyn Stream, turn: &mut Turn<'_>) -> io::Result<bool> {
-        let (mut may_be_due, mut began) = (true, None);
+        let (mut may_be_due, mut is_writing) = (true, false);
         let stopped_for_budget = repeat(|| {
             // A frame is built only when the socket has taken the last one, so it has all that gathered meanwhile.
             while may_be_due && self.session.can_send() {
                 may_be_due = self.fill(turn);
             }
-            if began.is_none() && !self.session.is_flushed() {
-                began = Some(self.client.outbox.begin_write());
+            if !self.session.is_flushed() && !std::mem::replace(&mut is_writing, true) {
+                self.client.outbox.begin_write(turn.now);
             }
             self.session.write(stream)
         });
-        began.into_iter().for_each(|began| self.client.outbox.end_write(began));
+        if is_writing {
+            self.client.outbox.end_write(turn.now);
+        }
         if self.session.want() == Want::HalfClose {
             self.client.outbox.in_turn(turn.now, turn.wakes, |sender, call| sender.hang_up(call));
         }
@@ -165,14 +167,14 @@ impl Endpoint for ClientEndpoint {
 
     fn connected(&mut self, peer: Option<SocketAddr>, dialled: Dialled, turn: &mut Turn<'_>) {
         self.client.peer = peer;
-        self.client.outbox.look(|sender| sender.health.buffers = dialled.buffers);
+        self.client.outbox.look(|sender| sender.health().buffers = dialled.buffers);
         self.session.connected(dialled.certainty, turn.now);
     }
 
     fn disconnected(&mut self, cause: &io::Error, turn: &mut Turn<'_>) {
         if !self.session.is_over() {
             let failure = io::Error::new(cause.kind(), cause.to_string());
-            self.client.outbox.look(|sender| sender.last_failure = Some(failure.into()));
+            self.client.outbox.look(|sender| sender.health().last_failure = Some(failure.into()));
         }
         self.session.disconnected(cause, turn.now);
         self.advance(turn);

@@ -13,18 +13,22 @@ use crate::proto::recv::Routes;
 use crate::proto::send::{Message, Run, Sink};
 use crate::proto::session::limits;
 use crate::reason::LostReason;
-use crate::shared::{Attached, ConnectionPermit, Inbox, InboxTasks, Membership, Outbox, Session, SharedTask};
+use crate::shared::{
+    Attached, Connection, ConnectionPermit, Inbox, InboxTasks, Membership, Outbox, Session, SharedTask,
+};
 use crate::stats::SessionLabel;
 use crate::sync::Mutex;
 use crate::wake::Wakes;
 use crate::wire::{ChannelNumber, FRAME_TARGET, Payment, Record, WireError, messages};
 use std::sync::Arc;
+use std::task::{Wake, Waker};
 
 /// The exchanges of records and notices in one turn.
 const MOST_EXCHANGES: usize = 16;
 
 pub(crate) struct LocalLink {
-    wakers: Wakers,
+    /// Moves the data on the thread that has returned credit.
+    on_notice: Waker,
     on_event: Option<EventHook>,
     /// The client, as its server sees it.
     client: Peer,
@@ -32,6 +36,14 @@ pub(crate) struct LocalLink {
     session: Option<(Arc<Mutex<Session>>, ConnectionPermit)>,
     membership: Membership,
     outbox: Attached,
+}
+
+struct OnNotice(Arc<dyn Connection>);
+
+impl Wake for OnNotice {
+    fn wake(self: Arc<Self>) {
+        self.0.write_here();
+    }
 }
 
 /// Takes a client's records to its server.
@@ -61,8 +73,9 @@ impl Sink for Direct<'_, '_> {
     }
 
     fn run(&mut self, channel: ChannelNumber, run: &Run<'_>) {
-        let (bytes, share) = (run.bytes(), |_: &[u8]| run.is_most_of_its_chunk().then(|| run.share().bytes));
-        let outcome = self.routes.on_run(channel, bytes, (run.count, messages::uniform(bytes)), share, &mut self.tasks);
+        let (bytes, share) = (run.bytes(), |_: &[u8]| run.is_most_of_its_chunk().then(|| run.share()));
+        let outcome =
+            self.routes.on_run(channel, bytes, (run.count(), messages::uniform(bytes)), share, &mut self.tasks);
         self.note(bytes.len(), outcome);
     }
 
@@ -84,7 +97,15 @@ impl LocalLink {
         wakers: Wakers,
     ) -> Self {
         let membership = inbox.join(wakers.turn.clone());
-        Self { wakers, on_event, client, secret, session: None, membership, outbox: Attached(outbox) }
+        Self {
+            on_notice: Arc::new(OnNotice(wakers.connection)).into(),
+            on_event,
+            client,
+            secret,
+            session: None,
+            membership,
+            outbox: Attached(outbox),
+        }
     }
 
     pub fn excuse(&mut self, absence: Absence) {
@@ -121,10 +142,11 @@ impl LocalLink {
         };
         let session = shared.lock();
         let label = SessionLabel::new(session.secret, None);
-        inbox.attach(session.id, self.wakers.write_now.clone(), label, turn.wakes);
+        inbox.attach(session.id, self.on_notice.clone(), label, turn.wakes);
         self.outbox.in_turn(turn.now, turn.wakes, |sender, call| {
-            (sender.health.connected, sender.health.has_session, sender.health.session) = (true, true, label);
-            sender.health.round_trip = Some(std::time::Duration::ZERO);
+            let health = sender.health();
+            (health.connected, health.has_session, health.session) = (true, true, label);
+            health.round_trip = Some(std::time::Duration::ZERO);
             sender.learn_limits(Some(limits(&inbox.config)), call);
         });
         turn.report(self.membership.hook().as_ref(), Some(&self.client), None, LinkChange::Up);
@@ -147,11 +169,7 @@ impl LocalLink {
                 sender.confirm(&receipts, call);
                 (sender.is_due(), sender.deadline(), sender.is_open())
             });
-            let Direct { len, outcome, .. } = sink;
-            if len > 0 {
-                self.outbox.end_write(turn.now);
-            }
-            if let Err(violation) = outcome {
+            if let Err(violation) = sink.outcome {
                 inbox.end_session(session, LostReason::Violation(violation.to_string().into()), turn.wakes);
             }
             if !is_due || session.ended.is_some() {
@@ -162,7 +180,7 @@ impl LocalLink {
             }
         }
         // The notices that asked for this link have just been collected.
-        server_wakes.cancel(&self.wakers.write_now);
+        server_wakes.cancel(&self.on_notice);
         turn.wakes.append(server_wakes);
         next
     }

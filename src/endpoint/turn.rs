@@ -5,11 +5,13 @@ use crate::config::EventHook;
 use crate::event::{LinkChange, LinkEvent};
 use crate::peer::Peer;
 use crate::proto::session::{Certainty, Want};
+use crate::shared::Connection;
 use crate::stats::SocketBuffers;
 use crate::wake::Wakes;
 use crate::wire::FRAME_TARGET;
 use std::io::{self, Read, Write};
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::task::Waker;
 use std::time::Instant;
 
@@ -65,8 +67,8 @@ pub(crate) struct Wakers {
     pub turn: Waker,
     /// The same, but a loop that a consumer has borrowed may wait for that consumer to come back.
     pub turn_unhurried: Waker,
-    /// A turn on this thread that only writes, or else one on its event loop.
-    pub write_now: Waker,
+    /// For a client's handles.
+    pub connection: Arc<dyn Connection>,
 }
 
 /// What a transport knows of the connection that it has just made.

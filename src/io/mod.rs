@@ -1,12 +1,10 @@
 //! The event loop and everything that it runs. No other code touches a socket.
 
-mod borrow;
 pub(crate) mod connection;
 mod dial;
 mod event_loop;
 mod layer;
 mod listener;
-mod mailbox;
 #[cfg(all(test, loom))]
 mod model;
 mod owner;
@@ -20,9 +18,8 @@ mod tcp;
 #[cfg(feature = "tls")]
 mod tls;
 
-pub(crate) use borrow::sleep;
 pub(crate) use connection::Connection;
-pub(crate) use event_loop::EventLoop;
+pub(crate) use event_loop::{EventLoop, sleep};
 pub(crate) use listener::{Accept, Listener};
 pub(crate) use owner::Owner;
 pub(crate) use resolver::Resolver;

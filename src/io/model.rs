@@ -153,14 +153,13 @@ fn a_write_is_never_lost_to_another_writer_or_to_the_loop() {
     for other_writes_too in [false, true] {
         explore(2, move || {
             let running = Running::new();
-            let Wakers { turn, write_now, .. } = running.wakers.clone();
-            let (work, waker) = (running.work.clone(), if other_writes_too { write_now } else { turn });
+            let (work, wakers) = (running.work.clone(), running.wakers.clone());
             let other = spawn(move || {
                 work.asked.fetch_add(1, Ordering::Relaxed);
-                waker.wake();
+                if other_writes_too { wakers.connection.write_here() } else { wakers.turn.wake() }
             });
             running.work.asked.fetch_add(1, Ordering::Relaxed);
-            running.wakers.write_now.wake_by_ref();
+            running.wakers.connection.write_here();
             await_done(&running.work, 2, None);
             other.join().unwrap();
             running.stop();
@@ -192,7 +191,7 @@ fn two_borrowers_and_a_writer_on_another_thread_all_get_on() {
             wakers.turn.wake_by_ref();
             await_done(&work, 1, Some(&event_loop));
             work.asked.fetch_add(1, Ordering::Relaxed);
-            wakers.write_now.wake_by_ref();
+            wakers.connection.write_here();
         });
         await_done(&running.work, 2, Some(&running.event_loop));
         other.join().unwrap();

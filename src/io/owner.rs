@@ -1,8 +1,7 @@
 //! The thread that answers for an event loop.
 
 use super::event_loop::{EventLoop, LEASE, State};
-use super::mailbox::Stop;
-use super::reactor::Reactor;
+use super::reactor::{Reactor, Stop};
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};

@@ -1,6 +1,5 @@
 //! One turn of an event loop: waits for sockets, mail and deadlines, and runs each service that is ready once.
 
-use super::mailbox::Mail;
 use super::service::{Readiness, Slot, slack};
 use crate::clock::{Absence, Attendance};
 use crate::endpoint::{Hook, Next, SCRATCH_LEN, Turn};
@@ -200,5 +199,34 @@ fn coarsen(due: Instant, now: Instant, origin: Instant) -> Instant {
 impl Drop for Reactor {
     fn drop(&mut self) {
         self.drop_services();
+    }
+}
+
+/// How long a loop goes on.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Stop {
+    #[default]
+    Never,
+    WhenIdle,
+    Now,
+}
+
+/// What other threads leave for an event loop.
+#[derive(Default)]
+pub(super) struct Mail {
+    pub woken: Vec<Token>,
+    pub spawned: Vec<(Token, Arc<Slot>)>,
+    /// Set by the loop before it sleeps, and cleared by the first to wake it: one system call however many do.
+    pub is_asleep: bool,
+    /// Keeps the next poll from sleeping.
+    pub is_interrupted: bool,
+    /// Whether any of it must not wait for a borrower to come back.
+    pub is_urgent: bool,
+    pub stop: Stop,
+}
+
+impl Mail {
+    pub fn has_work(&self) -> bool {
+        !self.woken.is_empty() || !self.spawned.is_empty()
     }
 }

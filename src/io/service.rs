@@ -2,6 +2,7 @@
 
 use crate::clock::Absence;
 use crate::endpoint::{LocalLink, Next, Turn, Wakers};
+use crate::shared::Connection;
 use crate::sync::{AtomicBool, Mutex, Ordering, thread_local};
 use crate::wake::Wakes;
 use std::cell::Cell;
@@ -106,7 +107,7 @@ impl Slot {
         Wakers {
             turn: waker(|slot| slot.driver.schedule(true)),
             turn_unhurried: waker(|slot| slot.driver.schedule(false)),
-            write_now: waker(Self::write),
+            connection: self.clone(),
         }
     }
 
@@ -146,8 +147,15 @@ impl Slot {
         }
     }
 
-    /// Writes on this thread. It never waits for the lock: whoever has that writes once more instead.
-    fn write(&self) {
+    /// Call it after releasing the lock.
+    fn was_wanted_meanwhile(&self) -> bool {
+        self.is_wanted.fetch_or(false, Ordering::AcqRel)
+    }
+}
+
+impl Connection for Slot {
+    /// It never waits for the lock: whoever has that writes once more instead.
+    fn write_here(&self) {
         let in_turn = InTurn::enter();
         for _ in 0..MOST_WRITES {
             let Some(now) = self.driver.admit_writer().filter(|_| !in_turn.was_already) else { break };
@@ -175,9 +183,8 @@ impl Slot {
         self.driver.schedule(true);
     }
 
-    /// Call it after releasing the lock.
-    fn was_wanted_meanwhile(&self) -> bool {
-        self.is_wanted.fetch_or(false, Ordering::AcqRel)
+    fn run_soon(&self) {
+        self.driver.schedule(true);
     }
 }
 

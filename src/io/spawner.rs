@@ -1,7 +1,7 @@
 //! Deals services to a context's event loops in turn.
 
 use super::event_loop::{EventLoop, WAKER_TOKEN};
-use super::mailbox::Stop;
+use super::reactor::Stop;
 use super::service::{Driver, Service, Slot};
 use super::socket::Registrar;
 use crate::endpoint::Wakers;

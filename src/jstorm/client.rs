@@ -6,7 +6,7 @@ use super::link::{Break, Heard, Link};
 use crate::clock::Absence;
 use crate::config::ClientConfig;
 use crate::endpoint::{Dialled, Endpoint, Stream, Turn, repeat};
-use crate::error::{Error, FlushError, Shortfall};
+use crate::error::Shortfall;
 use crate::event::LinkChange;
 use crate::proto::send::{Receipt, Sender};
 use crate::proto::session::Want;
@@ -44,7 +44,7 @@ pub(crate) struct Client {
 
 /// `count` messages that were confirmed may not have arrived after all.
 fn doubt(sender: &mut Sender, count: u64, reason: LostReason) {
-    sender.record_loss(FlushError::new(Error::Lost(reason), Shortfall { not_sent: 0, unconfirmed: count }));
+    sender.record_loss(reason, Shortfall { not_sent: 0, unconfirmed: count });
 }
 
 impl Client {
@@ -96,7 +96,7 @@ impl Client {
         let is_open = self.outbox.in_turn(turn.now, turn.wakes, |sender, call| {
             self.doubted.drain(..).for_each(|(count, reason)| doubt(sender, count, reason));
             sender.confirm(&std::mem::take(&mut self.receipts), call);
-            sender.in_doubt = self.undelivered;
+            sender.health().in_doubt = self.undelivered;
             sender.is_open()
         });
         if !is_open {
@@ -108,7 +108,7 @@ impl Client {
     /// The peer's host has all that was written, or it has been counted as lost.
     fn settle_undelivered(&mut self) {
         (self.undelivered, self.next_look) = (0, None);
-        self.outbox.look(|sender| sender.in_doubt = 0);
+        self.outbox.look(|sender| sender.health().in_doubt = 0);
     }
 
     /// Keeps what is unsent for the next connection, and owns up to the rest.
@@ -120,7 +120,7 @@ impl Client {
         let reason = LostReason::Disconnected(cause.to_string().into());
         self.outbox.look(|sender| {
             // A close that ran out of time has counted some of them already.
-            let counted = self.undelivered - std::mem::take(&mut sender.in_doubt);
+            let counted = self.undelivered - std::mem::take(&mut sender.health().in_doubt);
             doubt(sender, finished - counted, reason.clone());
         });
         self.undelivered = 0;
@@ -146,7 +146,7 @@ impl Endpoint for Client {
             self.link.read(stream, turn.scratch, |heard| {
                 self.outbox.in_turn(turn.now, turn.wakes, |sender, call| match heard {
                     Heard::Flow { task, paused } => self.grantor.set_paused(task, paused, sender, call),
-                    Heard::Unknown => sender.health.unknown_messages += 1,
+                    Heard::Unknown => sender.health().unknown_messages += 1,
                 });
             })
         });
@@ -198,14 +198,14 @@ impl Endpoint for Client {
         if !self.link.is_open() {
             return Ok(false);
         }
-        let mut began = None;
+        let mut is_writing = false;
         let has_more = repeat(|| {
             if self.receipts.is_empty() {
                 self.link.caught_up();
                 self.next_batch(true, turn);
             }
-            if began.is_none() && !self.batch.is_written() {
-                began = Some(self.outbox.begin_write());
+            if !self.batch.is_written() && !std::mem::replace(&mut is_writing, true) {
+                self.outbox.begin_write(turn.now);
             }
             let wrote = self.batch.write(stream)?;
             if self.batch.is_written() && !self.receipts.is_empty() {
@@ -213,14 +213,17 @@ impl Endpoint for Client {
             }
             Ok(wrote)
         });
-        began.into_iter().for_each(|began| self.outbox.end_write(began));
+        if is_writing {
+            self.outbox.end_write(turn.now);
+        }
         has_more
     }
 
     fn connected(&mut self, peer: Option<SocketAddr>, dialled: Dialled, turn: &mut Turn<'_>) {
         self.peer = peer;
         self.link.connected(turn.now);
-        self.outbox.look(|Sender { health, .. }| {
+        self.outbox.look(|sender| {
+            let health = sender.health();
             (health.connected, health.session) = (true, SessionLabel { digest: None, peer });
             health.buffers = dialled.buffers;
         });
@@ -236,7 +239,7 @@ impl Endpoint for Client {
         self.settle_undelivered();
         self.outbox.in_turn(turn.now, turn.wakes, |sender, call| {
             self.grantor.forget_pauses(sender, call);
-            sender.health.connected = false;
+            sender.health().connected = false;
         });
         self.advance(turn);
     }

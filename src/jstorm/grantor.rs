@@ -141,7 +141,7 @@ impl Sink for Filling<'_> {
 
     fn run(&mut self, channel: ChannelNumber, run: &Run<'_>) {
         let target = self.spend(channel, run.bytes().len() as u64);
-        target.into_iter().for_each(|target| self.batch.add_run(target, run.bytes(), run.count));
+        target.into_iter().for_each(|target| self.batch.add_run(target, run.bytes(), run.count()));
     }
 
     fn message(&mut self, channel: ChannelNumber, message: &Message, _: Payment) -> bool {

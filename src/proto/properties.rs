@@ -5,8 +5,9 @@
 
 use super::data::{Data, Passed};
 use super::recv::{self, Common, Item, Key, Resource, Routes, SessionId, Taken, Task, Tasks};
-use super::send::{self, Appended, Appender, ChannelRef, First, Frames, Receipt, Sender, longest_in_chunk};
+use super::send::{self, ChannelRef, First, Frames, Receipt, Sender, longest_in_chunk};
 use super::session::limits;
+use crate::chunk::{Appended, Appender};
 use crate::config::{ClientConfig, QueueConfig, ServerConfig};
 use crate::id::{ChannelId, TaskId};
 use crate::pool::BufferPool;
@@ -137,7 +138,7 @@ struct World {
 }
 
 fn call<T>(now: Instant, act: impl FnOnce(&mut send::Call<'_>) -> T) -> T {
-    act(&mut send::Call { now, link_is_quiet: false, wakes: &mut Wakes::default() })
+    act(&mut send::Call { now, wakes: &mut Wakes::default() })
 }
 
 impl World {
@@ -161,7 +162,8 @@ impl World {
         let clients = (0..CLIENTS.into()).map(SessionId).map(|id| {
             let own = ClientConfig::new().guaranteed_buffer(WINDOW).max_buffer(4 * WINDOW).queue_timeout(Duration::MAX);
             let own = own.budget(random.choice([WINDOW, 64 * WINDOW]).unwrap());
-            let mut sender = Sender::new(&own, Duration::from_millis(random.u64(..2)));
+            let mut sender =
+                Sender::new(&own, Duration::from_millis(random.u64(..2)), crate::peer::Facts::default().into());
             call(server.now, |call| sender.learn_limits(Some(limits(&config)), call));
             let routes = server.with_common(|common, wakes| {
                 Routes::new((id, crate::peer::Facts::default().into()), &config, pool.clone(), common, wakes)
@@ -177,7 +179,7 @@ impl World {
         let pair = (TaskId(index as u32 * SOURCES + self.random.u32(..SOURCES)), TaskId(self.random.u32(..TASKS)));
         let Client { sender, writers, .. } = &mut self.clients[index];
         if !writers.contains_key(&pair) {
-            let Poll::Ready(name) = call(self.server.now, |call| sender.open(pair, true, Wait::Never, call)) else {
+            let Poll::Ready(name) = sender.open(pair, true, Wait::Never) else {
                 return;
             };
             writers.insert(pair, (name.unwrap(), None));
@@ -195,32 +197,31 @@ impl World {
             }
             _ => {
                 let payload = vec![0; self.random.choice([0, 5000]).unwrap()];
-                if let Poll::Ready(unsent) =
-                    call(self.server.now, |call| sender.push_urgent(name, &payload, Wait::Never, call))
-                {
+                if let Poll::Ready(unsent) = call(self.server.now, |call| {
+                    sender.channel(name, call, |it, visit| it.push_urgent(&payload, Wait::Never, visit))?
+                }) {
                     let unsent: Vec<_> = unsent.unwrap().into_iter().map(Passed::from).collect();
                     owed.urgent.push_back((owed.in_order.len(), shown_by(&unsent)));
                 }
                 return;
             }
         };
-        let outcome = call(self.server.now, |call| match item {
-            Sent::End => Poll::Ready(sender.end(name, Ending::Finished, call)),
-            Sent::Progress(time) => Poll::Ready(sender.push_progress(name, time, call)),
-            Sent::Marker => sender.push_marker(name, &[0; 5000], Wait::Never, call),
-            Sent::Message(len) if len > longest_in_chunk(WINDOW) => {
-                std::task::ready!(sender.admit_message(name, len, len, Wait::Never, call))?;
-                Poll::Ready(sender.push_message(name, &Bytes::from(vec![7; len]).into(), call))
-            }
+        let attempt = |channel: &mut send::SendChannel, visit: &mut send::Visit<'_>| match item {
+            Sent::Progress(time) => Poll::Ready(Ok(channel.push_progress(time, visit))),
+            Sent::Message(len) if len > longest_in_chunk(WINDOW) => channel
+                .admit_message(len, len, Wait::Never, visit)
+                .map_ok(|()| channel.push_message(&Bytes::from(vec![7; len]).into(), visit)),
             Sent::Message(len) => match appender.as_mut().map_or(Appended::No, |it| it.append(&vec![7; len])) {
-                Appended::No => sender
-                    .start_chunk(name, First::Payload(&vec![7; len]), None, &self.pool, Wait::Never, call)
+                Appended::No => channel
+                    .start_chunk(First::Payload(&vec![7; len]), &self.pool, Wait::Never, visit)
                     .map_ok(|started| *appender = Some(started)),
-                appended => {
-                    _ = (appended == Appended::Watched).then(|| sender.announce(name, call));
-                    Poll::Ready(Ok(()))
-                }
+                appended => Poll::Ready(Ok(_ = (appended == Appended::Watched).then(|| channel.announce(visit)))),
             },
+            _ => channel.push_marker(&[0; 5000], Wait::Never, visit),
+        };
+        let outcome = call(self.server.now, |call| match item {
+            Sent::End => Poll::Ready(sender.end_lease(name, Ending::Finished, call)),
+            _ => sender.channel(name, call, attempt)?,
         });
         match (outcome, item) {
             (Poll::Ready(outcome), _) => {
@@ -229,7 +230,7 @@ impl World {
                 writers.retain(|other, _| *other != pair || item != Sent::End);
             }
             (Poll::Pending, Sent::Message(len)) if self.random.bool() => {
-                call(self.server.now, |call| sender.withdraw(name, len, call));
+                call(self.server.now, |call| sender.channel(name, call, |it, visit| it.withdraw(len, visit))).unwrap();
             }
             (Poll::Pending, _) => {}
         }
@@ -340,7 +341,7 @@ impl World {
     fn drain(&mut self) {
         for Client { sender, writers, .. } in &mut self.clients {
             for (pair, (name, _)) in std::mem::take(writers) {
-                call(self.server.now, |call| sender.end(&name, Ending::Finished, call)).unwrap();
+                call(self.server.now, |call| sender.end_lease(&name, Ending::Finished, call)).unwrap();
                 self.owed.entry(pair).or_default().in_order.push_back(Sent::End);
             }
         }

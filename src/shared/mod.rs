@@ -15,24 +15,19 @@
 //! [`Wakes`](crate::wake::Wakes).
 
 mod delivery;
-mod eviction;
 mod inbox;
 mod outbox;
-mod overtaken;
 mod pairs;
 mod sessions;
 mod table;
-mod this_thread;
 mod writer;
 
-pub use delivery::{Batch, Delivery, End, Lost, Marker, Messages, Payloads, Progress, Urgent};
+pub use delivery::{Batch, Delivery, End, Lost, Marker, Messages, Overtaken, Payloads, Progress, Urgent};
 pub(crate) use inbox::{Inbox, InboxTasks, Queue, SharedTask};
-pub(crate) use outbox::{Attached, Connection, Outbox};
-pub use overtaken::Overtaken;
+#[cfg(feature = "testing")]
+pub(crate) use outbox::forget_sends;
+pub(crate) use outbox::{Attached, Connection, Followup, Outbox, before_sleeping};
 pub(crate) use pairs::Pairs;
 pub(crate) use sessions::{ConnectionPermit, Incident, Membership, Sweeper};
 pub(crate) use table::Session;
-pub(crate) use this_thread::before_sleeping;
-#[cfg(feature = "testing")]
-pub(crate) use this_thread::forget_sends;
 pub(crate) use writer::{Payload, Writer};

@@ -1,112 +1,188 @@
-//! One client behind its lock, and who writes what it queues.
+//! One client behind its lock, and the way from a caller's thread to its connection.
 
-use super::this_thread::{self, Before, Gathering};
 use crate::clock::{AtomicInstant, Clock};
 use crate::config::{ClientConfig, Protocol};
 use crate::error::{Error, FlushError, SendError};
 use crate::id::TaskId;
 use crate::peer::Peer;
 use crate::pool::BufferPool;
-use crate::proto::send::{Call, ChannelRef, Mark, Sender, Urgency, longest_in_chunk};
+use crate::proto::send::{Call, Caller, ChannelRef, Mark, Sender, Who, longest_in_chunk};
 use crate::reason::LostReason;
-use crate::sync::{AtomicBool, Mutex, Ordering};
+use crate::sync::{AtomicBool, Mutex, Ordering, thread_local};
 use crate::wake::{Wait, Wakes};
 use crate::wire::Ending;
-use std::ops::RangeInclusive;
-use std::sync::Arc;
-use std::task::{Poll, Wake, Waker, ready};
+use std::cell::RefCell;
+use std::sync::{Arc, Weak};
+use std::task::{Poll, ready};
 use std::time::{Duration, Instant};
 
-/// A connection is quiet once it has been idle for as long as its last write took, within these bounds.
-const QUIET_AFTER: RangeInclusive<Duration> = Duration::from_micros(8)..=Duration::from_micros(25);
+/// About the time of a write. A thread that wrote messages that come more often would do little else.
+const PAUSE: Duration = Duration::from_micros(10);
+/// What a thread leaves on more connections than this is written by their event loops.
+const MOST_REMEMBERED: usize = 16;
 
-/// The ways to get a client's connection to work.
-pub(crate) struct Connection {
-    pub server: Peer,
+/// What carries a client's frames.
+pub(crate) trait Connection: Send + Sync {
+    /// Writes on this thread, or has whoever is writing go on.
+    fn write_here(&self);
+
     /// Gives it a whole turn on its event loop.
-    pub turn: Waker,
-    /// Has it write, on whichever thread suits a burst of messages.
-    pub write_soon: Waker,
-    /// Has it write on this thread, if it can.
-    pub write_now: Waker,
-    /// How long a stream may gather.
-    pub gather: Duration,
-    /// Whether its frames are sure to have checksums, which writers then help with.
-    pub has_checksums: bool,
-    /// Whether a write is only a hand-over within this process.
-    pub is_local: bool,
+    fn run_soon(&self);
 }
 
 pub(crate) struct Outbox {
     sender: Mutex<Sender>,
-    connection: Connection,
-    /// When the connection will have been idle for as long as its last write took.
+    connection: Arc<dyn Connection>,
+    /// Whether a write is only a hand-over within this process, which costs less than waking another thread.
+    is_local: bool,
+    /// When the last write ended. While one is under way, that lies ahead.
+    wrote_at: AtomicInstant,
+    /// When the connection will have been idle for as long as that write took.
     rested_at: AtomicInstant,
-    /// The same, within [`QUIET_AFTER`].
-    quiet_at: AtomicInstant,
-    /// Copies of what the sender says, for those who ask too often to take its lock.
+    /// A copy of what the sender says, for those who ask too often to take its lock.
     is_all_available: AtomicBool,
-    is_behind: AtomicBool,
+    server: Peer,
     pub clock: Clock,
     pub pool: BufferPool,
     pub(super) protocol: Protocol,
+    /// Whether its frames are sure to have checksums, which writers then help with.
+    pub(super) has_checksums: bool,
     pub(super) longest_in_chunk: usize,
 }
 
+/// What a thread has sent lately.
+#[derive(Default)]
+struct Sends {
+    /// `None` if the thread has slept since, so that its next message is probably an answer.
+    last: Option<Instant>,
+    /// The clients where it has left data that it may be about to wait for the answer to.
+    unwritten: Vec<Weak<Outbox>>,
+}
+
+thread_local! {
+    static SENDS: RefCell<Sends> = RefCell::default();
+}
+
+/// A handle can be dropped by another thread-local's destructor, when this one is already gone.
+fn this_thread<T>(access: impl FnOnce(&mut Sends) -> T) -> Option<T> {
+    SENDS.try_with(|sends| access(&mut sends.borrow_mut())).ok()
+}
+
+/// Writes what this thread has left to the event loops, since it will add nothing more for now.
+pub(crate) fn before_sleeping() {
+    let unwritten = this_thread(|sends| std::mem::take(&mut sends.unwritten)).unwrap_or_default();
+    unwritten.iter().filter_map(Weak::upgrade).for_each(|outbox| outbox.with(Sender::push_out));
+    this_thread(std::mem::take);
+}
+
+/// Starts afresh, so that one simulation does not affect the next on the same thread.
+#[cfg(feature = "testing")]
+pub(crate) fn forget_sends() {
+    this_thread(std::mem::take);
+}
+
+/// What a caller's calls on one client have set off. It happens when this is dropped, so declare it before any lock.
+#[derive(Default)]
+pub(crate) struct Followup {
+    wakes: Wakes,
+    write: Option<Arc<Outbox>>,
+    turn: Option<Arc<Outbox>>,
+}
+
+impl Drop for Followup {
+    #[inline]
+    fn drop(&mut self) {
+        self.write.iter().for_each(|outbox| outbox.write_here());
+        self.turn.iter().for_each(|outbox| outbox.run_soon());
+    }
+}
+
 impl Outbox {
-    pub fn new(config: &ClientConfig, connection: Connection, pool: BufferPool, clock: Clock) -> Arc<Self> {
-        let mut sender = Sender::new(config, connection.gather);
-        sender.server = connection.server.clone();
+    /// A stream may `gather` for this long.
+    pub fn new(
+        config: &ClientConfig,
+        (connection, server, is_local): (Arc<dyn Connection>, Peer, bool),
+        gather: Duration,
+        pool: BufferPool,
+        clock: Clock,
+    ) -> Arc<Self> {
         Arc::new(Self {
-            sender: Mutex::new(sender),
+            sender: Mutex::new(Sender::new(config, gather, server.clone())),
             connection,
+            is_local,
+            wrote_at: AtomicInstant::new(clock.now()),
             rested_at: AtomicInstant::new(clock.now()),
-            quiet_at: AtomicInstant::new(clock.now()),
             is_all_available: AtomicBool::new(true),
-            is_behind: AtomicBool::new(false),
+            server,
             clock,
             pool,
             protocol: config.protocol,
+            has_checksums: config.protocol.is_native() && !config.has_tls && !is_local,
             longest_in_chunk: longest_in_chunk(config.guaranteed_buffer),
         })
     }
 
     /// Calls the sender for a handle, and sees to it that what the call has queued gets written.
-    pub fn call<T>(self: &Arc<Self>, wakes: &mut Wakes, act: impl FnOnce(&mut Sender, &mut Call<'_>) -> T) -> T {
+    pub fn call<T>(self: &Arc<Self>, then: &mut Followup, act: impl FnOnce(&mut Sender, &mut Call<'_>) -> T) -> T {
         let now = self.clock.now();
-        let link_is_quiet = now >= self.quiet_at.get();
-        let (outcome, urgency) = self.lock(&mut Call { now, link_is_quiet, wakes }, act);
-        let Some(urgency) = urgency else { return outcome };
-        // Writing whenever the socket is idle would cost a fast sender a system call for every message. So it takes
-        // a pause on both the connection and the thread, which may be sending to a thousand idle connections in turn.
-        let writes_itself = match (urgency, this_thread::note_send(now)) {
-            (Urgency::Now, _) | (Urgency::Soon, Before::Sleeping) => true,
-            // A sender that fills a frame faster than it can be written would only wait for another thread. One that
-            // takes longer is the bottleneck itself, and gains by leaving the write to the event loop.
-            (Urgency::Full, _) => self.connection.is_local || now < self.rested_at.get(),
-            (Urgency::Overdue, _) => this_thread::has_time_to_write(now),
-            (Urgency::Soon, Before::SomethingElse) => link_is_quiet,
-            (Urgency::Soon, Before::Sending) | (Urgency::Planned, _) => false,
-        };
-        if writes_itself {
-            wakes.wake(&self.clone().into());
-        } else if urgency != Urgency::Planned {
-            wakes.wake(&self.connection.write_soon);
+        let (outcome, who, is_streaming) = self.in_turn(now, &mut then.wakes, |sender, call| {
+            (act(sender, call), sender.decide(|| self.caller(now)), sender.is_streaming())
+        });
+        match who {
+            Who::Caller => then.write = Some(self.clone()),
+            Who::EventLoop if self.is_local => then.write = Some(self.clone()),
+            Who::EventLoop => then.turn = Some(self.clone()),
+            Who::Nobody | Who::Planned => {}
         }
-        if !writes_itself || urgency >= Urgency::Overdue {
-            this_thread::note_unwritten(self);
+        if who != Who::Nobody && (who != Who::Caller || is_streaming) {
+            self.remember();
         }
         outcome
     }
 
+    fn caller(&self, now: Instant) -> Caller {
+        let last = this_thread(|sends| sends.last.replace(now)).unwrap_or(Some(now));
+        // It takes a pause on the thread too, which may be sending to a thousand idle connections in turn.
+        let has_paused = last.is_none_or(|last| now >= last.max(self.wrote_at.get()) + PAUSE);
+        Caller { has_paused, is_quick: self.is_local || now < self.rested_at.get() }
+    }
+
+    fn remember(self: &Arc<Self>) {
+        this_thread(|Sends { unwritten, .. }| {
+            if !unwritten.iter().any(|known| known.as_ptr() == Arc::as_ptr(self)) {
+                if unwritten.len() == MOST_REMEMBERED {
+                    unwritten.remove(0);
+                }
+                unwritten.push(Arc::downgrade(self));
+            }
+        });
+    }
+
+    fn write_here(&self) {
+        self.connection.write_here();
+        // The write, and the waking of whoever it was for, are no pause in the sending.
+        this_thread(|sends| sends.last = Some(self.clock.now()));
+    }
+
+    pub fn run_soon(&self) {
+        self.connection.run_soon();
+    }
+
     /// Like [`call`](Self::call), for a caller that holds no lock.
     pub fn with<T>(self: &Arc<Self>, act: impl FnOnce(&mut Sender, &mut Call<'_>) -> T) -> T {
-        self.call(&mut Wakes::default(), act)
+        self.call(&mut Followup::default(), act)
     }
 
     /// Calls the sender for its own connection, which fills a frame afterwards in any case.
     pub fn in_turn<T>(&self, now: Instant, wakes: &mut Wakes, act: impl FnOnce(&mut Sender, &mut Call<'_>) -> T) -> T {
-        self.lock(&mut Call { now, link_is_quiet: false, wakes }, act).0
+        let mut sender = self.sender.lock();
+        let outcome = act(&mut sender, &mut Call { now, wakes });
+        sender.decide(Caller::default);
+        // A store would take the cache line from every thread that reads it.
+        if self.is_all_available.load(Ordering::Relaxed) != sender.is_all_available() {
+            self.is_all_available.store(sender.is_all_available(), Ordering::Relaxed);
+        }
+        outcome
     }
 
     /// For a call that needs neither the time nor a write.
@@ -114,39 +190,15 @@ impl Outbox {
         act(&mut self.sender.lock())
     }
 
-    fn lock<T>(&self, call: &mut Call<'_>, act: impl FnOnce(&mut Sender, &mut Call<'_>) -> T) -> (T, Option<Urgency>) {
-        let mut sender = self.sender.lock();
-        let outcome = act(&mut sender, call);
-        for (copy, value) in
-            [(&self.is_all_available, sender.is_all_available()), (&self.is_behind, sender.is_behind())]
-        {
-            // A store would take the cache line from every thread that reads it.
-            if copy.load(Ordering::Relaxed) != value {
-                copy.store(value, Ordering::Relaxed);
-            }
-        }
-        (outcome, sender.take_urgency())
-    }
-
-    /// The connection has data and is about to write it. Returns the time, for [`end_write`](Self::end_write).
-    pub fn begin_write(&self) -> Instant {
-        let now = self.clock.now();
-        self.quiet_at.set(now + Duration::from_secs(1));
-        now
+    /// The connection has data and is about to write it.
+    pub fn begin_write(&self, now: Instant) {
+        self.wrote_at.set(now + Duration::from_secs(1));
     }
 
     pub fn end_write(&self, began: Instant) {
         let now = self.clock.now();
-        self.rested_at.set(now + (now - began));
-        self.quiet_at.set(now + (now - began).clamp(*QUIET_AFTER.start(), *QUIET_AFTER.end()));
-    }
-
-    pub(super) fn is_behind(&self) -> bool {
-        self.is_behind.load(Ordering::Relaxed) && self.needs_checksums()
-    }
-
-    pub(super) fn needs_checksums(&self) -> bool {
-        self.connection.has_checksums
+        self.wrote_at.set(now);
+        self.rested_at.set(now + now.saturating_duration_since(began));
     }
 
     pub fn is_available(&self, task: TaskId) -> bool {
@@ -164,8 +216,7 @@ impl Outbox {
 
     /// Why the channel's messages are known not all to arrive.
     pub fn loss_on(&self, name: &ChannelRef) -> Option<Error> {
-        let own = name.loss().filter(|loss| loss.confirmed < loss.last).map(|loss| Error::Lost(loss.reason.clone()));
-        own.or_else(|| self.look(|sender| sender.first_loss().filter(|_| !self.protocol.is_native())))
+        name.known_loss().or_else(|| self.look(|sender| sender.first_loss().filter(|_| !self.protocol.is_native())))
     }
 
     /// Takes nothing more, and lets the connection deliver the rest. The channels that `send` opened end as `shared`.
@@ -182,12 +233,8 @@ impl Outbox {
         self.end(Sender::abort);
     }
 
-    pub fn wake_connection(&self) {
-        self.connection.turn.wake_by_ref();
-    }
-
     pub fn server(&self) -> &Peer {
-        &self.connection.server
+        &self.server
     }
 
     /// Adds where the message was going, unless the caller is only going to try again.
@@ -208,35 +255,14 @@ impl Outbox {
 
     /// Only a whole turn acts on a change of phase.
     fn end<T>(&self, act: impl FnOnce(&mut Sender, &mut Call<'_>) -> T) -> T {
-        self.in_turn(self.clock.now(), &mut Wakes::default(), |sender, call| {
-            let before = (sender.is_open(), sender.is_alive(), sender.is_concluded());
-            let outcome = act(sender, call);
-            if before != (sender.is_open(), sender.is_alive(), sender.is_concluded()) {
-                call.wakes.wake(&self.connection.turn);
-            }
-            outcome
-        })
-    }
-}
-
-/// Writes on this thread.
-impl Wake for Outbox {
-    fn wake(self: Arc<Self>) {
-        self.connection.write_now.wake_by_ref();
-        // The write, and the waking of whoever it was for, are no pause in the sending.
-        let now = self.clock.now();
-        self.quiet_at.raise(now + *QUIET_AFTER.start());
-        this_thread::note_write(now);
-    }
-}
-
-impl Gathering for Outbox {
-    fn push_out(self: Arc<Self>) {
-        let now = self.clock.now();
-        let call = &mut Call { now, link_is_quiet: false, wakes: &mut Wakes::default() };
-        if self.lock(call, |sender, _| sender.push_out()).1.is_some() {
-            self.connection.write_now.wake_by_ref();
+        let phase = |sender: &Sender| (sender.is_open(), sender.is_alive(), sender.is_concluded());
+        let (before, outcome, after) = self.in_turn(self.clock.now(), &mut Wakes::default(), |sender, call| {
+            (phase(sender), act(sender, call), phase(sender))
+        });
+        if before != after {
+            self.run_soon();
         }
+        outcome
     }
 }
 

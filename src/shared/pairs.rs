@@ -1,12 +1,12 @@
 //! Who writes to the channel from one task to another: a `Channel`, or whoever calls `send` on the client.
 
-use super::{Outbox, Payload, Writer};
+use super::{Followup, Outbox, Payload, Writer};
 use crate::error::Error;
 use crate::id::{IdMap, TaskId};
 use crate::message::TaskMessage;
 use crate::proto::send::Mark;
 use crate::sync::Mutex;
-use crate::wake::{Wait, Wakes};
+use crate::wake::Wait;
 use crate::wire::Ending;
 use std::sync::Arc;
 use std::task::{Poll, ready};
@@ -41,14 +41,12 @@ impl Pairs {
 
     /// Takes the pair's writer until [`end_lease`](Self::end_lease). What `push` queued before keeps its place.
     pub fn lease(&self, source: TaskId, target: TaskId, wait: Wait<'_>) -> Poll<Result<Writer, Error>> {
-        let mut wakes = Wakes::default();
+        let mut then = Followup::default();
         let mut pairs = self.shard(source).lock();
         let leased = match pairs.insert((source, target), Pair::Leased) {
             Some(Pair::Leased) => return Poll::Ready(Err(Error::Leased { from: source, to: target })),
-            Some(Pair::Shared(writer)) if self.outbox.call(&mut wakes, |sender, _| sender.lease(&writer.name)) => {
-                Poll::Ready(Ok(writer))
-            }
-            _ => Writer::open(&self.outbox, source, target, true, wait, &mut wakes),
+            Some(Pair::Shared(writer)) if writer.lease(&mut then) => Poll::Ready(Ok(writer)),
+            _ => Writer::open(&self.outbox, source, target, true, wait, &mut then),
         };
         if !matches!(leased, Poll::Ready(Ok(_))) {
             pairs.remove(&(source, target));
@@ -66,7 +64,7 @@ impl Pairs {
     /// Appends `message` to its channel's open chunk if it can. Otherwise nothing has happened.
     #[inline]
     pub fn append(&self, message: &TaskMessage) -> bool {
-        let append = |writer: &mut Writer, wakes: &mut Wakes| writer.append_waking(message.payload(), wakes);
+        let append = |writer: &mut Writer, then: &mut Followup| writer.append_locked(message.payload(), then);
         !message.is_control() && self.with_open_writer(message, append) == Some(true)
     }
 
@@ -85,9 +83,11 @@ impl Pairs {
                 Poll::Ready(Ok(()))
             });
         }
-        self.with_writer(message, wait, |writer, wakes| {
-            ready!(writer.push(Payload::Shared(message.shared_payload()), wait, wakes))?;
-            confirm.iter_mut().for_each(|marks| marks.push(self.outbox.call(wakes, |it, _| it.mark(&writer.name))));
+        self.with_writer(message, wait, |writer, then| {
+            ready!(writer.push(Payload::Shared(message.shared_payload()), wait, then))?;
+            confirm
+                .iter_mut()
+                .for_each(|marks| marks.push(self.outbox.call(then, |it, call| it.mark(&writer.name, call))));
             Poll::Ready(Ok(()))
         })
     }
@@ -99,9 +99,9 @@ impl Pairs {
             Poll::Pending if message.is_control() => {
                 Poll::Ready(self.outbox.with(|it, _| it.overdraw_control(message)))
             }
-            Poll::Pending => self.with_writer(message, Wait::Never, |writer, wakes| {
+            Poll::Pending => self.with_writer(message, Wait::Never, |writer, then| {
                 Poll::Ready(
-                    self.outbox.call(wakes, |it, call| it.overdraw_item(&writer.name, message.shared_payload(), call)),
+                    self.outbox.call(then, |it, call| it.overdraw(&writer.name, message.shared_payload(), call)),
                 )
             }),
         };
@@ -112,7 +112,7 @@ impl Pairs {
     /// Undoes what a pending [`push`](Self::push) of `message` has left behind.
     pub fn withdraw(&self, message: &TaskMessage) {
         if !message.is_control() {
-            self.with_open_writer(message, |writer, wakes| writer.withdraw(message.payload().len(), wakes));
+            self.with_open_writer(message, |writer, then| writer.withdraw(message.payload().len(), then));
         }
     }
 
@@ -126,13 +126,13 @@ impl Pairs {
         &self,
         message: &TaskMessage,
         wait: Wait<'_>,
-        mut act: impl FnMut(&mut Writer, &mut Wakes) -> Poll<Result<T, Error>>,
+        mut act: impl FnMut(&mut Writer, &mut Followup) -> Poll<Result<T, Error>>,
     ) -> Poll<Result<T, Error>> {
-        let (source, target, mut wakes) = (message.source(), message.target(), Wakes::default());
+        let (source, target, mut then) = (message.source(), message.target(), Followup::default());
         let mut pairs = self.shard(source).lock();
         loop {
             let Some(pair) = pairs.get_mut(&(source, target)) else {
-                let writer = ready!(Writer::open(&self.outbox, source, target, false, wait, &mut wakes))?;
+                let writer = ready!(Writer::open(&self.outbox, source, target, false, wait, &mut then))?;
                 self.prune(&mut pairs);
                 pairs.insert((source, target), Pair::Shared(writer));
                 continue;
@@ -140,7 +140,7 @@ impl Pairs {
             let Pair::Shared(writer) = pair else {
                 return Poll::Ready(Err(Error::Leased { from: source, to: target }));
             };
-            let outcome = act(writer, &mut wakes);
+            let outcome = act(writer, &mut then);
             if let Poll::Ready(Err(Error::Lost(_) | Error::Closed)) = outcome {
                 // After a loss the caller knows, so its next message may try a new channel.
                 pairs.remove(&(source, target));
@@ -163,10 +163,14 @@ impl Pairs {
     }
 
     #[inline]
-    fn with_open_writer<T>(&self, message: &TaskMessage, act: impl FnOnce(&mut Writer, &mut Wakes) -> T) -> Option<T> {
-        let mut wakes = Wakes::default();
+    fn with_open_writer<T>(
+        &self,
+        message: &TaskMessage,
+        act: impl FnOnce(&mut Writer, &mut Followup) -> T,
+    ) -> Option<T> {
+        let mut then = Followup::default();
         let mut pairs = self.shard(message.source()).lock();
         let Pair::Shared(writer) = pairs.get_mut(&(message.source(), message.target()))? else { return None };
-        Some(act(writer, &mut wakes))
+        Some(act(writer, &mut then))
     }
 }

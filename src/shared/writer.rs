@@ -1,11 +1,12 @@
 //! A channel's one writer.
 
-use super::{Outbox, Overtaken};
+use super::{Followup, Outbox, Overtaken};
+use crate::chunk::{Appended, Appender};
 use crate::error::{Error, SendError, Unsupported};
 use crate::id::TaskId;
 use crate::pool::BufferPool;
-use crate::proto::send::{Appended, Appender, ChannelRef, First, LONGEST_UNFRAGMENTED, Message, Summed};
-use crate::wake::{Wait, Wakes};
+use crate::proto::send::{ChannelRef, First, LONGEST_UNFRAGMENTED, Message, SendChannel, Visit};
+use crate::wake::Wait;
 use crate::wire::{MIN_FRAGMENTED_LEN, Piece, SMALLEST_SHARED_PIECE, messages};
 use bytes::Bytes;
 use std::sync::Arc;
@@ -53,10 +54,10 @@ impl Writer {
         target: TaskId,
         is_leased: bool,
         wait: Wait<'_>,
-        wakes: &mut Wakes,
+        then: &mut Followup,
     ) -> Poll<Result<Self, Error>> {
         outbox.protocol.check_target(target)?;
-        let name = ready!(outbox.call(wakes, |sender, call| sender.open((source, target), is_leased, wait, call)))?;
+        let name = ready!(outbox.call(then, |sender, _| sender.open((source, target), is_leased, wait)))?;
         let shortest = usize::from(outbox.protocol.check_payload_len(0).is_err());
         let span = outbox.longest_in_chunk + 1 - shortest;
         Poll::Ready(Ok(Self { appender: None, shortest, span, outbox: outbox.clone(), name, source, target }))
@@ -70,8 +71,8 @@ impl Writer {
 
     /// Like [`append`](Self::append), for a caller that holds a lock.
     #[inline]
-    pub(super) fn append_waking(&mut self, payload: &[u8], wakes: &mut Wakes) -> bool {
-        self.append_then(payload, |writer| writer.announce(wakes))
+    pub(super) fn append_locked(&mut self, payload: &[u8], then: &mut Followup) -> bool {
+        self.append_then(payload, |writer| writer.announce(then))
     }
 
     #[inline]
@@ -88,85 +89,83 @@ impl Writer {
 
     #[cold]
     fn announce_now(&mut self) {
-        self.announce(&mut Wakes::default());
+        self.announce(&mut Followup::default());
     }
 
-    fn announce(&mut self, wakes: &mut Wakes) {
-        let stride = self.outbox.call(wakes, |sender, call| sender.announce(&self.name, call));
-        self.appender.iter_mut().for_each(|appender| appender.extend(stride));
+    fn announce(&self, then: &mut Followup) {
+        // Whoever ended the channel meanwhile has sealed the chunk, and so has seen the message.
+        _ = self.call(then, SendChannel::announce);
+    }
+
+    /// It fails once the channel takes nothing more.
+    fn call<T>(
+        &self,
+        then: &mut Followup,
+        act: impl FnOnce(&mut SendChannel, &mut Visit<'_>) -> T,
+    ) -> Result<T, Error> {
+        self.outbox.call(then, |sender, call| sender.channel(&self.name, call, act))
     }
 
     /// Queues a message, or changes nothing and has `wait` woken when there may be room.
-    pub fn push(&mut self, payload: Payload<'_>, wait: Wait<'_>, wakes: &mut Wakes) -> Poll<Result<(), Error>> {
+    pub fn push(&mut self, payload: Payload<'_>, wait: Wait<'_>, then: &mut Followup) -> Poll<Result<(), Error>> {
         let bytes: &[u8] = match payload {
             Payload::Borrowed(bytes) => bytes,
             Payload::Shared(bytes) | Payload::Parts([bytes]) => bytes,
-            Payload::Parts(parts) => return self.push_parts(parts, wait, wakes),
+            Payload::Parts(parts) => return self.push_parts(parts, wait, then),
         };
-        if self.append_waking(bytes, wakes) {
+        if self.append_locked(bytes, then) {
             return Poll::Ready(Ok(()));
         }
         self.outbox.protocol.check_payload_len(bytes.len())?;
         if bytes.len() > self.outbox.longest_in_chunk {
             return match payload {
-                Payload::Shared(bytes) | Payload::Parts([bytes]) => self.push_shared(bytes, wait, wakes),
-                _ => self.push_copy(bytes, wait, wakes),
+                Payload::Shared(bytes) | Payload::Parts([bytes]) => self.push_shared(bytes, wait, then),
+                _ => self.push_copy(bytes, wait, then),
             };
         }
-        // It may have come only to the end of its stride, and not of its chunk.
-        if let Some(appender) = &mut self.appender {
-            appender.extend(messages::encoded_len(bytes.len()));
-            if appender.append(bytes) != Appended::No {
-                self.announce(wakes);
-                return Poll::Ready(Ok(()));
-            }
-        }
-        self.start_chunk(First::Payload(bytes), wait, wakes)
+        self.start_chunk(First::Payload(bytes), wait, then)
     }
 
-    fn start_chunk(&mut self, first: First<'_>, wait: Wait<'_>, wakes: &mut Wakes) -> Poll<Result<(), Error>> {
-        let outbox = &self.outbox;
-        let full = self.appender.take().filter(|_| outbox.is_behind()).and_then(|full| Summed::of(&full));
-        let started = outbox
-            .call(wakes, |sender, call| sender.start_chunk(&self.name, first, full.as_ref(), &outbox.pool, wait, call));
+    fn start_chunk(&mut self, first: First<'_>, wait: Wait<'_>, then: &mut Followup) -> Poll<Result<(), Error>> {
+        self.appender = None;
+        let started = self.call(then, |channel, visit| channel.start_chunk(first, &self.outbox.pool, wait, visit))?;
         started.map_ok(|appender| self.appender = Some(appender))
     }
 
-    fn push_shared(&self, bytes: &Bytes, wait: Wait<'_>, wakes: &mut Wakes) -> Poll<Result<(), Error>> {
-        ready!(self.admit(bytes.len(), bytes.len(), wait, wakes))?;
-        Poll::Ready(self.push_admitted(&bytes.clone().into(), wakes))
+    fn push_shared(&self, bytes: &Bytes, wait: Wait<'_>, then: &mut Followup) -> Poll<Result<(), Error>> {
+        ready!(self.admit(bytes.len(), bytes.len(), wait, then))?;
+        Poll::Ready(self.push_admitted(&bytes.clone().into(), then))
     }
 
-    fn push_copy(&self, bytes: &[u8], wait: Wait<'_>, wakes: &mut Wakes) -> Poll<Result<(), Error>> {
-        let (len, pool) = (bytes.len(), &self.outbox.pool);
-        ready!(self.admit(len, BufferPool::capacity_for(len), wait, wakes))?;
+    fn push_copy(&self, bytes: &[u8], wait: Wait<'_>, then: &mut Followup) -> Poll<Result<(), Error>> {
+        ready!(self.admit(bytes.len(), BufferPool::capacity_for(bytes.len()), wait, then))?;
         // The connection and the other channels must not wait for a long copy, so it is made between two locks.
-        let is_summed = len <= LONGEST_UNFRAGMENTED && self.outbox.needs_checksums();
+        let (pool, is_summed) = (&self.outbox.pool, bytes.len() <= LONGEST_UNFRAGMENTED && self.outbox.has_checksums);
         let piece = if is_summed { copy_and_sum(bytes, pool) } else { pool.copy(bytes).into() };
-        Poll::Ready(self.push_admitted(&Message::Whole(piece), wakes))
+        Poll::Ready(self.push_admitted(&Message::Whole(piece), then))
     }
 
-    fn push_parts(&mut self, parts: &[Bytes], wait: Wait<'_>, wakes: &mut Wakes) -> Poll<Result<(), Error>> {
+    fn push_parts(&mut self, parts: &[Bytes], wait: Wait<'_>, then: &mut Followup) -> Poll<Result<(), Error>> {
         let (len, kept) = (Payload::Parts(parts).len(), parts.iter().filter(|part| !part.is_empty()));
         let count = kept.clone().count();
         // Crumbs would take more time and memory to keep than to copy.
         if len <= self.outbox.longest_in_chunk.max(MIN_FRAGMENTED_LEN) || len / SMALLEST_SHARED_PIECE < count {
-            ready!(self.reserve(len, wait, wakes))?;
-            return Poll::Ready(self.fill(len, |room| join(parts, room), wakes));
+            ready!(self.reserve(len, wait, then))?;
+            return Poll::Ready(self.fill(len, |room| join(parts, room), then));
         }
-        ready!(self.admit(len, len.saturating_add(count * size_of::<Bytes>()), wait, wakes))?;
-        Poll::Ready(self.push_admitted(&Message::Parts { parts: kept.cloned().collect(), len }, wakes))
+        ready!(self.admit(len, len.saturating_add(count * size_of::<Bytes>()), wait, then))?;
+        Poll::Ready(self.push_admitted(&Message::Parts { parts: kept.cloned().collect(), len }, then))
     }
 
     /// Finds room for a message of `len` bytes. If it does, [`fill`](Self::fill) has to be the next call.
-    pub fn reserve(&mut self, len: usize, wait: Wait<'_>, wakes: &mut Wakes) -> Poll<Result<(), Error>> {
+    pub fn reserve(&mut self, len: usize, wait: Wait<'_>, then: &mut Followup) -> Poll<Result<(), Error>> {
         self.outbox.protocol.check_payload_len(len)?;
         if len > self.outbox.longest_in_chunk {
-            self.admit(len, BufferPool::capacity_for(len), wait, wakes)
+            self.admit(len, BufferPool::capacity_for(len), wait, then)
         } else if self.has_room_in_chunk(len) {
             Poll::Ready(Ok(()))
         } else {
-            self.start_chunk(First::Room(len), wait, wakes)
+            self.start_chunk(First::Room(len), wait, then)
         }
     }
 
@@ -179,59 +178,55 @@ impl Writer {
 
     /// Queues the message that `fill` writes, with no lock held, over whatever the room held before.
     #[inline]
-    pub fn fill(&mut self, len: usize, fill: impl FnOnce(&mut [u8]), wakes: &mut Wakes) -> Result<(), Error> {
+    pub fn fill(&mut self, len: usize, fill: impl FnOnce(&mut [u8]), then: &mut Followup) -> Result<(), Error> {
         if len > LONGEST_ON_STACK.min(self.outbox.longest_in_chunk) {
-            return self.fill_in_place(len, fill, wakes);
+            return self.fill_in_place(len, fill, then);
         }
         let payload = &mut [0; LONGEST_ON_STACK][..len];
         fill(payload);
-        if self.append_waking(payload, wakes) {
+        if self.append_locked(payload, then) {
             return Ok(());
         }
-        self.fill_in_place(len, |room| room.copy_from_slice(payload), wakes)
+        self.fill_in_place(len, |room| room.copy_from_slice(payload), then)
     }
 
-    fn fill_in_place(&mut self, len: usize, fill: impl FnOnce(&mut [u8]), wakes: &mut Wakes) -> Result<(), Error> {
+    fn fill_in_place(&mut self, len: usize, fill: impl FnOnce(&mut [u8]), then: &mut Followup) -> Result<(), Error> {
         let Some(appender) = self.appender.as_mut().filter(|_| len <= self.outbox.longest_in_chunk) else {
             let (admitted, mut buffer) = (Admitted(self), self.outbox.pool.take(len));
             fill(&mut buffer[..len]);
             std::mem::forget(admitted);
-            return self.push_admitted(&buffer.freeze(len).into(), wakes);
+            return self.push_admitted(&buffer.freeze(len).into(), then);
         };
-        let ends_stride = !appender.is_within_stride(messages::encoded_len(len));
-        if ends_stride {
-            appender.extend(messages::encoded_len(len));
-        }
-        match appender.append_with(len, fill) {
-            Ok(appended) if ends_stride || appended == Appended::Watched => self.announce(wakes),
+        match appender.append_with(len, fill).map_err(Bytes::from) {
+            Ok(Appended::Watched) => self.announce(then),
             Ok(_) => {}
-            Err(payload) => self.outbox.call(wakes, |it, call| it.overdraw(&self.name, &payload.into(), call))?,
+            Err(displaced) => self.call(then, |channel, visit| channel.overdraw(&displaced, visit))?,
         }
         Ok(())
     }
 
-    fn admit(&self, len: usize, size: usize, wait: Wait<'_>, wakes: &mut Wakes) -> Poll<Result<(), Error>> {
-        self.outbox.call(wakes, |sender, call| sender.admit_message(&self.name, len, size, wait, call))
+    fn admit(&self, len: usize, size: usize, wait: Wait<'_>, then: &mut Followup) -> Poll<Result<(), Error>> {
+        self.call(then, |channel, visit| channel.admit_message(len, size, wait, visit))?
     }
 
-    fn push_admitted(&self, message: &Message, wakes: &mut Wakes) -> Result<(), Error> {
-        self.outbox.call(wakes, |sender, call| sender.push_message(&self.name, message, call))
+    fn push_admitted(&self, message: &Message, then: &mut Followup) -> Result<(), Error> {
+        self.call(then, |channel, visit| channel.push_message(message, visit))
     }
 
     pub fn push_marker(&mut self, payload: &[u8], wait: Wait<'_>) -> Poll<Result<(), Error>> {
         self.outbox.protocol.check(Unsupported::Marker)?;
-        self.outbox.with(|sender, call| sender.push_marker(&self.name, payload, wait, call))
+        self.call(&mut Followup::default(), |channel, visit| channel.push_marker(payload, wait, visit))?
     }
 
     pub fn push_urgent(&mut self, payload: &[u8], wait: Wait<'_>) -> Poll<Result<Overtaken, Error>> {
         self.outbox.protocol.check(Unsupported::Urgent)?;
-        let unsent = self.outbox.with(|sender, call| sender.push_urgent(&self.name, payload, wait, call));
+        let unsent = self.call(&mut Followup::default(), |channel, visit| channel.push_urgent(payload, wait, visit))?;
         unsent.map_ok(|unsent| Overtaken::new(unsent.into_iter().map(Into::into).collect()))
     }
 
     pub fn push_progress(&mut self, time: u64) -> Result<(), Error> {
         self.outbox.protocol.check(Unsupported::Progress)?;
-        self.outbox.with(|sender, call| sender.push_progress(&self.name, time, call))
+        self.call(&mut Followup::default(), |channel, visit| channel.push_progress(time, visit))
     }
 
     pub fn not_sent<T>(&self, error: Error, payload: T) -> SendError<T> {
@@ -239,8 +234,13 @@ impl Writer {
     }
 
     /// Undoes what a pending [`push`](Self::push) of `len` bytes, or of a marker, has left behind.
-    pub fn withdraw(&self, len: usize, wakes: &mut Wakes) {
-        self.outbox.call(wakes, |sender, call| sender.withdraw(&self.name, len, call));
+    pub fn withdraw(&self, len: usize, then: &mut Followup) {
+        _ = self.call(then, |channel, visit| channel.withdraw(len, visit));
+    }
+
+    /// Says whether the channel still takes messages.
+    pub(super) fn lease(&self, then: &mut Followup) -> bool {
+        self.call(then, SendChannel::lease).is_ok()
     }
 }
 
@@ -249,7 +249,7 @@ struct Admitted<'a>(&'a Writer);
 
 impl Drop for Admitted<'_> {
     fn drop(&mut self) {
-        self.0.outbox.with(|sender, call| sender.cancel_message(&self.0.name, call));
+        _ = self.0.call(&mut Followup::default(), SendChannel::cancel_message);
     }
 }
 
@@ -257,7 +257,8 @@ fn join(parts: &[Bytes], mut room: &mut [u8]) {
     parts.iter().for_each(|part| bytes::BufMut::put_slice(&mut room, part));
 }
 
-/// Small steps let the checksum run while the copy waits for memory.
+/// Small steps let the checksum run while the copy waits for memory. One after the other, they cost messages of 64 KiB a
+/// tenth to a quarter of their rate.
 fn copy_and_sum(bytes: &[u8], pool: &BufferPool) -> Piece {
     let (mut buffer, mut crc) = (pool.take(bytes.len()), crc32fast::Hasher::new());
     for (to, from) in buffer[..bytes.len()].chunks_mut(SUM_STEP).zip(bytes.chunks(SUM_STEP)) {

@@ -2,15 +2,17 @@
 
 use super::hosts::{Host, Hosts};
 use crate::address::Address;
-use crate::api::{LocalPlace, Runtime, Server, Simulator, protocols};
+use crate::api::{LocalPlace, Runtime, Simulator, protocols};
 use crate::clock::Clock;
 use crate::config::{ClientConfig, ServerConfig};
 use crate::error::Error;
-use crate::shared::Outbox;
+use crate::shared::{Inbox, Outbox};
 use crate::sim::{Listener, Node};
 use parking_lot::{Mutex, MutexGuard};
+use std::net::SocketAddr;
 use std::sync::Arc;
-use std::thread::{self, ThreadId};
+use std::thread;
+use std::thread::ThreadId;
 
 #[derive(Clone)]
 pub(super) struct HostProcess {
@@ -37,7 +39,12 @@ impl HostProcess {
 }
 
 impl Simulator for HostProcess {
-    fn bind(&self, runtime: &Arc<Runtime>, address: &Address, config: &ServerConfig) -> Result<Server, Error> {
+    fn bind(
+        &self,
+        runtime: &Runtime,
+        address: &Address,
+        config: &ServerConfig,
+    ) -> Result<(Arc<Inbox>, SocketAddr), Error> {
         refuse_tls(config.has_tls)?;
         let incarnation = self.lock_if_alive()?.random.u64(..);
         let (node, inbox) = Listener::start(runtime, self.host.process(), config, incarnation);
@@ -47,7 +54,7 @@ impl Simulator for HostProcess {
         let local_addr = vacancy.map_err(|cause| Error::Bind { address: address.to_string(), cause: cause.into() })?;
         hosts.listen(self.host, local_addr, &inbox);
         hosts.started.push(node);
-        Ok(Server::new(runtime, inbox, local_addr))
+        Ok((inbox, local_addr))
     }
 
     fn dial(&self, runtime: &Runtime, address: &Address, config: ClientConfig) -> Result<Arc<Outbox>, Error> {

@@ -8,9 +8,7 @@ mod frame;
 mod handshake;
 mod link;
 pub mod messages;
-mod partial;
 mod reader;
-mod recipient;
 mod record;
 mod split;
 
@@ -21,9 +19,8 @@ pub use frame::{FrameKind, HEADER_LEN, Header, MAGIC, MAX_BODY_LEN};
 pub use handshake::{Hello, Limits, Options, VERSION, Welcome};
 pub use link::{Grant, LinkMessage, Mismatch, Places};
 #[cfg(feature = "jstorm")]
-pub(crate) use partial::read_some;
-pub use reader::FrameReader;
-pub use recipient::{Frame, Placed, Recipient};
+pub(crate) use reader::read_some;
+pub use reader::{Frame, FrameReader, Placed, Recipient};
 pub use record::{Ask, Ending, Payment, Record, Tenure, data_frame};
 pub use split::split;
 

@@ -1,9 +1,12 @@
 //! Cuts a byte stream into checked frames.
 
-use super::partial::{HEAD_LEN, PartialBody, read_some, take_up_to};
-use super::{Frame, FrameKind, Header, MAGIC, MAX_BODY_LEN, Options, Recipient, STRAY_FRAGMENT, WireError};
-use crate::pool::BufferPool;
-use std::io::{self, Read};
+use super::field::Fields;
+use super::record::FRAGMENT;
+use super::{ChannelNumber, FrameKind, HEADER_LEN, Header, MAGIC, MAX_BODY_LEN, Options, STRAY_FRAGMENT, WireError};
+use crate::pool::{Buffer, BufferPool};
+use bytes::Bytes;
+use std::io;
+use std::io::{IoSliceMut, Read};
 
 /// The first frame comes from a stranger, who gets no more memory than this.
 const MAX_FIRST_BODY_LEN: usize = 2048;
@@ -124,7 +127,7 @@ impl FrameReader {
                 let (buffer, len) = super::compressed::expand(frame.body, &self.pool)?;
                 // It counts towards the connection's turn, or a few bytes could keep the thread from all others.
                 self.expanded += len;
-                let buffer = super::recipient::SharedBuffer::new(buffer);
+                let buffer = SharedBuffer::new(buffer);
                 let body = &buffer.bytes[..len];
                 recipient.on_frame(Frame { kind: FrameKind::Data, body, placed: None, buffer: Some(&buffer) })
             }
@@ -135,4 +138,171 @@ impl FrameReader {
             }
         }
     }
+}
+
+/// A fragment whose bytes are read straight into their message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Placed {
+    /// Its channel.
+    pub channel: ChannelNumber,
+    /// Its length.
+    pub len: usize,
+}
+
+/// A frame whose checksums are right.
+#[derive(Clone, Copy, Debug)]
+pub struct Frame<'a> {
+    /// What the body holds.
+    pub kind: FrameKind,
+    /// The body.
+    pub body: &'a [u8],
+    /// The first record, if its bytes are already in their [place](Recipient::place). `body` shows it as empty.
+    pub placed: Option<Placed>,
+    /// The whole buffer that `body` lies in, unless that is about to be reused.
+    buffer: Option<&'a SharedBuffer>,
+}
+
+#[derive(Debug)]
+struct SharedBuffer {
+    pub bytes: Bytes,
+    is_pinnable: bool,
+}
+
+impl SharedBuffer {
+    pub fn new(mut buffer: Buffer) -> Self {
+        Self { is_pinnable: buffer.make_pinnable(), bytes: Bytes::from_owner(buffer) }
+    }
+}
+
+impl Frame<'_> {
+    /// Shares `part` of the body, if that keeps no more than twice its length alive, or the pool counts the rest.
+    pub fn share(&self, part: &[u8]) -> Option<Bytes> {
+        let buffer = self.buffer.filter(|buffer| buffer.is_pinnable || buffer.bytes.len() <= 2 * part.len())?;
+        Some(buffer.bytes.slice_ref(part))
+    }
+}
+
+/// Takes what a [`FrameReader`](super::FrameReader) reads.
+pub trait Recipient {
+    /// An error ends the reading.
+    fn on_frame(&mut self, frame: Frame<'_>) -> Result<(), WireError>;
+
+    /// Room for exactly this fragment in its message. The answer must not change until the next frame is taken. What is
+    /// written there counts only when that frame says so, since it may turn out to be damaged or a replay.
+    fn place(&mut self, _: Placed) -> Option<&mut [u8]> {
+        None
+    }
+}
+
+impl<F: FnMut(Frame<'_>) -> Result<(), WireError>> Recipient for F {
+    fn on_frame(&mut self, frame: Frame<'_>) -> Result<(), WireError> {
+        self(frame)
+    }
+}
+
+/// Enough of a frame to know where the rest of it goes: its header, a sequence number, and a fragment's tag, channel
+/// and length.
+const HEAD_LEN: usize = HEADER_LEN + 10 + 1 + 10 + 4;
+
+/// A frame of which only a part has come. If it begins with a fragment, that goes straight into its message.
+struct PartialBody {
+    pub header: Header,
+    /// The body, but for a placed fragment. It has room for the next head too, so that a stream of large frames costs
+    /// one read each.
+    buffer: Buffer,
+    len: usize,
+    filled: usize,
+    gap: Option<Gap>,
+}
+
+/// The fragment that is missing from a buffer at `offset`, and how much of it has come.
+#[derive(Clone, Copy)]
+struct Gap {
+    placed: Placed,
+    offset: usize,
+    filled: usize,
+}
+
+impl PartialBody {
+    /// `start` is less than the body.
+    pub fn begin(header: Header, start: &[u8], pool: &BufferPool, recipient: &mut impl Recipient) -> Self {
+        let (mut len, mut rest) = (header.body_len as usize, start);
+        let found = first_fragment(start, len).filter(|_| header.kind == FrameKind::Data);
+        let gap = found.and_then(|(placed, offset)| {
+            let place = recipient.place(placed)?;
+            (len, rest) = (len - placed.len, &start[offset..]);
+            let arrived = take_up_to(&mut rest, placed.len);
+            place[..arrived.len()].copy_from_slice(arrived);
+            Some(Gap { placed, offset, filled: arrived.len() })
+        });
+        let (mut buffer, offset) = (pool.take(len + HEAD_LEN), gap.map_or(0, |gap| gap.offset));
+        buffer[..offset].copy_from_slice(&start[..offset]);
+        buffer[offset..][..rest.len()].copy_from_slice(rest);
+        Self { header, buffer, len, filled: offset + rest.len(), gap }
+    }
+
+    /// `None` if the recipient has taken its place back.
+    pub fn read(&mut self, input: &mut dyn Read, recipient: &mut impl Recipient) -> io::Result<Option<usize>> {
+        let rest = &mut self.buffer[self.filled..self.len + HEAD_LEN];
+        let Some(gap) = self.gap.as_mut().filter(|gap| gap.filled < gap.placed.len) else {
+            return read_some(input, rest).inspect(|read| self.filled += read).map(Some);
+        };
+        let Some(place) = recipient.place(gap.placed) else { return Ok(None) };
+        let read = some(input.read_vectored(&mut [&mut place[gap.filled..], rest].map(IoSliceMut::new))?)?;
+        let into_place = read.min(gap.placed.len - gap.filled);
+        gap.filled += into_place;
+        self.filled += read - into_place;
+        Ok(Some(read))
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.filled >= self.len && self.gap.is_none_or(|gap| gap.filled == gap.placed.len)
+    }
+
+    /// The complete body as it was sent: before the placed fragment, that fragment, and after it.
+    pub fn parts<'a>(&'a self, recipient: &'a mut impl Recipient) -> Option<[&'a [u8]; 3]> {
+        let body = &self.buffer[..self.len];
+        let Some(Gap { placed, offset, .. }) = self.gap else { return Some([body, &[], &[]]) };
+        Some([&body[..offset], recipient.place(placed)?, &body[offset..]])
+    }
+
+    /// Calls `take` with the complete frame, and with the bytes that came behind it.
+    pub fn finish<T>(mut self, take: impl FnOnce(Frame<'_>, &[u8]) -> T) -> T {
+        if let Some(Gap { offset, .. }) = self.gap {
+            // The fragment's length, so that the body parses without its bytes.
+            self.buffer[offset - size_of::<u32>()..offset].fill(0);
+        }
+        let (buffer, placed) = (SharedBuffer::new(self.buffer), self.gap.map(|gap| gap.placed));
+        let (body, next) = buffer.bytes[..self.filled].split_at(self.len);
+        take(Frame { kind: self.header.kind, body, placed, buffer: Some(&buffer) }, next)
+    }
+}
+
+/// The first record of a body of `body_len` bytes that begins with `start`, if it is a fragment, and the offset of its
+/// bytes. No checksum has vouched for any of it yet.
+fn first_fragment(start: &[u8], body_len: usize) -> Option<(Placed, usize)> {
+    let mut fields = Fields(start);
+    fields.varint().ok()?;
+    fields.byte().ok().filter(|&tag| tag == FRAGMENT)?;
+    let (channel, len) = (fields.channel().ok()?, u32::from_le_bytes(fields.array().ok()?) as usize);
+    let offset = start.len() - fields.0.len();
+    (len <= body_len - offset).then_some((Placed { channel, len }, offset))
+}
+
+/// Reads once. The end of the stream is an error.
+pub(crate) fn read_some(input: &mut dyn Read, into: &mut [u8]) -> io::Result<usize> {
+    some(input.read(into)?)
+}
+
+fn some(read: usize) -> io::Result<usize> {
+    match read {
+        0 => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the peer closed the connection")),
+        read => Ok(read),
+    }
+}
+
+fn take_up_to<'a>(bytes: &mut &'a [u8], len: usize) -> &'a [u8] {
+    let (head, rest) = bytes.split_at(len.min(bytes.len()));
+    *bytes = rest;
+    head
 }

@@ -65,7 +65,7 @@ pub struct Ask {
     pub spent: u64,
     /// Those, and the ones that wait.
     pub wanted: u64,
-    /// How many of the ones that wait are not finished.
+    /// How many of the ones that wait are [leased](Tenure::Leased), at most.
     pub unfinished: u64,
 }
 

@@ -49,6 +49,19 @@ fn a_client_that_has_stopped_does_not_gather_a_tasks_places() {
 }
 
 #[test]
+fn a_stalled_tasks_shared_channels_leave_places_for_a_live_task() {
+    let mut pair = with_places(16);
+    let _stalled = pair.server.register_queue(TaskId(8)).unwrap();
+    let crowd = another_client(&mut pair, "crowd");
+    (0..16).for_each(|source| crowd.try_send(TaskMessage::new(TaskId(source), TaskId(8), "unread")).unwrap());
+    pair.network.run_for(10 * MOMENT);
+
+    let mut channel = pair.client.channel(SOURCE, TARGET).unwrap();
+    let sent = send(&mut channel, b"live");
+    assert_eq!(pair.consume_for(MOMENT), [sent]);
+}
+
+#[test]
 fn a_place_that_comes_free_does_not_go_to_a_client_without_a_connection() {
     let mut pair = with_places(1);
     let other = another_client(&mut pair, "other");

@@ -1,16 +1,14 @@
 //! The receiving end of one channel.
 
-use super::allowance::Allowance;
 use super::estimate::Estimate;
-use super::items::{Item, Items};
+use super::items::{Item, Items, Origin};
 use super::notices::SessionId;
 use super::places::Use;
 use super::reservations::Turn;
 use super::server::{Call, Common};
-use super::window::{Share, Window};
+use super::window::{Allowance, Share, Window};
 use crate::alignment::Alignment;
-use crate::id::{ChannelId, TaskId};
-use crate::peer::Peer;
+use crate::id::ChannelId;
 use crate::pool::BufferPool;
 use crate::proto::data::{Data, Passed};
 use crate::stats::{ChannelStats, SessionLabel, Stopwatch, Traffic};
@@ -33,15 +31,6 @@ const TIME_FOR_FIRST_MESSAGE: Duration = Duration::from_secs(1);
 pub(crate) struct Key {
     pub(super) index: usize,
     pub(super) channel: ChannelId,
-}
-
-/// Where a delivery came from.
-#[derive(Clone, Debug)]
-pub(crate) struct Origin {
-    pub channel: ChannelId,
-    pub source: TaskId,
-    pub target: TaskId,
-    pub peer: Peer,
 }
 
 /// What a session brings to a channel.
@@ -132,6 +121,8 @@ pub(super) struct RecvChannel {
     pub tenure: Tenure,
     /// How its place is counted.
     pub place: Use,
+    /// Until its consumer first takes from it, or a sweep finds nothing there to take.
+    pub is_unread: bool,
     pub window: Window,
     pub markers: Allowance<MARKER_WINDOW>,
     pub urgent_credit: Allowance<MARKER_WINDOW>,
@@ -184,6 +175,7 @@ impl RecvChannel {
             state: State::Flowing,
             tenure: Tenure::Leased,
             place: Use::Backlog,
+            is_unread: true,
             window,
             markers: Allowance::granted(),
             urgent_credit: Allowance::granted(),
@@ -325,6 +317,7 @@ impl RecvChannel {
     /// The next item, whose credit is then owed to the sender. A marker holds the channel.
     pub fn take(&mut self, now: Instant) -> Option<Item> {
         let item = self.items.pop()?;
+        self.is_unread = false;
         match &item {
             Item::Data(data, payment) => {
                 self.queued -= data.cost();
@@ -395,6 +388,7 @@ impl RecvChannel {
             Tenure::Leased => Use::Leased,
             // A consumer that holds a marker may be waiting for a channel that has no place yet.
             Tenure::Finished if !self.is_held() => Use::Backlog,
+            Tenure::Shared if self.is_unread => Use::Backlog,
             Tenure::Finished | Tenure::Shared => Use::Other,
         };
         let old = std::mem::replace(&mut self.place, new);

@@ -1,8 +1,8 @@
 //! A server's one queue of control messages.
 
-use super::allowance::Allowance;
 use super::notices::SessionId;
 use super::remotes::Remotes;
+use super::window::Allowance;
 use crate::error::RecvError;
 use crate::message::TaskMessage;
 use crate::wake::{Consumers, Wait, Waiter, Wakes};

@@ -1,5 +1,7 @@
 //! What one channel has queued for its consumer.
 
+use crate::id::{ChannelId, TaskId};
+use crate::peer::Peer;
 use crate::proto::data::{Data, Passed};
 use crate::wire::{Ending, Payment};
 use bytes::Bytes;
@@ -9,6 +11,15 @@ use std::time::Instant;
 /// A shorter run joins the one before it, or a trickle would cost more in entries than it pays in credit.
 pub(crate) const SHORTEST_SEPARATE_RUN: usize = 4 * 1024;
 const LONGEST_JOINED_RUN: usize = 32 * 1024;
+
+/// Where a delivery came from.
+#[derive(Clone, Debug)]
+pub(crate) struct Origin {
+    pub channel: ChannelId,
+    pub source: TaskId,
+    pub target: TaskId,
+    pub peer: Peer,
+}
 
 /// What comes in the channel's order.
 pub(crate) enum Item {

@@ -1,6 +1,6 @@
 //! Channels that were lost before their task had a queue. A consumer that starts late would wait for them for ever.
 
-use super::channel::Origin;
+use super::items::Origin;
 use crate::id::{ChannelId, TaskId};
 use crate::reason::LostReason;
 use std::collections::BTreeMap;

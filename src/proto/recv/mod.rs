@@ -1,7 +1,6 @@
 //! The receiving side of a session: from records to a consumer's deliveries, and back from those to credit.
 
 mod allocator;
-mod allowance;
 mod channel;
 mod control;
 mod estimate;
@@ -19,8 +18,8 @@ mod watermark;
 mod window;
 
 pub(crate) use allocator::Resource;
-pub(crate) use channel::{Arrival, Key, Origin, Taken};
-pub(crate) use items::{Item, SHORTEST_SEPARATE_RUN};
+pub(crate) use channel::{Arrival, Key, Taken};
+pub(crate) use items::{Item, Origin, SHORTEST_SEPARATE_RUN};
 pub(crate) use notices::SessionId;
 pub(crate) use remotes::{Presence, Remote};
 pub(crate) use routes::{Routes, Tasks};

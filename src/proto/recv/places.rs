@@ -5,7 +5,7 @@
 //! settle, is kept to a share, so that stalled tasks leave room for the others.
 
 use super::notices::SessionId;
-use super::remotes::Remotes;
+use super::remotes::{Remotes, Request};
 use crate::config::ServerConfig;
 use crate::id::TaskId;
 use crate::wake::Wakes;
@@ -22,15 +22,6 @@ pub(super) enum Use {
     Leased,
     Backlog,
     Other,
-}
-
-/// What one session wants for one task. `ask.spent <= answer.limit <= ask.wanted`.
-#[derive(Default)]
-pub(super) struct Request {
-    ask: Ask,
-    answer: wire::Places,
-    /// Its number in the line, while it wants more than it has.
-    turn: Option<u64>,
 }
 
 #[derive(Default, PartialEq)]

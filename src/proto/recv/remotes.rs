@@ -1,15 +1,23 @@
 //! A server's clients: the way back to each, and what each uses.
 
 use super::notices::{Notices, SessionId};
-use super::places::Request;
 use crate::id::{IdMap, TaskId};
 use crate::peer::Peer;
 use crate::stats::{PeerStats, SessionLabel};
 use crate::wake::Wakes;
-use crate::wire::LinkMessage;
+use crate::wire::{Ask, LinkMessage, Places};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::task::Waker;
 use std::time::Duration;
+
+/// What one session wants for one task. `ask.spent <= answer.limit <= ask.wanted`.
+#[derive(Default)]
+pub(super) struct Request {
+    pub ask: Ask,
+    pub answer: Places,
+    /// Its number in the line, while it wants more than it has.
+    pub turn: Option<u64>,
+}
 
 /// One session.
 pub(crate) struct Remote {

@@ -1,21 +1,20 @@
 //! What a channel has accepted and not yet sent, and how credit lets it go.
 
-use super::chunk::Chunk;
 use super::credit::SendCredit;
 use super::message::{Cursor, Message};
-use super::signals::Signals;
+use super::outcome::{Point, Position};
 use super::sink::{LONGEST_PLACED_FRAGMENT, Run, Sink};
+use crate::chunk::Chunk;
 use crate::proto::data::{Data, Passed};
 use crate::stats::Traffic;
 use crate::wire::messages::{self, Extent};
-use crate::wire::{ChannelNumber, MIN_FRAGMENTED_LEN, MIN_PLACED_LEN, PROGRESS_COST, Payment, Record, marker_cost};
+use crate::wire::{
+    ChannelNumber, MARKER_WINDOW, MIN_FRAGMENTED_LEN, MIN_PLACED_LEN, PROGRESS_COST, Payment, Record, marker_cost,
+};
 use bytes::Bytes;
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
-
-/// A count of what a channel or the control lane has carried: messages, markers, and last of all the end.
-pub(crate) type Position = u64;
 
 #[derive(Default)]
 pub(super) struct Backlog {
@@ -29,9 +28,11 @@ pub(super) struct Backlog {
     appended: Position,
     sent: Position,
     traffic: Traffic,
-    pub signals: Signals,
-    /// Whether the server wants to read large messages straight into their places.
-    pub is_placed: bool,
+    /// The unsent signals, each after the count of those before it.
+    urgent: VecDeque<(u64, Bytes)>,
+    progress: VecDeque<(u64, u64)>,
+    urgent_cost: u64,
+    signals: u64,
 }
 
 /// Something that an urgent marker has passed on this side.
@@ -51,18 +52,16 @@ impl From<Unsent> for Passed {
 }
 
 enum Entry {
-    /// `crc` is that of exactly `range`.
     Run {
         chunk: Arc<Chunk>,
         range: Range<usize>,
         count: usize,
-        crc: Option<u32>,
     },
     Message(Message),
     /// A message that is paid for and begun, and how much of it has gone.
     Fragments(Message, Cursor),
     Marker(Bytes),
-    /// The place of a progress that `signals` has.
+    /// The place of a progress that is in `progress`.
     Progress,
 }
 
@@ -81,12 +80,12 @@ pub(super) enum Stop {
 
 impl Backlog {
     pub fn is_empty(&self) -> bool {
-        self.entries.is_empty() && !self.signals.has_urgent()
+        self.entries.is_empty() && !self.has_urgent()
     }
 
     /// Whether all that waits, and `cost` more of data, can leave whatever the consumer does.
     pub fn is_covered_with(&self, cost: u64, credit: &SendCredit) -> bool {
-        let progress = self.signals.unsent_progress() as u64 * PROGRESS_COST;
+        let progress = self.progress.len() as u64 * PROGRESS_COST;
         self.unsent_bytes + progress + cost <= credit.available()
             && self.unsent_marker_cost <= credit.available_for_markers()
     }
@@ -95,12 +94,18 @@ impl Backlog {
         self.unsent_bytes
     }
 
-    pub fn appended(&self) -> Position {
-        self.appended
+    pub fn has_urgent(&self) -> bool {
+        !self.urgent.is_empty()
     }
 
-    pub fn sent(&self) -> Position {
-        self.sent
+    pub fn appended(&self) -> Point {
+        Point { position: self.appended, signals: self.signals }
+    }
+
+    /// All before this has been written.
+    pub fn sent(&self) -> Point {
+        let firsts = [self.urgent.front().map(|(before, _)| *before), self.progress.front().map(|(before, _)| *before)];
+        Point { position: self.sent, signals: firsts.into_iter().flatten().fold(self.signals, u64::min) }
     }
 
     pub fn traffic(&self) -> Traffic {
@@ -131,7 +136,7 @@ impl Backlog {
                 range.end = new.end;
                 *total += count;
             }
-            _ => self.entries.push_back(Entry::Run { chunk: chunk.clone(), range: new, count, crc: None }),
+            _ => self.entries.push_back(Entry::Run { chunk: chunk.clone(), range: new, count }),
         }
         self.count_in(Extent { count, len });
     }
@@ -151,16 +156,6 @@ impl Backlog {
         self.open = None;
     }
 
-    /// Notes the CRC of all of a sealed chunk. It is of use only if none of the chunk has been sent.
-    pub fn note_crc(&mut self, summed: &Arc<Chunk>, sum: u32) {
-        if let Some(Entry::Run { chunk, range, crc, .. }) = self.entries.back_mut()
-            && Arc::ptr_eq(chunk, summed)
-            && *range == (0..chunk.written().len)
-        {
-            *crc = Some(sum);
-        }
-    }
-
     pub fn push_message(&mut self, message: Message) {
         self.collect();
         self.count_in(Extent { count: 1, len: messages::encoded_len(message.len()) });
@@ -177,22 +172,44 @@ impl Backlog {
     /// Says whether it takes a new entry behind others.
     pub fn push_progress(&mut self, time: u64) -> bool {
         self.collect();
-        if let Some(Entry::Progress) = self.entries.back() {
-            self.signals.replace_progress(time);
+        if let (Some(Entry::Progress), Some((_, last))) = (self.entries.back(), self.progress.back_mut()) {
+            *last = time;
             return false;
         }
-        self.signals.push_progress(time);
+        self.progress.push_back((self.signals, time));
+        self.signals += 1;
         self.entries.push_back(Entry::Progress);
         self.entries.len() > 1
+    }
+
+    /// Queues a copy if there is room, and says whether there was.
+    pub fn push_urgent(&mut self, payload: &[u8], credit: &SendCredit) -> bool {
+        // Without credit it would hold up data that has taken the budget on the promise to leave.
+        let fits = self.urgent_cost + marker_cost(payload) <= credit.room_for_urgent().min(MARKER_WINDOW);
+        if fits {
+            self.urgent.push_back((self.signals, Bytes::copy_from_slice(payload)));
+            (self.signals, self.urgent_cost) = (self.signals + 1, self.urgent_cost + marker_cost(payload));
+        }
+        fits
+    }
+
+    /// Writes the urgent markers that have credit. That is at most a window's worth, which fits in any frame.
+    pub fn write_urgent(&mut self, channel: ChannelNumber, sink: &mut impl Sink, credit: &mut SendCredit) {
+        while let Some((_, payload)) =
+            self.urgent.front().filter(|(_, payload)| credit.spend_on_urgent(marker_cost(payload)))
+        {
+            sink.record(&Record::Urgent { channel, payload });
+            self.urgent_cost -= marker_cost(payload);
+            self.urgent.pop_front();
+        }
     }
 
     /// Shares the messages and markers that are not wholly sent.
     pub fn view(&mut self) -> Vec<Unsent> {
         self.collect();
         let passed = self.entries.iter().filter_map(|entry| match entry {
-            Entry::Run { chunk, range, count, .. } => {
-                let run = Run { chunk, range: range.clone(), count: *count, crc: None };
-                Some(Unsent::Passed(Passed::Data(Data::run(run.share().bytes, *count))))
+            Entry::Run { chunk, range, count } => {
+                Some(Unsent::Passed(Passed::Data(Data::run(Run::new(chunk, range.clone(), *count).share(), *count))))
             }
             Entry::Message(message) | Entry::Fragments(message, _) => Some(Unsent::Message(message.clone())),
             Entry::Marker(payload) => Some(Unsent::Passed(Passed::Marker(payload.clone()))),
@@ -210,8 +227,8 @@ impl Backlog {
     /// Hands over everything unsent, to be dropped outside the lock: a caller's `Bytes` can run the caller's code.
     pub fn discard(&mut self) -> impl Send + use<> {
         self.seal();
-        (self.unsent_bytes, self.unsent_marker_cost) = (0, 0);
-        self.signals.discard();
+        (self.unsent_bytes, self.unsent_marker_cost, self.urgent_cost) = (0, 0, 0);
+        (self.urgent, self.progress) = Default::default();
         std::mem::take(&mut self.entries)
     }
 
@@ -226,7 +243,7 @@ impl Backlog {
         gone: &mut Vec<Message>,
     ) -> Stop {
         // Its view has promised that all of this arrives after it.
-        if self.signals.has_urgent() {
+        if self.has_urgent() {
             return Stop::NoMarkerCredit;
         }
         while !self.entries.is_empty() {
@@ -238,6 +255,7 @@ impl Backlog {
             }
         }
         self.entries.shrink_to(16);
+        self.progress.shrink_to(4);
         Stop::Empty
     }
 
@@ -249,9 +267,10 @@ impl Backlog {
         max_message_size: usize,
         gone: &mut Vec<Message>,
     ) -> Result<(), Stop> {
+        let is_placed = credit.is_placed() && sink.can_place();
         let entry = self.entries.front_mut().ok_or(Stop::Empty)?;
         let is_done = match entry {
-            Entry::Run { chunk, range, count, crc } => {
+            Entry::Run { chunk, range, count } => {
                 let bytes = &chunk.bytes()[range.clone()];
                 let covered = match bytes.get(..credit.available().try_into().unwrap_or(usize::MAX)) {
                     Some(part) if part.len() < bytes.len() => messages::scan(part),
@@ -260,11 +279,7 @@ impl Backlog {
                 if covered.count == 0 {
                     return self.take_out_reserved(credit);
                 }
-                let crc = crc.take().filter(|_| covered.count == *count);
-                sink.run(
-                    channel,
-                    &Run { chunk, range: range.start..range.start + covered.len, count: covered.count, crc },
-                );
+                sink.run(channel, &Run::new(chunk, range.start..range.start + covered.len, covered.count));
                 credit.spend(covered.len as u64);
                 self.unsent_bytes -= covered.len as u64;
                 self.sent += covered.count as u64;
@@ -289,7 +304,7 @@ impl Backlog {
                 };
                 credit.spend(if payment == Payment::Credit { cost } else { 0 });
                 self.unsent_bytes -= cost;
-                if self.is_placed && len >= MIN_PLACED_LEN || !sink.message(channel, message, payment) {
+                if is_placed && len >= MIN_PLACED_LEN || !sink.message(channel, message, payment) {
                     sink.record(&Record::Begin { channel, len, payment });
                     *entry = Entry::Fragments(message.clone(), Cursor::default());
                     return Ok(());
@@ -298,17 +313,17 @@ impl Backlog {
             }
             Entry::Fragments(message, cursor) => {
                 // A server can place only a frame's first record, and each fragment costs it a read.
-                if self.is_placed {
+                if is_placed {
                     sink.start_frame();
                 }
-                let most = if self.is_placed { LONGEST_PLACED_FRAGMENT } else { sink.room() };
+                let most = if is_placed { LONGEST_PLACED_FRAGMENT } else { sink.room() };
                 sink.fragment(channel, &message.next_fragment(cursor, most));
                 cursor.sent == message.len()
             }
             Entry::Progress if !credit.is_granted() => return Err(Stop::NoMarkerCredit),
             Entry::Progress => {
                 credit.spend_on_progress();
-                self.signals.pop_progress().inspect(|&time| sink.record(&Record::Progress { channel, time }));
+                self.progress.pop_front().inspect(|&(_, time)| sink.record(&Record::Progress { channel, time }));
                 self.entries.pop_front();
                 return Ok(());
             }
@@ -334,7 +349,7 @@ impl Backlog {
     /// The first message of the first run has no credit. If it has a reservation, it becomes an entry of its own,
     /// since a run can be paid for only with credit.
     fn take_out_reserved(&mut self, credit: &SendCredit) -> Result<(), Stop> {
-        let Some(Entry::Run { chunk, range, count, crc }) = self.entries.front_mut() else { return Ok(()) };
+        let Some(Entry::Run { chunk, range, count }) = self.entries.front_mut() else { return Ok(()) };
         let payload = messages::split_first(&chunk.bytes()[range.clone()]).map_or(&[][..], |(payload, _)| payload);
         // A shorter one always fits the guaranteed window, and may not go in fragments.
         if payload.len() < MIN_FRAGMENTED_LEN || !credit.is_reserved(payload.len()) {
@@ -342,7 +357,7 @@ impl Backlog {
         }
         let message = Entry::Message(Bytes::copy_from_slice(payload).into());
         range.start += messages::encoded_len(payload.len());
-        (*count, *crc) = (*count - 1, None);
+        *count -= 1;
         if *count == 0 {
             self.entries.pop_front();
         }

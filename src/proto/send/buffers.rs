@@ -1,9 +1,23 @@
 //! The memory that a client's channels hold, and whether one may take more.
 
-use super::backlog::Position;
-use crate::config::{Cap, ClientConfig};
-use crate::wire::{ChannelNumber, MARKER_WINDOW};
+use super::outcome::Position;
+use crate::config::{Cap, ClientConfig, LinkConfig};
+use crate::wire::{ChannelNumber, MARKER_WINDOW, messages};
 use std::collections::{BTreeSet, VecDeque};
+
+/// An idle channel may keep a chunk of this size.
+pub(super) const SMALLEST_CHUNK: usize = 1024;
+
+/// An open chunk has no loan of its own, so it has to fit the guaranteed buffer. Whatever fits in it is also within
+/// every server's limit, so an append need not check.
+pub(super) fn largest_chunk(guaranteed_buffer: usize) -> usize {
+    1 << guaranteed_buffer.min(LinkConfig::SMALLEST_MESSAGE_LIMIT).ilog2()
+}
+
+/// A longer message gets a buffer of its own, so that little of a chunk is wasted.
+pub(crate) fn longest_in_chunk(guaranteed_buffer: usize) -> usize {
+    largest_chunk(guaranteed_buffer) / 4 - messages::MAX_PREFIX_LEN
+}
 
 /// What all the channels of a client borrow above their guaranteed buffers.
 pub(super) struct Budget {
@@ -93,8 +107,6 @@ pub(super) struct Buffers {
     closed: Ledger,
     open_chunk: u64,
     loan: u64,
-    /// The channel's window, if the server sizes it by time.
-    pub window: Option<u64>,
     markers: Ledger,
     /// What it had to take without room.
     overdraft: Ledger,
@@ -111,9 +123,15 @@ impl Buffers {
     ///
     /// A buffer that `has_credit` comes free whatever the consumer does. One without may be stuck for as long as the
     /// consumer is, so such buffers get only three quarters of the budget.
-    pub fn admit(&mut self, size: u64, has_credit: bool, budget: &mut Budget) -> Result<(), Shortage> {
+    pub fn admit(
+        &mut self,
+        size: u64,
+        has_credit: bool,
+        window: Option<u64>,
+        budget: &mut Budget,
+    ) -> Result<(), Shortage> {
         // Beyond the window, so that the channel can run out of credit, which is what makes a window grow.
-        let most = budget.max_buffer.stretched_to(self.window.unwrap_or(0).saturating_mul(3) / 2);
+        let most = budget.max_buffer.stretched_to(window.unwrap_or(0).saturating_mul(3) / 2);
         if self.closed.total() >= most || self.overdraft.total() > 0 {
             return Err(Shortage::Channel);
         }

@@ -1,15 +1,16 @@
 //! A client's lane for control messages.
 
-use super::backlog::Position;
 use super::buffers::Ledger;
+use super::outcome::Position;
 use super::sink::Sink;
 use crate::error::Shortfall;
 use crate::message::TaskMessage;
-use crate::wake::{WaitList, Wakes};
+use crate::wake::{Wait, WaitList, Wakes};
 use crate::wire::{CONTROL_OVERHEAD, CONTROL_WINDOW, Record};
 use bytes::Bytes;
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
+use std::task::Poll;
 
 /// No more can be outstanding, and a sender that waits for one looks as soon as it is woken.
 const MOST_REFUSALS: usize = (CONTROL_WINDOW / CONTROL_OVERHEAD) as usize;
@@ -21,15 +22,15 @@ pub(super) struct ControlLane {
     limit: u64,
     spent: u64,
     sent: Position,
-    pub confirmed: Position,
+    confirmed: Position,
     /// Someone waits for this position, so its acknowledgement should not be delayed.
-    pub awaited: Position,
+    awaited: Position,
     refused: u64,
     /// Where the latest refused messages lie, in order.
     refusals: VecDeque<RangeInclusive<Position>>,
     /// The items that sinks queued without room, and then left behind.
-    pub left_by_sinks: Ledger,
-    pub waiters: WaitList,
+    left_by_sinks: Ledger,
+    waiters: WaitList,
 }
 
 fn cost(message: &TaskMessage) -> u64 {
@@ -39,6 +40,33 @@ fn cost(message: &TaskMessage) -> u64 {
 impl ControlLane {
     pub fn appended(&self) -> Position {
         self.sent + self.unsent.len() as u64
+    }
+
+    /// Has all that it has accepted acknowledged at once. Says whether that is news.
+    pub fn await_all(&mut self) -> bool {
+        let position = self.appended();
+        std::mem::replace(&mut self.awaited, position) < position
+    }
+
+    pub fn is_confirmed(&self, position: Position) -> bool {
+        self.confirmed >= position
+    }
+
+    pub fn wait<T>(&mut self, wait: Wait<'_>) -> Poll<T> {
+        self.waiters.add(wait)
+    }
+
+    pub fn wake(&mut self, wakes: &mut Wakes) {
+        self.waiters.wake_all(wakes);
+    }
+
+    /// Sinks that come and go could fill memory with their one item each.
+    pub fn lets_sinks_overdraw(&self) -> bool {
+        self.left_by_sinks.total() < CONTROL_WINDOW
+    }
+
+    pub fn abandon_item(&mut self, position: Position, size: u64) {
+        self.left_by_sinks.hold(position, size);
     }
 
     pub fn shortfall(&self) -> Shortfall {

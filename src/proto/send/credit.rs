@@ -7,6 +7,10 @@ use crate::wire::{Grant, MARKER_WINDOW, PROGRESS_COST, Ticket};
 pub(super) struct SendCredit {
     /// How far beyond its credit the server advises the channel to buffer. `None` until the first grant.
     lead: Option<u64>,
+    /// The channel's window, if the server sizes it by time.
+    window: Option<u64>,
+    /// Whether the server wants to read large messages straight into their places.
+    is_placed: bool,
     data_limit: u64,
     data_spent: u64,
     marker_limit: u64,
@@ -33,7 +37,7 @@ impl SendCredit {
     }
 
     pub fn grant(&mut self, grant: &Grant) {
-        self.lead = Some(grant.lead);
+        (self.lead, self.window, self.is_placed) = (Some(grant.lead), grant.window, grant.is_placed);
         self.data_limit = self.data_limit.max(grant.data);
         self.marker_limit = self.marker_limit.max(grant.markers);
         self.urgent_limit = self.urgent_limit.max(grant.urgent);
@@ -46,13 +50,26 @@ impl SendCredit {
         self.lead.is_some()
     }
 
+    pub fn is_placed(&self) -> bool {
+        self.is_placed
+    }
+
+    pub fn window(&self) -> Option<u64> {
+        self.window
+    }
+
     pub fn available(&self) -> u64 {
         self.data_limit - self.data_spent
     }
 
-    /// How much more than `unsent` is worth buffering: the credit, and then the lead. `None` if that is too much already.
-    pub fn room_beyond(&self, unsent: u64) -> Option<u64> {
-        self.available().saturating_add(self.lead.unwrap_or(u64::MAX)).checked_sub(unsent)
+    /// How much more than `unsent` is worth buffering: the credit, and then the lead. `None` if more would only wait: it
+    /// would leave no sooner, delay the next marker, and go cold in memory.
+    pub fn room_beyond(&self, unsent: u64, guaranteed_buffer: u64) -> Option<u64> {
+        let most = self.available().saturating_add(self.lead.unwrap_or(u64::MAX));
+        match self.window {
+            Some(_) => most.checked_sub(unsent),
+            None => (unsent.saturating_sub(guaranteed_buffer) <= most).then_some(u64::MAX),
+        }
     }
 
     pub fn available_for_markers(&self) -> u64 {

@@ -1,8 +1,8 @@
 //! Where a client's records go.
 
-use super::chunk::Chunk;
 use super::message::{Fragment, Message};
-use crate::wire::{ChannelNumber, FRAME_TARGET, FrameBuilder, Payment, Piece, Record, Seq};
+use crate::chunk::Chunk;
+use crate::wire::{ChannelNumber, FRAME_TARGET, FrameBuilder, Payment, Record, Seq};
 use bytes::Bytes;
 use std::ops::Range;
 use std::sync::Arc;
@@ -29,16 +29,20 @@ pub(crate) trait Sink {
         fragment.pieces().for_each(|piece| self.record(&Record::Fragment { channel, bytes: &piece.bytes }));
     }
 
+    /// Whether fragments can be read straight into their places. A hand-over of the whole message needs no copy at all.
+    fn can_place(&self) -> bool {
+        false
+    }
+
     /// Makes the next record, a placed fragment, the first of its frame.
     fn start_frame(&mut self) {}
 }
 
 /// Whole messages in a chunk, each after its length.
 pub(crate) struct Run<'a> {
-    pub(super) chunk: &'a Arc<Chunk>,
-    pub(super) range: Range<usize>,
-    pub(super) crc: Option<u32>,
-    pub count: usize,
+    chunk: &'a Arc<Chunk>,
+    range: Range<usize>,
+    count: usize,
 }
 
 struct SharedChunk(Arc<Chunk>);
@@ -49,7 +53,15 @@ impl AsRef<[u8]> for SharedChunk {
     }
 }
 
-impl Run<'_> {
+impl<'a> Run<'a> {
+    pub(super) fn new(chunk: &'a Arc<Chunk>, range: Range<usize>, count: usize) -> Self {
+        Self { chunk, range, count }
+    }
+
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
     pub fn bytes(&self) -> &[u8] {
         &self.chunk.bytes()[self.range.clone()]
     }
@@ -59,11 +71,11 @@ impl Run<'_> {
         2 * self.range.len() >= self.chunk.capacity()
     }
 
-    pub fn share(&self) -> Piece {
+    pub fn share(&self) -> Bytes {
         let mut bytes = Bytes::from_owner(SharedChunk(self.chunk.clone()));
         bytes.truncate(self.range.end);
         bytes::Buf::advance(&mut bytes, self.range.start);
-        Piece { bytes, crc: self.crc }
+        bytes
     }
 }
 
@@ -98,7 +110,7 @@ impl Sink for Frames {
     }
 
     fn run(&mut self, channel: ChannelNumber, run: &Run<'_>) {
-        self.open.run(channel, run.bytes(), || run.share());
+        self.open.run(channel, run.bytes(), || run.share().into());
     }
 
     fn message(&mut self, channel: ChannelNumber, message: &Message, payment: Payment) -> bool {
@@ -112,6 +124,10 @@ impl Sink for Frames {
 
     fn fragment(&mut self, channel: ChannelNumber, fragment: &Fragment<'_>) {
         self.open.fragment(channel, fragment.len(), fragment.pieces());
+    }
+
+    fn can_place(&self) -> bool {
+        true
     }
 
     fn start_frame(&mut self) {

@@ -10,6 +10,7 @@ const MOST_BACKLOG: usize = 4;
 #[derive(Default)]
 struct Target {
     channels: usize,
+    leased: usize,
     finished: usize,
     /// The size of the items that sinks queued without room, and then left behind when they were dropped.
     left_by_sinks: u64,
@@ -94,7 +95,10 @@ impl Targets {
     pub fn change(&mut self, task: TaskId, old: Tenure, new: Tenure) {
         let moved = |count: &mut usize, kind| *count = *count + usize::from(new == kind) - usize::from(old == kind);
         moved(&mut self.leased, Tenure::Leased);
-        self.by_task.get_mut(&task).into_iter().for_each(|target| moved(&mut target.finished, Tenure::Finished));
+        if let Some(target) = self.by_task.get_mut(&task) {
+            moved(&mut target.leased, Tenure::Leased);
+            moved(&mut target.finished, Tenure::Finished);
+        }
     }
 
     /// The channel has been opened or [withdrawn](Self::withdraw), or else the session is over.
@@ -156,7 +160,7 @@ impl Targets {
                 self.due.pop_front();
                 target.is_due = false;
                 let (spent, waiting) = (target.spent, target.waiting.len());
-                let unfinished = waiting.min(target.channels - target.finished) as u64;
+                let unfinished = waiting.min(target.leased) as u64;
                 let ask = Ask { spent, wanted: spent + waiting as u64, unfinished };
                 let is_news = (ask.spent, ask.wanted) != (target.asked.spent, target.asked.wanted);
                 target.asked = ask;

@@ -160,7 +160,7 @@ impl Trial {
             assert!(expected.iter().all(|(value, count)| written[value] >= *count), "a copy is missing");
             return "at least once";
         }
-        let counted = Counts::from_iter(self.world.finished.lock().unwrap().values().cloned().flatten());
+        let counted = Counts::from_iter(self.world.finished.lock().unwrap().values().flat_map(Counts::clone));
         let total = |counts: &Counts| counts.values().sum::<u64>();
         assert!(counted == expected, "{} tuples are not the {} expected", total(&counted), total(&expected));
         "exact"

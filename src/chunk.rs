@@ -60,8 +60,6 @@ pub(crate) struct Appender {
     start: *mut u8,
     /// The value of `Cursor::written`.
     word: u64,
-    /// Appends stop here until [`extend`](Self::extend). It lies between the length and `capacity`.
-    limit: usize,
     capacity: usize,
     chunk: Weak<Chunk>,
 }
@@ -82,7 +80,7 @@ pub(crate) enum Appended {
     Quietly,
     /// The message is in, and the reader has to be told.
     Watched,
-    /// The message is not in: it would pass the limit, or the chunk is sealed.
+    /// The message is not in: it does not fit, or the chunk is sealed.
     No,
 }
 
@@ -90,7 +88,7 @@ impl Appender {
     #[inline]
     pub fn append(&mut self, payload: &[u8]) -> Appended {
         let (at, len) = (self.len(), messages::encoded_len(payload.len()));
-        if len > self.limit - at {
+        if len > self.capacity - at {
             return Appended::No;
         }
         let Some(flags) = self.claim(len) else { return Appended::No };
@@ -105,7 +103,7 @@ impl Appender {
     /// comes back in a buffer of its own.
     pub fn append_with(&mut self, payload_len: usize, fill: impl FnOnce(&mut [u8])) -> Result<Appended, Vec<u8>> {
         let (at, len) = (self.len(), messages::encoded_len(payload_len));
-        let Some(_chunk) = self.chunk().filter(|_| len <= self.limit - at) else {
+        let Some(_chunk) = self.chunk.upgrade().filter(|_| len <= self.capacity - at) else {
             let mut payload = vec![0; payload_len];
             fill(&mut payload);
             return Err(payload);
@@ -118,15 +116,10 @@ impl Appender {
         self.claim(len).map(|flags| self.publish(len, flags)).ok_or_else(|| payload.to_vec())
     }
 
-    /// Whether a message of this encoded length fits the chunk, if not the stride. A seal may still come between.
+    /// Whether a message of this encoded length fits the chunk. A seal may still come between.
     #[inline]
     pub fn has_room_for(&self, len: usize) -> bool {
         len <= self.capacity - self.len() && self.cursor.claimed.load(Ordering::Relaxed) < SEALED
-    }
-
-    #[inline]
-    pub fn is_within_stride(&self, len: usize) -> bool {
-        len <= self.limit - self.len()
     }
 
     /// Returns the reader's flags, unless the chunk is sealed.
@@ -135,7 +128,7 @@ impl Appender {
         let flags = self.cursor.claimed.fetch_add(step(len), Ordering::Acquire) & FLAGS;
         if flags >= SEALED {
             // No second claim, so that the word cannot overflow into its flags.
-            (self.limit, self.capacity) = (self.len(), self.len());
+            self.capacity = self.len();
             return None;
         }
         Some(flags)
@@ -158,21 +151,9 @@ impl Appender {
         (self.word & FIELD) as usize
     }
 
-    /// Lets the next `bytes` be appended, as far as the chunk has room.
-    pub fn extend(&mut self, bytes: usize) {
-        self.limit = self.capacity.min(self.len().saturating_add(bytes));
-    }
-
     /// Makes the chunk full at `len` bytes, if it is not by then.
     pub fn end_at(&mut self, len: usize) {
         self.capacity = len.clamp(self.len(), self.capacity);
-        self.limit = self.limit.min(self.capacity);
-    }
-
-    /// `None` once the chunk has been freed.
-    #[inline]
-    pub fn chunk(&self) -> Option<Arc<Chunk>> {
-        self.chunk.upgrade()
     }
 }
 
@@ -181,7 +162,7 @@ impl Chunk {
         let (cursor, capacity) = (Arc::<Cursor>::default(), buffer.len().min(FIELD as usize));
         let start = buffer.as_mut_ptr();
         let chunk = Arc::new(Self { cursor: cursor.clone(), start, capacity, _buffer: buffer });
-        let appender = Appender { cursor, start, word: 0, limit: capacity, capacity, chunk: Arc::downgrade(&chunk) };
+        let appender = Appender { cursor, start, word: 0, capacity, chunk: Arc::downgrade(&chunk) };
         (chunk, appender)
     }
 
@@ -313,7 +294,6 @@ mod tests {
         assert_eq!(appender.append(&[1; 294]), Appended::Quietly);
         assert!(chunk.watch());
         assert_eq!(appender.append(&[]), Appended::Watched);
-        appender.extend(usize::MAX);
         assert_eq!(appender.append(&[]), Appended::No);
         assert_eq!(chunk.written(), Extent { count: 2, len: 300 });
     }
