@@ -2,14 +2,12 @@
 
 use super::blocking::Deadline;
 use super::core::{Core, Success};
-use super::runtime::Runtime;
 use super::traits::Sealed;
 use super::{Channel, IConnection, Outbound};
 use crate::address::Address;
 use crate::error::{Error, FlushError, SendError};
 use crate::id::TaskId;
 use crate::message::TaskMessage;
-use crate::shared::Outbox;
 use crate::stats::Stats;
 use std::fmt;
 use std::sync::Arc;
@@ -152,11 +150,11 @@ client!(Client, Success::Confirmed);
 /// For the simulation.
 #[cfg(feature = "unstable-internals")]
 impl AsyncClient {
-    pub(crate) fn simulated(runtime: &Arc<Runtime>, outbox: Arc<Outbox>) -> Self {
+    pub(crate) fn simulated(runtime: &Arc<super::Runtime>, outbox: Arc<crate::shared::Outbox>) -> Self {
         Self::new(Core::new(runtime, outbox, None))
     }
 
-    pub(crate) fn outbox(&self) -> &Outbox {
+    pub(crate) fn outbox(&self) -> &crate::shared::Outbox {
         self.0.outbox()
     }
 

@@ -154,7 +154,7 @@ impl ClientConfig {
     /// A single message, a short burst, a marker and anything that is flushed are never delayed by it. Zero turns it
     /// off, which costs a steady sender many more system calls and wake-ups. A manual context writes at every turn.
     ///
-    /// With more than 128 busy channels the time grows, so that looking at them takes at most a fifth of it.
+    /// With more than 128 busy channels the time grows, so that looking at them takes only a small share of it.
     pub fn gather(mut self, time: Duration) -> Self {
         self.gather = time;
         self

@@ -4,7 +4,7 @@
 //! |---|---|---|
 //! | Something that its caller is about to wait for | The caller | Now |
 //! | A full frame | The caller | Now |
-//! | A full frame of a stream's only channel, which took longer to fill than to write | The event loop | As soon as it runs |
+//! | A full frame in a stream of many channels, or of one that fills frames slower than they are written | The event loop | As soon as it runs |
 //! | Less data than that, in a *stream* | The event loop | Within the `gather` time |
 //! | Anything else, after a pause | The caller | Now |
 //! | Anything else, in a burst | The event loop | As soon as it runs, with all that has come meanwhile |
@@ -27,17 +27,17 @@ const FEWEST_MESSAGES: f64 = 64.0;
 const LASTING: u32 = 8;
 /// The evidence then takes half a second by default. Without the doubling, an iterative job has a quarter of its rate.
 const MOST_FAILURES: u32 = 11;
-/// How far a stream's writers may run ahead of the socket. With 2 frames, four writers lost a fifth of their rate, and
-/// with no limit, 1,024 channels took more than twice the memory.
+/// How far a stream's writers may run ahead of the socket, or a chunk each if that is more. With 2 frames, four writers
+/// lost a fifth of their rate. With no limit, 1,024 channels took twice the memory.
 const AHEAD: u64 = 8 * FRAME;
-/// What the open chunks of a stream hold together. An eighth of it was a little slower, and took no less memory.
-const OPEN_CHUNKS: usize = 4 << 20;
-/// With 16 KiB, 1,024 channels took a third more memory for the same rate.
-const SMALLEST_CHUNK: usize = 8 << 10;
+/// What the open chunks of a stream hold together. From 512 KiB to 4 MiB, the rate of 64 channels hardly differs.
+const OPEN_CHUNKS: usize = 2 << 20;
+/// With 8 KiB, 1,024 channels took a third less memory and lost a tenth of their rate. 32 KiB gained nothing.
+const CROWDED_CHUNK: usize = 16 << 10;
 /// Looking at more channels than this takes a share of the gather time that shows, so the timer rests between looks.
 const MANY_CHANNELS: usize = 128;
-/// How many times as long as a look it rests. Twice and four times as much gave nothing.
-const REST_PER_LOOK: u32 = 4;
+/// How many times as long as a look it rests. With 4, 1,024 channels lost a tenth or more, and 48 gained nothing.
+const REST_PER_LOOK: u32 = 16;
 /// The longest rest for each further channel, so that a look that was preempted holds nobody up.
 const REST_PER_CHANNEL: Duration = Duration::from_micros(64);
 /// When to come back for a message that its writer was preempted in the middle of.
@@ -132,9 +132,10 @@ impl Schedule {
         if need == Need::Data && self.is_streaming() && !is_full {
             return Who::Planned;
         }
-        // A lone sender of small messages gains a quarter if it fills the next frame meanwhile. Several channels fill
-        // their chunks in bursts, so a gap between writes says nothing of their senders.
-        let is_slow = self.is_streaming() && !caller.is_quick && self.gathering.len() <= 1;
+        // A sender gains a tenth to a quarter if it fills the next frame meanwhile, but a few channels fill their chunks
+        // in bursts, so that a gap between writes says nothing of their senders.
+        let channels = self.gathering.len();
+        let is_slow = self.is_streaming() && (channels > MANY_CHANNELS || channels <= 1 && !caller.is_quick);
         if need == Need::Data && is_full && !is_slow {
             return Who::Caller;
         }
@@ -171,12 +172,13 @@ impl Schedule {
 
     /// Whether the channel should wait for the connection, rather than fill memory that goes cold meanwhile.
     pub fn is_ahead(&self, listing: &Listing) -> bool {
-        self.is_streaming() && listing.ready.saturating_mul(self.round.len() as u64).min(self.ready) >= AHEAD
+        let most = AHEAD.max((self.gathering.len().max(self.round.len()) * CROWDED_CHUNK) as u64);
+        self.is_streaming() && listing.ready.saturating_mul(self.round.len() as u64).min(self.ready) >= most
     }
 
     /// The size of chunk at which the open ones of all channels stay in the processor's caches.
     pub fn chunk_size(&self) -> usize {
-        (OPEN_CHUNKS / self.gathering.len().max(1)).max(SMALLEST_CHUNK)
+        (OPEN_CHUNKS / self.gathering.len().max(1)).max(CROWDED_CHUNK)
     }
 
     pub fn add(&mut self, listing: &mut Listing, ready: u64) {
