@@ -173,7 +173,9 @@ impl Schedule {
     /// Whether the channel should wait for the connection, rather than fill memory that goes cold meanwhile.
     pub fn is_ahead(&self, listing: &Listing) -> bool {
         let most = AHEAD.max((self.gathering.len().max(self.round.len()) * CROWDED_CHUNK) as u64);
-        self.is_streaming() && listing.ready.saturating_mul(self.round.len() as u64).min(self.ready) >= most
+        // A lone channel is left to its window. Stopping it sooner costs it nearly a tenth of its rate.
+        let channels = self.round.len() as u64;
+        self.is_streaming() && channels > 1 && listing.ready.saturating_mul(channels).min(self.ready) >= most
     }
 
     /// The size of chunk at which the open ones of all channels stay in the processor's caches.
