@@ -66,6 +66,12 @@ fn every_promise_holds_under_random_faults() {
     MUST_BE_REACHED.iter().for_each(|what| assert!(count < USUAL_SEEDS || total.has(what), "no {what}"));
 }
 
+/// Its session is lost between a refusal of control messages and their acknowledgement.
+#[test]
+fn a_refused_control_message_is_counted_once() {
+    simulate(Dice::seeded(86821));
+}
+
 #[test]
 fn a_seed_repeats_exactly() {
     let run = |seed| simulate(Dice::seeded(seed));

@@ -70,7 +70,9 @@ impl ControlLane {
     }
 
     pub fn shortfall(&self) -> Shortfall {
-        Shortfall { not_sent: self.unsent.len() as u64, unconfirmed: self.sent - self.confirmed }
+        // A refusal can come before its frame's acknowledgement. All up to it is held, or already counted as lost.
+        let known = self.refusals.back().map_or(0, |last| *last.end()).max(self.confirmed);
+        Shortfall { not_sent: self.unsent.len() as u64, unconfirmed: self.sent.saturating_sub(known) }
     }
 
     pub fn has_room_for(&self, message: &TaskMessage) -> bool {

@@ -613,7 +613,8 @@ impl Sender {
     /// Whether the connection should now end the session: cleanly, or for the reason given. A draining client closes
     /// here, once the server holds everything.
     pub fn ending(&mut self) -> Option<Option<LostReason>> {
-        if self.phase == Phase::Draining && self.channels.is_empty() && self.control.shortfall().is_empty() {
+        let is_all_held = self.channels.is_empty() && self.control.is_confirmed(self.control.appended());
+        if self.phase == Phase::Draining && is_all_held {
             self.phase = Phase::Closed;
         }
         match &self.phase {
