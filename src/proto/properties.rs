@@ -178,11 +178,11 @@ impl World {
     fn send(&mut self, index: usize) {
         let pair = (TaskId(index as u32 * SOURCES + self.random.u32(..SOURCES)), TaskId(self.random.u32(..TASKS)));
         let Client { sender, writers, .. } = &mut self.clients[index];
-        if !writers.contains_key(&pair) {
+        if let std::collections::btree_map::Entry::Vacant(entry) = writers.entry(pair) {
             let Poll::Ready(name) = sender.open(pair, true, Wait::Never) else {
                 return;
             };
-            writers.insert(pair, (name.unwrap(), None));
+            entry.insert((name.unwrap(), None));
         }
         let (name, appender) = writers.get_mut(&pair).unwrap();
         let owed = self.owed.entry(pair).or_default();
@@ -207,7 +207,10 @@ impl World {
             }
         };
         let attempt = |channel: &mut send::SendChannel, visit: &mut send::Visit<'_>| match item {
-            Sent::Progress(time) => Poll::Ready(Ok(channel.push_progress(time, visit))),
+            Sent::Progress(time) => {
+                channel.push_progress(time, visit);
+                Poll::Ready(Ok(()))
+            }
             Sent::Message(len) if len > longest_in_chunk(WINDOW) => channel
                 .admit_message(len, len, Wait::Never, visit)
                 .map_ok(|()| channel.push_message(&Bytes::from(vec![7; len]).into(), visit)),
