@@ -1,4 +1,4 @@
-//! Pins the bytes of `docs/protocol.md`. They are written from the specification, with checksums from zlib.
+//! Pins the bytes of `docs/internals/protocol.md`. They are written from the specification, with checksums from zlib.
 
 use std::time::Duration;
 use taskwire::internals::BufferPool;

@@ -1,4 +1,4 @@
-//! Frames to bytes and back, as `docs/protocol.md` specifies them.
+//! Frames to bytes and back, as `docs/internals/protocol.md` specifies them.
 
 mod builder;
 #[cfg(feature = "lz4")]
