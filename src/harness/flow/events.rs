@@ -2,20 +2,16 @@
 
 use crate::harness::model::config::EventHook;
 use crate::harness::model::event::Event;
+use crate::log_limit::LogLimit;
 use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::mem::{Discriminant, discriminant};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::time::{Duration, Instant};
-
-/// Each topic is logged this often at once, and then once an interval.
-const BURST: u32 = 5;
-const INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct EventSink {
     hook: EventHook,
-    limits: Mutex<HashMap<Topic, Limit>>,
+    limits: Mutex<HashMap<Topic, LogLimit>>,
 }
 
 /// A flood of one topic hides no other.
@@ -64,39 +60,6 @@ impl EventSink {
     }
 
     fn admit(&self, topic: Topic) -> Option<u64> {
-        let now = Instant::now();
-        self.limits.lock().entry(topic).or_insert(Limit { paid_until: now, suppressed: 0 }).admit(now)
-    }
-}
-
-/// The transport has one like it, which is not in the public API.
-struct Limit {
-    /// Each line moves it on by an interval.
-    paid_until: Instant,
-    suppressed: u64,
-}
-
-impl Limit {
-    /// If a line may be logged, returns how many were left out before it.
-    fn admit(&mut self, now: Instant) -> Option<u64> {
-        if self.paid_until > now + (BURST - 1) * INTERVAL {
-            self.suppressed += 1;
-            return None;
-        }
-        self.paid_until = self.paid_until.max(now) + INTERVAL;
-        Some(std::mem::take(&mut self.suppressed))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_flood_gets_a_burst_and_then_a_line_a_second_that_counts_the_rest() {
-        let start = Instant::now();
-        let mut limit = Limit { paid_until: start, suppressed: 0 };
-        let lines = (0..=2000).filter_map(|millis| limit.admit(start + Duration::from_millis(millis)));
-        assert_eq!(Vec::from_iter(lines), [0, 0, 0, 0, 0, 995, 999]);
+        self.limits.lock().entry(topic).or_default().admit()
     }
 }
