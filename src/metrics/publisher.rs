@@ -9,16 +9,19 @@ use std::sync::Arc;
 use std::{fmt, mem};
 
 const DEFAULT_LIMIT: usize = 256;
+const MICROS_PER_SECOND: u64 = 1_000_000;
 
 /// Publishes the [`Stats`] of one server or client to the `metrics` recorder. See the [module's guide](super) for an
 /// example and the names.
 ///
-/// Dropping it sets its gauges to zero.
+/// Dropping it sets its gauges to zero, and its round trip to NaN.
 pub struct Publisher {
     labels: Vec<Label>,
     tasks: Values,
     peers: Values,
     last: Readings,
+    /// What each counter has yet to rise by, in its readings' units. Counters hold only whole numbers.
+    remainders: HashMap<Series, u64>,
 }
 
 /// A metric's name, and its `task` or `peer` label if it has one.
@@ -36,8 +39,20 @@ enum Source {
 #[derive(Default)]
 struct Readings {
     totals: HashMap<(&'static str, Source), u64>,
-    rises: HashMap<Series, u64>,
-    gauges: HashMap<Series, f64>,
+    rises: HashMap<Series, Rise>,
+    gauges: HashMap<Series, Level>,
+}
+
+struct Rise {
+    amount: u64,
+    /// The amount that makes the counter rise by one.
+    unit: u64,
+}
+
+struct Level {
+    value: f64,
+    /// What the gauge is set to when its sources have gone, since a series cannot be deleted.
+    afterwards: f64,
 }
 
 impl Readings {
@@ -45,20 +60,33 @@ impl Readings {
         for Metric { name, reading, .. } in metrics {
             let series = (*name, label.clone());
             match reading {
-                Reading::Total(read) => {
-                    let (total, before) = (read(stats), last.totals.get(&(name, source)).copied().unwrap_or(0));
-                    // A total that has fallen is of a new client or queue, which started from zero.
-                    *self.rises.entry(series).or_default() += total.checked_sub(before).unwrap_or(total);
-                    self.totals.insert((name, source), total);
+                Reading::Total(read) => self.count(last, series, source, read(stats), 1),
+                Reading::TotalTime(read) => {
+                    self.count(last, series, source, read(stats).as_micros() as u64, MICROS_PER_SECOND)
                 }
-                Reading::Sum(read) => *self.gauges.entry(series).or_default() += read(stats) as f64,
+                Reading::Sum(read) => *self.gauge(series) += read(stats) as f64,
                 Reading::Longest(read) => {
-                    let Some(time) = read(stats) else { continue };
-                    let longest = self.gauges.entry(series).or_default();
-                    *longest = longest.max(time.as_secs_f64());
+                    let longest = self.gauge(series);
+                    *longest = longest.max(read(stats).as_secs_f64());
+                }
+                Reading::Measured(read) => {
+                    let level = read(stats).map(|time| Level { value: time.as_secs_f64(), afterwards: f64::NAN });
+                    self.gauges.extend(level.map(|level| (series, level)));
                 }
             }
         }
+    }
+
+    fn count(&mut self, last: &Self, series: Series, source: Source, total: u64, unit: u64) {
+        let before = last.totals.get(&(series.0, source)).copied().unwrap_or(0);
+        self.totals.insert((series.0, source), total);
+        // A total that has fallen is of a new client or queue, which started from zero.
+        self.rises.entry(series).or_insert(Rise { amount: 0, unit }).amount +=
+            total.checked_sub(before).unwrap_or(total);
+    }
+
+    fn gauge(&mut self, series: Series) -> &mut f64 {
+        &mut self.gauges.entry(series).or_insert(Level { value: 0.0, afterwards: 0.0 }).value
     }
 }
 
@@ -67,7 +95,8 @@ impl Publisher {
     /// labels at the same time.
     pub fn new(connection: impl Into<String>) -> Self {
         let (tasks, peers) = (Values::new(DEFAULT_LIMIT), Values::new(DEFAULT_LIMIT));
-        Self { labels: Vec::new(), tasks, peers, last: Readings::default() }.label("connection", connection)
+        let (labels, last, remainders) = Default::default();
+        Self { labels, tasks, peers, last, remainders }.label("connection", connection)
     }
 
     /// Adds a label to all its series, such as the job's name. Its key must not be `connection`, `task` or `peer`.
@@ -118,12 +147,17 @@ impl Publisher {
     /// No handle is kept, since an exporter that has dropped an idle series no longer reads the old one.
     fn advance(&mut self, mut now: Readings) {
         let labels = |own: &Option<Label>| self.labels.iter().chain(own).cloned().collect::<Vec<_>>();
-        for ((name, label), rise) in mem::take(&mut now.rises) {
-            counter!(name, labels(&label)).increment(rise);
+        for (series, Rise { amount, unit }) in mem::take(&mut now.rises) {
+            let counter = counter!(series.0, labels(&series.1));
+            let remainder = self.remainders.entry(series).or_default();
+            counter.increment((*remainder + amount) / unit);
+            *remainder = (*remainder + amount) % unit;
         }
-        let departed = self.last.gauges.keys().filter(|series| !now.gauges.contains_key(series));
-        for ((name, label), value) in departed.map(|series| (series, &0.0)).chain(&now.gauges) {
-            gauge!(*name, labels(label)).set(*value);
+        for ((name, label), level) in self.last.gauges.iter().filter(|(series, _)| !now.gauges.contains_key(series)) {
+            gauge!(*name, labels(label)).set(level.afterwards);
+        }
+        for ((name, label), level) in &now.gauges {
+            gauge!(*name, labels(label)).set(level.value);
         }
         self.last = now;
     }
@@ -132,8 +166,8 @@ impl Publisher {
 fn describe<T>(metrics: &[Metric<T>]) {
     for Metric { name, reading, help } in metrics {
         match reading {
-            Reading::Total(_) => describe_counter!(*name, *help),
-            Reading::Sum(_) | Reading::Longest(_) => describe_gauge!(*name, *help),
+            Reading::Total(_) | Reading::TotalTime(_) => describe_counter!(*name, *help),
+            Reading::Sum(_) | Reading::Longest(_) | Reading::Measured(_) => describe_gauge!(*name, *help),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Every metric's name and meaning, and where in the statistics it is read. `docs/metrics.md` has the same table.
 
 use crate::{ChannelStats, PeerStats, Stats, TaskStats};
-use Reading::{Longest, Sum, Total};
+use Reading::{Longest, Measured, Sum, Total, TotalTime};
 use std::time::Duration;
 
 pub(super) struct Metric<T> {
@@ -14,10 +14,14 @@ pub(super) struct Metric<T> {
 pub(super) enum Reading<T> {
     /// A counter that rises by what all of them have risen.
     Total(fn(&T) -> u64),
+    /// Likewise, in whole seconds.
+    TotalTime(fn(&T) -> Duration),
     /// A gauge of their sum.
     Sum(fn(&T) -> u64),
     /// A gauge of the longest time, in seconds.
-    Longest(fn(&T) -> Option<Duration>),
+    Longest(fn(&T) -> Duration),
+    /// A gauge in seconds that has a single source, and no value unless that has one.
+    Measured(fn(&T) -> Option<Duration>),
 }
 
 impl<T> Metric<T> {
@@ -35,7 +39,7 @@ pub(super) const CONNECTION: &[Metric<Stats>] = &[
     Metric::new("taskwire_borrowed_bytes", Sum(|it| it.borrowed_bytes), "Memory borrowed from the budget"),
     Metric::new("taskwire_connections", Sum(|it| it.connections), "Open connections"),
     Metric::new("taskwire_sessions", Sum(|it| it.sessions), "Live sessions, connected or not"),
-    Metric::new("taskwire_round_trip_seconds", Longest(|it| it.round_trip), "A client's latest heartbeat round trip"),
+    Metric::new("taskwire_round_trip_seconds", Measured(|it| it.round_trip), "A client's latest heartbeat round trip"),
     Metric::new("taskwire_resumes_total", Total(|it| it.resumes), "Times that a session went on over a new connection"),
     Metric::new("taskwire_pauses_total", Total(|it| it.pauses), "Times that a task was paused, because its queue was nearly full"),
     Metric::new("taskwire_checksum_failures_total", Total(|it| it.checksum_failures), "Frames with a wrong checksum"),
@@ -53,7 +57,7 @@ pub(super) const TASK: &[Metric<TaskStats>] = &[
     Metric::new("taskwire_task_level_bytes", Sum(|it| it.level), "Queued data that no marker holds back"),
     Metric::new("taskwire_task_capacity_bytes", Sum(|it| it.capacity), "The queue's capacity"),
     Metric::new("taskwire_task_window_bytes", Sum(|it| it.size), "Data that senders may have queued or on the way"),
-    Metric::new("taskwire_task_oldest_seconds", Longest(|it| Some(it.oldest)), "How long the oldest queued message has waited"),
+    Metric::new("taskwire_task_oldest_seconds", Longest(|it| it.oldest), "How long the oldest queued message has waited"),
     Metric::new("taskwire_task_consumed_bytes_per_second", Sum(|it| it.rate), "The consumer's recent rate"),
     Metric::new("taskwire_task_paused", Sum(|it| it.paused.into()), "1 while the task is paused, and otherwise 0"),
     Metric::new("taskwire_task_pauses_total", Total(|it| it.pauses), "Times that the task was paused"),
@@ -63,9 +67,9 @@ pub(super) const TASK: &[Metric<TaskStats>] = &[
 pub(super) const CHANNEL: &[Metric<ChannelStats>] = &[
     Metric::new("taskwire_channels", Sum(|_| 1), "Live channels to the task"),
     Metric::new("taskwire_channel_queued_bytes", Sum(|it| it.queued_bytes), "Data that waits in channels to the task"),
-    Metric::new("taskwire_channel_blocked_milliseconds_total", Total(|it| it.blocked.as_millis() as u64), "Time that channels to the task have spent under backpressure"),
-    Metric::new("taskwire_channel_stalled_seconds", Longest(|it| Some(it.stalled)), "The longest that a channel to the task has been stuck"),
-    Metric::new("taskwire_channel_held_seconds", Longest(|it| Some(it.held_for)), "The longest that a marker has been holding a channel to the task"),
+    Metric::new("taskwire_channel_blocked_seconds_total", TotalTime(|it| it.blocked), "Time that channels to the task have spent under backpressure"),
+    Metric::new("taskwire_channel_stalled_seconds", Longest(|it| it.stalled), "The longest that a channel to the task has been stuck"),
+    Metric::new("taskwire_channel_held_seconds", Longest(|it| it.held_for), "The longest that a marker has been holding a channel to the task"),
 ];
 
 #[rustfmt::skip]

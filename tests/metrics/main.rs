@@ -96,6 +96,38 @@ fn counters_rise_once_for_each_message_even_when_a_client_is_replaced() {
 }
 
 #[test]
+fn an_unknown_round_trip_has_no_value() {
+    const SERIES: &str = "taskwire_round_trip_seconds";
+    with_recorder(|memory| {
+        let (mut rig, mut publisher) = (Rig::new(), Publisher::new("c"));
+        let unanswered = rig.context.connect_async("host:7001").unwrap();
+        publisher.publish(&unanswered.stats());
+        assert_eq!(memory.all(SERIES), []);
+        publisher.publish(&rig.client("a", 2, 0).stats());
+        assert_eq!(memory.value(SERIES), 0.002);
+        publisher.publish(&unanswered.stats());
+        assert!(memory.value(SERIES).is_nan());
+    });
+}
+
+#[test]
+fn blocked_time_is_counted_in_seconds_however_often_it_is_published() {
+    with_recorder(|memory| {
+        let (mut rig, mut publisher) = (Rig::new(), Publisher::new("c"));
+        let (_queue, client) = (rig.server.register_queue(TaskId(2)).unwrap(), rig.client("a", 2, 0));
+        let mut channel = client.channel(TaskId(1), TaskId(2)).unwrap();
+        for _ in 0..40 {
+            while channel.try_send(&[0; 60_000]).is_ok() {}
+            rig.network.run_for(SECOND / 4);
+            publisher.publish(&client.stats());
+        }
+        let blocked = client.stats().channels[0].blocked;
+        assert!(blocked > 5 * SECOND, "{blocked:?}");
+        assert_eq!(memory.value("taskwire_channel_blocked_seconds_total"), blocked.as_secs() as f64);
+    });
+}
+
+#[test]
 fn what_has_gone_is_set_to_zero_once_and_then_left_alone() {
     with_recorder(|memory| {
         let (mut rig, mut publisher) = (Rig::new(), Publisher::new("s"));
