@@ -4,21 +4,16 @@
 
 #[path = "checkpoints/job.rs"]
 mod job;
-#[path = "../tests/support/loopback.rs"]
-mod loopback;
-#[allow(dead_code, reason = "only its delay is used here")]
-#[path = "../tests/support/proxy.rs"]
-mod proxy;
 mod support;
 
 use job::Job;
-use proxy::{Direction, Faults, Proxy};
 use std::io::{BufReader, BufWriter};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 use support::links::{BARE_BUFFER, Receiver, Sender, Workers, flood};
+use support::proxy::{Direction, Faults, Proxy};
 use support::{SMALL, Samples, interleave, interleave_for, is_selected};
 use taskwire::{Delivery, QueueConfig, TaskId};
 

@@ -1,7 +1,10 @@
 //! Encoding and decoding a full frame of messages, with its checksums.
 
-use criterion::{BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
+mod support;
+
 use std::hint::black_box;
+use std::time::Instant;
+use support::{interleave, is_selected, million_per_second};
 use taskwire::Bytes;
 use taskwire::internals::BufferPool;
 use taskwire::internals::wire::{
@@ -39,24 +42,28 @@ fn decode(reader: &mut FrameReader, mut bytes: &[u8], scratch: &mut [u8]) -> usi
     count
 }
 
-fn codec(criterion: &mut Criterion) {
-    let mut group = criterion.benchmark_group("codec");
-    for size in [16, 100, 1024, 64 * 1024] {
-        let (payload, count) = (vec![7; size], RUN_LEN / size);
-        group.throughput(Throughput::Elements(count as u64));
-        group.bench_function(BenchmarkId::new("encode", size), |b| b.iter(|| encode(black_box(&payload), count)));
+fn rate(messages: usize, mut step: impl FnMut()) -> f64 {
+    million_per_second(messages, |steps| {
+        let started = Instant::now();
+        (0..steps).for_each(|_| step());
+        started.elapsed()
+    })
+}
 
+fn main() {
+    for size in [16, 100, 1024, 64 * 1024].into_iter().filter(|size| is_selected(&size.to_string())) {
+        let (payload, count) = (vec![7; size], RUN_LEN / size);
         let (mut reader, mut scratch) = (FrameReader::new(BufferPool::default()), vec![0; 32 * 1024]);
         // A connection's first frame has to be small.
         let opening = [EncodedFrame::magic().to_vec(), FrameBuilder::new(FrameKind::Link).finish().to_vec()].concat();
         decode(&mut reader, &opening, &mut scratch);
         let bytes = encode(&payload, count).to_vec();
-        group.bench_function(BenchmarkId::new("decode", size), |b| {
-            b.iter(|| assert_eq!(decode(&mut reader, black_box(&bytes), &mut scratch), count));
+        let [encoded, decoded] = interleave(|| {
+            [
+                rate(count, || _ = black_box(encode(black_box(&payload), count))),
+                rate(count, || assert_eq!(decode(&mut reader, black_box(&bytes), &mut scratch), count)),
+            ]
         });
+        println!("{size} B, million messages a second: encoded {encoded}, decoded {decoded}");
     }
-    group.finish();
 }
-
-criterion_group!(benches, codec);
-criterion_main!(benches);

@@ -6,7 +6,7 @@ mod support;
 
 use std::net::SocketAddr;
 use support::links::{Workers, time_delivery};
-use support::relay::gigabit_link;
+use support::proxy::gigabit_link;
 use support::{interleave, is_selected};
 use taskwire::{Bytes, Channel, ClientConfig, Context, QueueConfig, TaskId};
 

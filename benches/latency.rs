@@ -14,7 +14,7 @@ use std::sync::OnceLock;
 use std::thread;
 use std::time::{Duration, Instant};
 use support::links::{Receiver, Sender, Workers, bare_tcp};
-use support::relay::gigabit_link;
+use support::proxy::gigabit_link;
 use support::{SMALL, Samples, interleave, is_selected};
 use taskwire::{Channel, Context, Delivery, Outbound, Reactor, TaskId, TaskMessage, TaskQueue};
 

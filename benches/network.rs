@@ -1,90 +1,73 @@
 //! Throughput, round trips and isolation over loopback, each beside bare TCP. Compare figures within one run.
+//!
+//! `cargo bench --bench network [size] [channels] [round_trip] [isolation]`
 
 mod support;
 
-use criterion::measurement::WallTime;
-use criterion::{BenchmarkGroup, BenchmarkId, Criterion, SamplingMode, Throughput, criterion_group, criterion_main};
 use std::thread;
 use std::time::{Duration, Instant};
-use support::SMALL;
 use support::links::{Receiver, Sender, Workers, bare_tcp, flood, taskwire};
+use support::{SMALL, Samples, interleave, is_selected, million_per_second};
 use taskwire::{IConnection, TaskId};
 
-/// The messages in one iteration of a flood. It is a multiple of every channel count.
-const BURST: u64 = 4096;
+/// The messages in one step of a flood. It is a multiple of every channel count.
+const BURST: usize = 4096;
 
-fn flood_group<'a>(criterion: &'a mut Criterion, name: &str) -> BenchmarkGroup<'a, WallTime> {
-    let mut group = criterion.benchmark_group(name);
-    // Few and long samples, so that filling and draining the pipeline is a small part of each.
-    group.sampling_mode(SamplingMode::Flat).sample_size(10).throughput(Throughput::Elements(BURST));
-    group.warm_up_time(Duration::from_millis(500)).measurement_time(Duration::from_secs(2));
-    group
+fn rate(link: &mut (impl Sender, impl Receiver + Send), channels: usize, size: usize) -> f64 {
+    million_per_second(BURST, |bursts| flood(link, channels, size, bursts * BURST as u64))
 }
 
-fn bench_flood(
-    group: &mut BenchmarkGroup<'_, WallTime>,
-    id: BenchmarkId,
-    mut link: (impl Sender, impl Receiver + Send),
-    channels: usize,
-    size: usize,
-) {
-    group.bench_function(id, |b| b.iter_custom(|bursts| flood(&mut link, channels, size, bursts * BURST)));
+fn compare(row: &str, [base, subject]: [Samples; 2]) {
+    println!("  {row}\t{base}, {subject}, {:.2}", subject.median() / base.median());
 }
 
-fn by_size(criterion: &mut Criterion) {
-    let mut group = flood_group(criterion, "size");
-    for size in [16, SMALL, 1024, 64 * 1024] {
-        bench_flood(&mut group, BenchmarkId::new("bare_tcp", size), bare_tcp(), 1, size);
-        bench_flood(&mut group, BenchmarkId::new("taskwire", size), taskwire(1), 1, size);
+fn beside_bare_tcp(row: &str, channels: usize, size: usize) {
+    let (mut bare, mut link) = (bare_tcp(), taskwire(channels));
+    compare(row, interleave(|| [rate(&mut bare, 1, size), rate(&mut link, channels, size)]));
+}
+
+fn by_size() {
+    println!("million messages a second, over bare TCP and one channel");
+    for size in [16, SMALL, 1024, 64 * 1024].into_iter().filter(|size| is_selected(&format!("size/{size}"))) {
+        beside_bare_tcp(&format!("{size} B"), 1, size);
     }
-    group.finish();
 }
 
-fn by_channel_count(criterion: &mut Criterion) {
-    let mut group = flood_group(criterion, "channels");
-    bench_flood(&mut group, BenchmarkId::new("bare_tcp", 1), bare_tcp(), 1, SMALL);
-    for channels in [1, 16, 64, 512, 4096] {
-        bench_flood(&mut group, BenchmarkId::new("taskwire", channels), taskwire(channels), channels, SMALL);
+fn by_channel_count() {
+    println!("million messages a second of {SMALL} B, over bare TCP and taskwire");
+    for channels in [1, 16, 64, 512, 4096].into_iter().filter(|count| is_selected(&format!("channels/{count}"))) {
+        beside_bare_tcp(&format!("{channels} channels"), channels, SMALL);
     }
-    group.finish();
 }
 
-fn bench_round_trip<S: Sender, R: Receiver + Send>(
-    group: &mut BenchmarkGroup<'_, WallTime>,
-    name: &str,
-    link: fn() -> (S, R),
-) {
+fn round_trip_micros<S: Sender, R: Receiver + Send>(link: fn() -> (S, R)) -> f64 {
     let ((mut ping, mut ping_arrives), (mut pong, mut pong_arrives)) = (link(), link());
     let send = |sender: &mut S| {
         sender.send(0, &[7; SMALL]);
         sender.push();
     };
-    group.bench_function(name, |b| {
-        b.iter_custom(|trips| {
-            thread::scope(|scope| {
-                scope.spawn(|| {
-                    for _ in 0..trips {
-                        ping_arrives.receive();
-                        send(&mut pong);
-                    }
-                });
-                let started = Instant::now();
+    let rate = million_per_second(1, |trips| {
+        thread::scope(|scope| {
+            scope.spawn(|| {
                 for _ in 0..trips {
-                    send(&mut ping);
-                    pong_arrives.receive();
+                    ping_arrives.receive();
+                    send(&mut pong);
                 }
-                started.elapsed()
-            })
-        });
+            });
+            let started = Instant::now();
+            for _ in 0..trips {
+                send(&mut ping);
+                pong_arrives.receive();
+            }
+            started.elapsed()
+        })
     });
+    rate.recip()
 }
 
-fn round_trip(criterion: &mut Criterion) {
-    let mut group = flood_group(criterion, "round_trip");
-    group.throughput(Throughput::Elements(1));
-    bench_round_trip(&mut group, "bare_tcp", bare_tcp);
-    bench_round_trip(&mut group, "taskwire", || taskwire(1));
-    group.finish();
+fn round_trip() {
+    println!("µs for a round trip, over bare TCP and taskwire");
+    compare(&format!("{SMALL} B"), interleave(|| [round_trip_micros(bare_tcp), round_trip_micros(|| taskwire(1))]));
 }
 
 /// A connection with one live channel, and 63 that are full and whose tasks never read.
@@ -105,30 +88,17 @@ fn beside_stalled_channels() -> ((impl Sender, impl Receiver + Send), impl Sized
     (workers.link(TaskId(0), 1), stalled)
 }
 
-fn isolation(criterion: &mut Criterion) {
-    let mut group = flood_group(criterion, "isolation");
-    bench_flood(&mut group, BenchmarkId::new("bare_tcp", 0), bare_tcp(), 1, SMALL);
+fn isolation() {
+    println!("million messages a second, alone and beside 63 stalled channels");
     let (mut alone, (mut crowded, _stalled)) = (taskwire(1), beside_stalled_channels());
-    // The two take turns within each sample, so that a machine's drift does not pass for a difference.
-    let mut totals = [Duration::ZERO; 2];
-    for (index, stalled) in [0, 63].into_iter().enumerate() {
-        group.bench_function(BenchmarkId::new("taskwire", stalled), |b| {
-            b.iter_custom(|bursts| {
-                let times =
-                    [flood(&mut alone, 1, SMALL, bursts * BURST), flood(&mut crowded, 1, SMALL, bursts * BURST)];
-                totals = [totals[0] + times[0], totals[1] + times[1]];
-                times[index]
-            });
-        });
-    }
-    group.finish();
-    if !totals[1].is_zero() {
-        println!(
-            "beside 63 stalled channels: {:.0}% of the rate alone\n",
-            100.0 * totals[0].div_duration_f64(totals[1])
-        );
-    }
+    compare(&format!("{SMALL} B"), interleave(|| [rate(&mut alone, 1, SMALL), rate(&mut crowded, 1, SMALL)]));
 }
 
-criterion_group!(benches, by_size, by_channel_count, round_trip, isolation);
-criterion_main!(benches);
+fn main() {
+    let scenarios = [by_size as fn(), by_channel_count, round_trip, isolation];
+    for (name, scenario) in ["size", "channels", "round_trip", "isolation"].into_iter().zip(scenarios) {
+        if is_selected(name) {
+            scenario();
+        }
+    }
+}

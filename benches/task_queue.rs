@@ -1,14 +1,16 @@
 //! A task queue with no socket in front of it: taking what is queued, and a whole trip from a local client.
 
-use criterion::{BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
+mod support;
+
 use std::hint::black_box;
 use std::time::{Duration, Instant};
+use support::{interleave, is_selected, million_per_second};
 use taskwire::{Batch, Context, Delivery, Outbound, TaskId};
 
 const MESSAGES: usize = 16 * 1024;
 const PAYLOAD: [u8; 100] = [7; 100];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Timed {
     TakeBorrowed,
     TakeOwned,
@@ -23,15 +25,13 @@ fn walk(batch: Batch, timed: Timed) -> usize {
     }
 }
 
-fn task_queue(criterion: &mut Criterion) {
-    let mut group = criterion.benchmark_group("task_queue");
-    group.throughput(Throughput::Elements(MESSAGES as u64));
-    for sources in [1, 64, 4096] {
+fn main() {
+    for sources in [1, 64, 4096].into_iter().filter(|sources| is_selected(&sources.to_string())) {
         let server = Context::new().unwrap().bind("127.0.0.1:0").unwrap();
         let (queue, client) = (server.register_queue(TaskId(0)).unwrap(), server.local_client());
         let mut channels: Vec<_> =
             (0..sources).map(|source| client.channel(TaskId(source), queue.task()).unwrap()).collect();
-        for timed in [Timed::TakeBorrowed, Timed::TakeOwned, Timed::WholeTrip] {
+        let mut rate = |timed| {
             let mut round = || {
                 let mut started = Instant::now();
                 for _ in 0..MESSAGES / channels.len() {
@@ -48,12 +48,10 @@ fn task_queue(criterion: &mut Criterion) {
                 }
                 started.elapsed()
             };
-            let id = BenchmarkId::new(format!("{timed:?}"), sources);
-            group.bench_function(id, |b| b.iter_custom(|rounds| (0..rounds).map(|_| round()).sum()));
-        }
+            million_per_second(MESSAGES, |rounds| (0..rounds).map(|_| round()).sum())
+        };
+        let [borrowed, owned, trip] =
+            interleave(|| [Timed::TakeBorrowed, Timed::TakeOwned, Timed::WholeTrip].map(&mut rate));
+        println!("{sources} sources, million messages a second: borrowed {borrowed}, owned {owned}, whole trip {trip}");
     }
-    group.finish();
 }
-
-criterion_group!(benches, task_queue);
-criterion_main!(benches);

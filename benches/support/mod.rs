@@ -5,10 +5,14 @@
 #![allow(dead_code, reason = "each benchmark uses its own part")]
 
 pub mod links;
-pub mod relay;
+#[path = "../../tests/support/loopback.rs"]
+mod loopback;
+#[path = "../../tests/support/proxy.rs"]
+pub mod proxy;
 
 use std::fmt;
 use std::num::NonZeroUsize;
+use std::time::Duration;
 
 /// The payload size wherever size is not the subject.
 pub const SMALL: usize = 100;
@@ -46,6 +50,19 @@ impl FromIterator<f64> for Samples {
 impl fmt::Display for Samples {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:.2} ({:.2} to {:.2})", self.median(), self.0[0], self.0[self.0.len() - 1])
+    }
+}
+
+/// Millions of items a second, over half a second or more. `run` does a given number of steps, each with `items`, and
+/// returns their time.
+pub fn million_per_second(items: usize, mut run: impl FnMut(u64) -> Duration) -> f64 {
+    // The short runs warm up, and the last is long enough that filling and draining a pipeline is a small part of it.
+    let mut steps = 1;
+    loop {
+        match run(steps) {
+            time if time < Duration::from_millis(500) => steps *= 2,
+            time => return steps as f64 * items as f64 / time.as_secs_f64() / 1e6,
+        }
     }
 }
 

@@ -1,11 +1,33 @@
-//! A TCP relay on loopback that damages what passes through it.
+//! A TCP relay on loopback that slows, delays or damages what passes through it. The benchmarks use it too.
+#![allow(dead_code, reason = "each program uses its own part")]
 
 use std::io::{Read, Write};
+use std::mem::ManuallyDrop;
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
+
+/// The most that the relay reads at once.
+const READ_LEN: usize = 64 * 1024;
+/// How far a limited rate may catch up after oversleeping.
+const CATCH_UP: Duration = Duration::from_millis(2);
+
+/// The address of a relay that passes 1 Gbit/s towards `server`, until the process ends. It holds little, so the sender's
+/// socket fills.
+pub fn gigabit_link(server: SocketAddr) -> SocketAddr {
+    let listener = listen();
+    socket2::SockRef::from(&listener).set_recv_buffer_size(READ_LEN).unwrap();
+    let proxy = ManuallyDrop::new(Proxy::on(listener));
+    proxy.set_target(Some(server));
+    proxy.set_faults(Direction::ToServer, Faults { bytes_per_second: Some(125_000_000), ..Faults::default() });
+    proxy.address()
+}
+
+fn listen() -> TcpListener {
+    TcpListener::bind(super::loopback::loopback()).unwrap()
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
@@ -54,7 +76,10 @@ impl Proxy {
 
     /// An address that stays the test's own, for a server that does not exist yet.
     pub fn without_target() -> Self {
-        let listener = TcpListener::bind(super::loopback::loopback()).unwrap();
+        Self::on(listen())
+    }
+
+    fn on(listener: TcpListener) -> Self {
         let shared = Arc::new(Shared {
             target: Mutex::default(),
             faults: Default::default(),
@@ -150,22 +175,33 @@ impl Shared {
 
     /// Says whether the connection is to be cut.
     fn read_into(&self, queue: mpsc::SyncSender<Parcel>, mut input: &TcpStream, direction: usize) -> bool {
-        let mut buffer = vec![0; 64 * 1024];
+        let (mut buffer, mut busy_until) = (vec![0; READ_LEN], Instant::now());
         loop {
             let len = match input.read(&mut buffer) {
                 Ok(0) => return false,
                 Ok(len) => len,
                 Err(_) => return !self.faults[direction].lock().unwrap().swallow,
             };
-            let mut bytes = buffer[..len].to_vec();
             let mut faults = self.faults[direction].lock().unwrap();
             let start = self.read[direction].fetch_add(len as u64, SeqCst);
             let within = |offset: &mut u64| (start..start + len as u64).contains(offset);
-            faults.flip_at.take_if(within).inspect(|offset| bytes[(offset - start) as usize] ^= 0x10);
-            let cut = faults.cut_at.take_if(within).inspect(|offset| bytes.truncate((offset - start) as usize));
-            let parcel = Parcel { bytes, due: Instant::now() + faults.delay, faults: *faults };
+            faults.flip_at.take_if(within).inspect(|offset| buffer[(offset - start) as usize] ^= 0x10);
+            let cut = faults.cut_at.take_if(within).map(|offset| (offset - start) as usize);
+            let Faults { swallow, delay, bytes_per_second, fragment, .. } = *faults;
             drop(faults);
-            if !parcel.faults.swallow && queue.send(parcel).is_err() || cut.is_some() {
+            let passed = if swallow { 0 } else { cut.unwrap_or(len) };
+            for piece in buffer[..passed].chunks(fragment.unwrap_or(usize::MAX)) {
+                // The reader keeps the rate, so that the backlog builds up at the sender and not in the queue.
+                if let Some(rate) = bytes_per_second {
+                    let time = Duration::from_secs_f64(piece.len() as f64 / rate as f64);
+                    busy_until = busy_until.max(Instant::now() - CATCH_UP) + time;
+                    sleep_until(busy_until);
+                }
+                if queue.send(Parcel { bytes: piece.to_vec(), due: Instant::now() + delay }).is_err() {
+                    return true;
+                }
+            }
+            if cut.is_some() {
                 return true;
             }
         }
@@ -175,17 +211,16 @@ impl Shared {
 struct Parcel {
     bytes: Vec<u8>,
     due: Instant,
-    faults: Faults,
 }
 
 /// Says whether everything was written.
 fn forward(parcels: mpsc::Receiver<Parcel>, mut output: &TcpStream) -> bool {
-    parcels.into_iter().all(|Parcel { bytes, due, faults }| {
-        thread::sleep(due.saturating_duration_since(Instant::now()));
-        bytes.chunks(faults.fragment.unwrap_or(usize::MAX)).all(|piece| {
-            let pause = faults.bytes_per_second.map(|rate| Duration::from_secs_f64(piece.len() as f64 / rate as f64));
-            pause.into_iter().for_each(thread::sleep);
-            output.write_all(piece).is_ok()
-        })
+    parcels.into_iter().all(|Parcel { bytes, due }| {
+        sleep_until(due);
+        output.write_all(&bytes).is_ok()
     })
+}
+
+fn sleep_until(time: Instant) {
+    thread::sleep(time.saturating_duration_since(Instant::now()));
 }

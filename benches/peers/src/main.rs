@@ -3,7 +3,11 @@
 mod chart;
 mod contenders;
 mod link;
+#[path = "../../../tests/support/loopback.rs"]
+mod loopback;
 mod operator;
+#[path = "../../../tests/support/proxy.rs"]
+mod proxy;
 mod scenarios;
 mod sys;
 

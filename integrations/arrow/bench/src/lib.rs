@@ -2,7 +2,10 @@
 
 mod bare;
 mod flight;
-mod relay;
+#[path = "../../../../tests/support/loopback.rs"]
+mod loopback;
+#[path = "../../../../tests/support/proxy.rs"]
+mod proxy;
 mod table;
 mod tally;
 mod wire;

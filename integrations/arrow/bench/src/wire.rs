@@ -1,6 +1,6 @@
 //! taskwire-arrow, with the default settings and a queue that aligns.
 
-use crate::{Tally, relay};
+use crate::{Tally, proxy};
 use std::thread;
 use std::time::Duration;
 use taskwire::{ClientConfig, Context, IConnection, QueueConfig, TaskId};
@@ -10,7 +10,7 @@ use taskwire_arrow::{ALIGNMENT, BatchReceiver, BatchSender, Event};
 pub fn run(tally: &mut Tally<'_>, compress: bool, gigabit: bool) -> f64 {
     let server = Context::new().unwrap().bind("127.0.0.1:0").unwrap();
     let queue = server.register_queue_with(TaskId(2), QueueConfig::new().align(ALIGNMENT)).unwrap();
-    let address = if gigabit { relay::gigabit(server.local_addr()) } else { server.local_addr() };
+    let address = if gigabit { proxy::gigabit_link(server.local_addr()) } else { server.local_addr() };
     let config = ClientConfig::new().compress(compress);
     let client = Context::new().unwrap().connect_async_with(address, config).unwrap();
 
