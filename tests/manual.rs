@@ -215,7 +215,7 @@ fn a_manual_context_refuses_io_threads() {
 mod nested {
     use super::*;
     use mio::{Events, Interest, Poll, Token, unix::SourceFd};
-    use std::os::fd::AsRawFd;
+    use std::os::fd::{AsFd, AsRawFd};
     use support::proxy::Direction;
     use taskwire::{ClientConfig, LinkConfig};
 
@@ -225,7 +225,9 @@ mod nested {
     impl Outer {
         fn around(reactor: &Reactor) -> Self {
             let poll = Poll::new().unwrap();
-            poll.registry().register(&mut SourceFd(&reactor.as_raw_fd()), Token(0), Interest::READABLE).unwrap();
+            poll.registry()
+                .register(&mut SourceFd(&reactor.as_fd().as_raw_fd()), Token(0), Interest::READABLE)
+                .unwrap();
             Self(poll)
         }
 

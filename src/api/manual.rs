@@ -48,7 +48,7 @@ pub struct Reactor {
     owner: Option<Owner>,
     waker: Waker,
     /// Outlives the context, so that the descriptor stays open for a loop that has registered it.
-    #[cfg(all(unix, not(mio_unsupported_force_poll_poll)))]
+    #[allow(dead_code, reason = "not every system has a descriptor")]
     poller: std::sync::Arc<mio::Registry>,
     /// A call can be known to deadlock only if the reactor cannot move to another thread.
     _not_send: PhantomData<*const ()>,
@@ -59,7 +59,6 @@ impl Reactor {
         let event_loop = owner.event_loop();
         Self {
             waker: event_loop.clone().into(),
-            #[cfg(all(unix, not(mio_unsupported_force_poll_poll)))]
             poller: event_loop.registry().clone(),
             owner: Some(owner),
             _not_send: PhantomData,
@@ -85,6 +84,8 @@ impl Reactor {
     ///
     /// Call it after each turn, right before waiting. From then on a send on any thread makes the descriptor readable.
     /// Edge-triggered waiting works too. The example `tokio_reactor` shows the whole loop.
+    ///
+    /// The reactor has a descriptor (`AsFd`) only on systems with epoll or kqueue.
     pub fn next_timeout(&mut self) -> Option<Duration> {
         self.owner.as_mut().map_or(Some(Duration::ZERO), Owner::next_timeout)
     }
@@ -110,11 +111,36 @@ impl Reactor {
     }
 }
 
-/// The descriptor is readable when a turn may have work. Only wait on it; see [`Reactor::next_timeout`].
-#[cfg(all(unix, not(mio_unsupported_force_poll_poll)))]
-impl std::os::fd::AsRawFd for Reactor {
-    fn as_raw_fd(&self) -> std::os::fd::RawFd {
-        self.poller.as_raw_fd()
+/// The systems on which mio uses epoll or kqueue.
+#[cfg(all(
+    not(mio_unsupported_force_poll_poll),
+    any(
+        target_os = "android",
+        target_os = "dragonfly",
+        target_os = "freebsd",
+        target_os = "illumos",
+        target_os = "linux",
+        target_os = "netbsd",
+        target_os = "openbsd",
+        target_os = "redox",
+        target_vendor = "apple",
+    )
+))]
+mod descriptor {
+    use super::Reactor;
+    use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+
+    /// The descriptor is readable when a turn may have work. Only wait on it; see [`Reactor::next_timeout`].
+    impl AsFd for Reactor {
+        fn as_fd(&self) -> BorrowedFd<'_> {
+            self.poller.as_fd()
+        }
+    }
+
+    impl AsRawFd for Reactor {
+        fn as_raw_fd(&self) -> RawFd {
+            self.as_fd().as_raw_fd()
+        }
     }
 }
 

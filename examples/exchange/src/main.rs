@@ -4,7 +4,7 @@ mod input;
 mod jstorm;
 mod listen;
 mod send;
-#[path = "../support/mod.rs"]
+#[path = "../../support/mod.rs"]
 mod support;
 mod tally;
 
@@ -24,8 +24,11 @@ const EXAMPLES: &str = "\
 Examples:
   exchange access.log
   zcat access.log.gz | exchange
-  exchange listen 0.0.0.0:7700           on one host, and on another:
-  exchange send host-a:7700 access.log
+  exchange listen 10.0.0.5:7700          on one host, and on another:
+  exchange send 10.0.0.5:7700 access.log
+
+Anyone who can reach the listener's address can send to it, and nothing is encrypted. Listen only on a network that you
+trust. With 0.0.0.0 it listens on every network of the host.
 
 Progress goes to standard error, and the counts to standard output. The exit status is 0 only if all arrived.";
 
@@ -59,8 +62,10 @@ fn command() -> clap::Command {
         .arg(&file)
         .arg(protocol.value_parser(["native", "jstorm"]).default_value("native").help(protocol_help))
         .arg(Arg::new(CHILD).long(CHILD).action(ArgAction::SetTrue).hide(true))
-        .subcommand(listen.arg(address("The address to listen on, such as 0.0.0.0:7700")))
-        .subcommand(send.arg(address("The listener's address, such as host-a:7700")).arg(file))
+        .subcommand(
+            listen.arg(address("An address of this host, such as 10.0.0.5:7700. Anyone who reaches it can send.")),
+        )
+        .subcommand(send.arg(address("The listener's address, such as 10.0.0.5:7700")).arg(file))
 }
 
 fn run(arguments: &ArgMatches) -> Result {
