@@ -37,7 +37,7 @@
 //! A call that may have to wait has three forms: `send` blocks, `try_send` returns an error, and `send_async` returns a
 //! future for any executor.
 //!
-//! The README lists the optional features. The manual is in the folder `docs`, and starts with `concepts.md`.
+//! The README lists the optional features. The manual is in the folder `docs`, and starts with `guide.md`.
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod address;
@@ -85,34 +85,49 @@ pub mod pipe;
 #[cfg(feature = "testing")]
 pub mod testing;
 #[cfg(feature = "tls")]
-#[doc = include_str!("../docs/tls.md")]
 pub mod tls {
+    //! TLS and mutual TLS, from your own rustls 0.23 configuration and crypto provider.
+    //!
+    //! Only mutual TLS keeps strangers from sending. `docs/tls.md` shows how to set it up, and how to revoke a
+    //! certificate.
+
     pub use crate::config::{ClientTls, ServerTls};
     pub use rustls;
 }
 
-/// The manual's examples are tests too. The pages that are missing here are modules' docs.
+/// The manual's examples are tests too.
 #[cfg(doctest)]
 mod manual {
     #[doc = include_str!("../README.md")]
     struct Readme;
-    #[doc = include_str!("../docs/columns.md")]
-    struct Columns;
-    #[doc = include_str!("../docs/configuration.md")]
-    struct Configuration;
+    #[doc = include_str!("../docs/checkpoints.md")]
+    struct Checkpoints;
+    #[cfg(feature = "serde")]
+    #[doc = include_str!("../docs/guide.md")]
+    struct Guide;
     #[cfg(feature = "harness")]
     #[doc = include_str!("../docs/harness.md")]
     struct Harness;
-    #[cfg(feature = "harness")]
-    #[doc = include_str!("../docs/harness-state.md")]
-    struct HarnessState;
-    #[doc = include_str!("../docs/integrating.md")]
-    struct Integrating;
     #[cfg(feature = "jstorm")]
     #[doc = include_str!("../docs/jstorm.md")]
-    struct JStorm;
-    #[doc = include_str!("../docs/troubleshooting.md")]
-    struct Troubleshooting;
+    struct Jstorm;
+    #[cfg(feature = "metrics")]
+    #[doc = include_str!("../docs/operating.md")]
+    struct Operating;
+    #[doc = include_str!("../docs/query-engines.md")]
+    struct QueryEngines;
+    #[doc = include_str!("../docs/recovery.md")]
+    struct Recovery;
+    #[doc = include_str!("../docs/settings.md")]
+    struct Settings;
+    #[cfg(feature = "testing")]
+    #[doc = include_str!("../docs/testing.md")]
+    struct Testing;
+    #[doc = include_str!("../docs/threads.md")]
+    struct Threads;
+    #[cfg(feature = "tls")]
+    #[doc = include_str!("../docs/tls.md")]
+    struct Tls;
 }
 
 pub use address::Address;

@@ -14,7 +14,7 @@ const TARGET_DELAY: Duration = Duration::from_millis(100);
 ///
 /// A task with several inputs gets a checkpoint's [`Barrier`] on each of them at a different time. The aligner stops
 /// reading each input at its barrier, and yields [`Event::Snapshot`] when the last one has arrived. It also handles
-/// unaligned checkpoints, and combines the inputs' progress in event time. The [module's guide](super) explains these.
+/// unaligned checkpoints, and combines the inputs' progress in event time. `docs/checkpoints.md` explains these.
 ///
 /// ```
 /// use taskwire::checkpoint::{Aligner, AlignerConfig, Barrier, Event};

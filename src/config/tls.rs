@@ -7,7 +7,7 @@ use std::sync::Arc;
 /// A client's TLS settings, for [`ClientConfig::tls`](crate::ClientConfig::tls). Make it from an
 /// `Arc<`[`rustls::ClientConfig`]`>`.
 ///
-/// This example encrypts the link and verifies the server. The [module's guide](crate::tls) shows mutual TLS, which
+/// This example encrypts the link and verifies the server. `docs/tls.md` shows mutual TLS, which
 /// verifies the client too.
 ///
 /// ```
@@ -74,7 +74,7 @@ impl ClientTls {
 /// A server's TLS settings, for [`ServerConfig::tls`](crate::ServerConfig::tls). Make it from an
 /// `Arc<`[`rustls::ServerConfig`]`>`.
 ///
-/// This example lets any client connect, as long as it uses TLS. The [module's guide](crate::tls) shows mutual TLS,
+/// This example lets any client connect, as long as it uses TLS. `docs/tls.md` shows mutual TLS,
 /// which keeps strangers out.
 ///
 /// ```

@@ -1,4 +1,4 @@
-//! JStorm's frames to bytes and back, as `docs/jstorm.md` lays them out.
+//! JStorm's frames to bytes and back, as `docs/internals/jstorm.md` lays them out.
 
 use crate::id::TaskId;
 use crate::wire::{WireError, require};

@@ -15,7 +15,7 @@ use std::time::Duration;
 /// Connects one worker to all the others, its *peers*, and reports when one of them joins, leaves or dies.
 ///
 /// It takes a *table* of every worker's name and address. It keeps this worker's server, and a client for each worker
-/// in the table. The [module's guide](super#the-mesh) explains how it notices a death.
+/// in the table. `docs/recovery.md` explains how it notices a death.
 ///
 /// ```
 /// use std::time::Duration;

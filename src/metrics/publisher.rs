@@ -11,8 +11,8 @@ use std::{fmt, mem};
 const DEFAULT_LIMIT: usize = 256;
 const MICROS_PER_SECOND: u64 = 1_000_000;
 
-/// Publishes the [`Stats`] of one server or client to the `metrics` recorder. See the [module's guide](super) for an
-/// example and the names.
+/// Publishes the [`Stats`] of one server or client to the `metrics` recorder. The [module](super) has an
+/// example.
 ///
 /// Dropping it sets its gauges to zero, and its round trip to NaN.
 pub struct Publisher {

@@ -1,4 +1,4 @@
-//! Every metric's name and meaning, and where in the statistics it is read. `docs/metrics.md` has the same table.
+//! Every metric's name and meaning, and where in the statistics it is read. `docs/operating.md` has the same table.
 
 use crate::{ChannelStats, PeerStats, Stats, TaskStats};
 use Reading::{Longest, Measured, Sum, Total, TotalTime};

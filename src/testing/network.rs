@@ -21,7 +21,7 @@ const LONGEST_RANDOM_DELAY_MS: u64 = 2000;
 /// A random fault lies within this many bytes, so that it also hits the middle of a frame.
 const FARTHEST_RANDOM_FAULT: usize = 200;
 
-/// Hosts that are joined by memory and share a simulated clock. See the [module's guide](super) for examples.
+/// Hosts that are joined by memory and share a simulated clock. The [module](super) has an example.
 ///
 /// Nothing happens on it except within [`run_for`](Self::run_for), [`run_until`](Self::run_until) and
 /// [`block_on`](Self::block_on). It stays on the thread that made it. Dropping it kills every host.

@@ -13,7 +13,7 @@ use taskwire::{
 
 #[test]
 fn the_manual_shows_the_tested_way_to_replace_a_client() {
-    assert!(include_str!("../../docs/integrating.md").contains(include_str!("replace_client.rs")));
+    assert!(include_str!("../../docs/recovery.md").contains(include_str!("replace_client.rs")));
 }
 
 #[test]

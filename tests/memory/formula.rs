@@ -1,15 +1,22 @@
-//! The bound that `docs/memory.md` publishes, term by term.
+//! The bound that `docs/settings.md` publishes, term by term.
+//!
+//! The factor 5/4 is for pooled buffers, which are up to a quarter larger than their contents.
 
 use crate::support::{KIB, MIB};
 use taskwire::{ClientConfig, LinkConfig, ServerConfig};
 
+/// Idle buffers.
 pub const POOL: usize = 16 * MIB;
+/// Read buffers that are kept alive by batches of less than half their size.
 const PINNED: usize = 16 * MIB;
 /// A channel's markers with the progress between them, and its urgent markers.
 const MARKERS: usize = (3 + 1) * 16 * KIB;
 /// Each request for places, refused channel and channel that was lost before its queue came.
 pub const REMEMBERED: usize = 512;
 const CONTROL_WINDOW: usize = 256 * KIB;
+/// Remembers which control messages were refused.
+const REFUSED_CONTROL: usize = 96 * KIB;
+/// One frame, while it is incomplete.
 const READ_BUFFER: usize = 640 * KIB;
 
 #[derive(Clone, Copy)]
@@ -56,7 +63,9 @@ impl Settings {
     /// lost or waiting for a place.
     pub fn server_bound(self, load: Load) -> usize {
         let Load { sessions, channels, tasks, read_tasks, largest } = load;
+        // A queued batch can keep a buffer of twice its length alive, and its entry in the queue takes the rest.
         let queued = (channels * self.guaranteed_window + self.budget) * 9 / 4;
+        // Messages that no window covers share one limit, but a task whose consumer is receiving always gets one.
         let reserved = (channels * largest).min(self.budget.max(self.max_message_size) + read_tasks * largest) * 5 / 4;
         let bookkeeping = 4 * KIB * (channels + tasks) + 16 * KIB * sessions;
         queued + reserved + channels * MARKERS + READ_BUFFER * sessions + bookkeeping + context(largest)
@@ -65,12 +74,14 @@ impl Settings {
     /// All the clients and their one context.
     pub fn clients_bound(self, load: Load) -> usize {
         let channels = load.channels.div_ceil(load.sessions);
+        // One buffer may exceed the budget, or a larger message could never go.
         let buffered = (channels * self.guaranteed_buffer + self.budget + load.largest) * 5 / 4;
+        // Frames have their own copies of short messages. The last may cross the limit, as may those cut up for a bad link.
         let replay = (self.budget / 4).max(MIB) * 5 / 4 + 2 * MIB;
         let markers = channels * MARKERS;
         let bookkeeping = 4 * KIB * channels + 16 * KIB;
-        load.sessions * (buffered + replay + markers + 2 * CONTROL_WINDOW + READ_BUFFER + bookkeeping)
-            + context(load.largest)
+        let control = 2 * CONTROL_WINDOW + REFUSED_CONTROL;
+        load.sessions * (buffered + replay + markers + control + READ_BUFFER + bookkeeping) + context(load.largest)
     }
 }
 
@@ -79,7 +90,29 @@ fn context(largest: usize) -> usize {
     POOL + PINNED + 64 * KIB + if largest > 4 * MIB { 2 * largest } else { 0 }
 }
 
-/// What control messages add to a server.
+/// What control messages add to a server. Sessions that have ended can leave 16 MiB in its queue.
 pub fn control_bound(sessions: usize) -> usize {
     2 * (CONTROL_WINDOW * sessions + 16 * MIB)
+}
+
+#[test]
+fn the_manual_gives_the_totals_for_default_settings() {
+    let (manual, defaults, largest) = (include_str!("../../docs/settings.md"), Settings::DEFAULT, MIB);
+    assert_eq!(format!("{:?}", defaults.server()), format!("{:?}", ServerConfig::new()));
+    assert_eq!(format!("{:?}", defaults.client()), format!("{:?}", ClientConfig::new()));
+
+    for (workers, tasks) in [(3, 4), (8, 8), (64, 16)] {
+        let channels = workers * tasks * tasks;
+        let load = Load { sessions: workers, channels, tasks, read_tasks: tasks, largest };
+        let both_sides = defaults.server_bound(load) + control_bound(workers) + defaults.clients_bound(load);
+        let total = (both_sides - context(largest)).div_ceil(MIB);
+        let row = format!("| {workers} | {tasks} | {channels} | {total} |");
+        assert!(manual.replace(',', "").contains(&row), "the manual lacks {row}");
+    }
+
+    let idle = Load { sessions: 1, channels: 0, tasks: 0, read_tasks: 0, largest };
+    let [usual, small] = [defaults, Settings { budget: 16 * MIB, ..defaults }]
+        .map(|settings| (settings.clients_bound(idle) - context(largest)).div_ceil(MIB));
+    let sentence = format!("a client can take {usual} MiB, or {small} MiB with a `budget` of 16 MiB");
+    assert!(manual.contains(&sentence), "the manual lacks: {sentence}");
 }

@@ -74,7 +74,7 @@ fn the_manual_lists_exactly_what_is_published() {
         let descriptions = memory.descriptions.lock().clone();
         assert!(descriptions.keys().eq(&published));
         let rows = descriptions.iter().map(|(name, (kind, help))| format!("| `{name}` | {kind} | {help} |"));
-        let manual = include_str!("../../docs/metrics.md").lines().filter(|line| line.starts_with("| `taskwire_"));
+        let manual = include_str!("../../docs/operating.md").lines().filter(|line| line.starts_with("| `taskwire_"));
         assert_eq!(rows.collect::<BTreeSet<_>>(), manual.map(String::from).collect());
     });
 }

@@ -146,6 +146,10 @@ impl TopologyConfig {
     }
 
     /// Turns the topology-wide throttle on, with this time between its checks of each queue. Default: off.
+    ///
+    /// When a bolt's queue has been too full at four checks in a row, each spout upstream waits that bolt's time for each
+    /// tuple. Once the queue has been nearly empty at four, the wait shrinks to zero over four more. As in JStorm, the
+    /// wait ignores parallelism. Backpressure bounds memory without it.
     pub fn throttle(mut self, check_interval: Duration) -> Self {
         self.throttle = Some(check_interval.min(FOREVER));
         self

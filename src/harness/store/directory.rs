@@ -37,7 +37,7 @@ const TRIES: usize = 8;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 ///
-/// `docs/harness-state.md` describes the files.
+/// `docs/internals/store.md` describes the files.
 #[derive(Clone, Debug)]
 pub struct DirectoryStore {
     root: PathBuf,

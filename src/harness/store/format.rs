@@ -1,4 +1,4 @@
-//! The names and bytes of a directory store's files. `docs/harness-state.md` describes them.
+//! The names and bytes of a directory store's files. `docs/internals/store.md` describes them.
 
 use super::{Damage, StoreError};
 use bytes::Buf;

@@ -1,7 +1,7 @@
 //! What the harness saves in a checkpoint: a snapshot for each task, and the topology's layout.
 //!
 //! Each has the *stamp* of the attempt that saved it, a random number, since two runs on one store use the same ids.
-//! `docs/harness-state.md` has their bytes.
+//! `docs/internals/store.md` has their bytes.
 
 use super::{Store, StoreError};
 use crate::harness::model::codec::{Codec, encode_delimited, take_delimited};
