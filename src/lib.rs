@@ -32,6 +32,7 @@
 //! | Send | An [`AsyncClient`] for each other worker, and a [`Channel`] for each pair of tasks |
 //! | Connect all workers, and notice when one dies | The module [`mesh`] |
 //! | Take checkpoints, and track event time | The module [`checkpoint`] |
+//! | Ask another worker for streams, as query engines do | The module [`streams`] |
 //! | Send a byte stream | The module [`pipe`] |
 //!
 //! A call that may have to wait has three forms: `send` blocks, `try_send` returns an error, and `send_async` returns a
@@ -82,6 +83,7 @@ pub mod mesh;
 #[cfg(feature = "metrics")]
 pub mod metrics;
 pub mod pipe;
+pub mod streams;
 #[cfg(feature = "testing")]
 pub mod testing;
 #[cfg(feature = "tls")]

@@ -295,6 +295,11 @@ impl Channel {
         self.end(Ending::Finished)
     }
 
+    /// What it has accepted and not yet sent.
+    pub(crate) fn queued_bytes(&self) -> u64 {
+        self.core.outbox().look(|sender| sender.queued_bytes(&self.writer.name, self.core.runtime.clock.now()))
+    }
+
     pub(super) fn end(&mut self, ending: Ending) -> Result<(), Error> {
         if !std::mem::take(&mut self.is_leased) {
             return Ok(());

@@ -84,7 +84,16 @@ impl AsyncClient {
     /// place, or fail if unfinished channels keep them all. The call itself waits only if tens of thousands of channels
     /// have ended with nothing in them, and their consumers have yet to take those ends.
     pub fn channel(&self, source: TaskId, target: TaskId) -> Result<Channel, Error> {
-        let writer = self.0.runtime.wait(Deadline::Never, |wait| self.0.pairs.lease(source, target, wait))?;
+        self.channel_until(source, target, Deadline::Never)
+    }
+
+    /// Like [`channel`](Self::channel), but fails with [`Error::Full`] where that would wait.
+    pub(crate) fn try_channel(&self, source: TaskId, target: TaskId) -> Result<Channel, Error> {
+        self.channel_until(source, target, Deadline::Now)
+    }
+
+    fn channel_until(&self, source: TaskId, target: TaskId, deadline: Deadline) -> Result<Channel, Error> {
+        let writer = self.0.runtime.wait(deadline, |wait| self.0.pairs.lease(source, target, wait))?;
         Ok(Channel::new(writer, self.0.clone()))
     }
 }

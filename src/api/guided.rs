@@ -1,4 +1,4 @@
-//! What a mesh does to its server and its clients beyond the public calls.
+//! What the mesh and the streams do to their servers and clients beyond the public calls.
 
 use super::{AsyncClient, Server};
 use crate::error::FlushError;

@@ -110,6 +110,10 @@ impl TaskQueue {
         self.0.queue.poll_closed(wait)
     }
 
+    pub(crate) fn queued_bytes(&self) -> u64 {
+        self.0.queue.queued_bytes()
+    }
+
     /// Each channel's source, with all that the channel has left if it has finished.
     pub(crate) fn backlogs(&self) -> Vec<(TaskId, Option<crate::Overtaken>)> {
         self.0.queue.backlogs()

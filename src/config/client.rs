@@ -41,6 +41,8 @@ pub struct ClientConfig {
     pub(crate) longest_redial: Duration,
     pub(crate) trusts_refusals: bool,
     pub(crate) waits_for_epoch: bool,
+    /// Whether dropping a queue cancels its channels, so that what they still had is no loss. Only for streams.
+    pub(crate) lets_consumers_cancel: bool,
     /// Only a mesh's clients have one.
     pub(crate) guide: Option<Arc<Guide>>,
     pub(crate) compresses: bool,
@@ -67,6 +69,7 @@ impl Default for ClientConfig {
             longest_redial: Duration::from_secs(1),
             trusts_refusals: false,
             waits_for_epoch: false,
+            lets_consumers_cancel: false,
             guide: None,
             compresses: false,
             has_tls: false,

@@ -2,6 +2,7 @@ use super::{FOREVER, Hook, KIB, LARGEST_BUFFER, LONGEST_NAME, MIB, check_duratio
 use crate::error::Error;
 use crate::event::LinkEvent;
 use crate::wake::contain_panic;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -47,6 +48,8 @@ pub struct LinkConfig {
     pub(crate) keep_alive: bool,
     pub(crate) socket_send_buffer: Option<usize>,
     pub(crate) socket_recv_buffer: Option<usize>,
+    /// The address to dial from, where the server is going to dial back to it. Only for streams.
+    pub(crate) source: Option<IpAddr>,
     pub(crate) on_event: Option<EventHook>,
 }
 
@@ -65,6 +68,7 @@ impl Default for LinkConfig {
             keep_alive: true,
             socket_send_buffer: None,
             socket_recv_buffer: None,
+            source: None,
             on_event: None,
         }
     }

@@ -44,6 +44,8 @@ pub struct ServerConfig {
     pub(crate) max_connections: usize,
     pub(crate) backlog: u32,
     pub(crate) reuse_address: bool,
+    /// Whether a channel may wait for its task's queue. For streams the queue comes first, so a missing one was dropped.
+    pub(crate) awaits_queues: bool,
     /// Unlike `tls`, it stays in a copy [without hooks](Self::without_hooks).
     pub(crate) has_tls: bool,
     #[cfg(feature = "tls")]
@@ -66,6 +68,7 @@ impl Default for ServerConfig {
             max_connections: 8192,
             backlog: 1024,
             reuse_address: cfg!(unix),
+            awaits_queues: true,
             has_tls: false,
             #[cfg(feature = "tls")]
             tls: None,
@@ -75,6 +78,8 @@ impl Default for ServerConfig {
 
 impl ServerConfig {
     pub(crate) const DEFAULT_MAX_CHANNELS: usize = 16_384;
+    /// The highest value of any setting that counts things.
+    pub(crate) const MOST_COUNT: usize = 1 << 24;
     pub(crate) const DEFAULT_MAX_WINDOW: usize = 4 * MIB;
 
     /// The default settings.
@@ -225,7 +230,6 @@ impl ServerConfig {
     }
 
     pub(crate) fn check(&self) -> Result<(), Error> {
-        const MOST: usize = 1 << 24;
         self.link.check()?;
         self.protocol.check_tls(self.has_tls)?;
         #[cfg(feature = "tls")]
@@ -233,13 +237,13 @@ impl ServerConfig {
         check_range("guaranteed_window", self.guaranteed_window, 4 * KIB..=LARGEST_BUFFER)?;
         check_not_below(("max_window", self.max_window.bytes()), ("guaranteed_window", self.guaranteed_window))?;
         check_range("max_window", self.max_window.bytes(), 0..=LARGEST_BUFFER)?;
-        check_range("max_channels", self.max_channels, 1..=MOST)?;
-        check_range("max_channels_per_peer", self.max_channels_per_peer.unwrap_or(1), 1..=MOST)?;
+        check_range("max_channels", self.max_channels, 1..=Self::MOST_COUNT)?;
+        check_range("max_channels_per_peer", self.max_channels_per_peer.unwrap_or(1), 1..=Self::MOST_COUNT)?;
         self.protocol.check_peer_setting("admit", self.admit.is_some())?;
         self.protocol.check_peer_setting("max_channels_per_peer", self.max_channels_per_peer.is_some())?;
         self.protocol.check_peer_setting("budget_per_peer", self.budget_per_peer.is_some())?;
-        check_range("max_sessions", self.max_sessions, 1..=MOST)?;
-        check_range("max_connections", self.max_connections, 1..=MOST)?;
-        check_range("backlog", self.backlog, 1..=MOST as u32)
+        check_range("max_sessions", self.max_sessions, 1..=Self::MOST_COUNT)?;
+        check_range("max_connections", self.max_connections, 1..=Self::MOST_COUNT)?;
+        check_range("backlog", self.backlog, 1..=Self::MOST_COUNT as u32)
     }
 }

@@ -10,7 +10,7 @@ use mio::net::{TcpListener, TcpStream};
 use mio::{Interest, Registry, Token};
 use socket2::{Domain, SockRef, Type};
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 /// With epoll a short read proves that the socket is drained. Elsewhere only `WouldBlock` does.
@@ -106,6 +106,11 @@ impl Socket {
     pub fn connect(address: SocketAddr, config: &LinkConfig, registrar: Registrar) -> io::Result<Self> {
         let socket = new_socket(address, config)?;
         configure_stream(&socket, config)?;
+        let can_reach =
+            |ip: &IpAddr| ip.is_ipv4() == address.is_ipv4() && (address.ip().is_loopback() || !ip.is_loopback());
+        if let Some(ip) = config.source.filter(can_reach) {
+            socket.bind(&SocketAddr::new(ip, 0).into())?;
+        }
         match socket.connect(&address.into()) {
             Err(error) if !is_in_progress(&error) => Err(error),
             _ => {

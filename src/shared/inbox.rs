@@ -280,6 +280,10 @@ impl Queue {
         self.task.lock().set_default_target(target);
     }
 
+    pub fn queued_bytes(&self) -> u64 {
+        self.task.lock().queued_bytes()
+    }
+
     /// See [`Task::backlogs`].
     pub fn backlogs(&self) -> Vec<(TaskId, Option<Overtaken>)> {
         let backlogs = self.task.lock().backlogs();

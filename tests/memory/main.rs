@@ -9,6 +9,7 @@ mod departed;
 mod formula;
 mod idle;
 mod meter;
+mod streams;
 
 use formula::{Load, POOL, Settings, control_bound};
 use meter::Meter;

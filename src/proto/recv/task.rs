@@ -51,6 +51,7 @@ pub(crate) struct Task {
     default_target: Option<Duration>,
     /// Whether the server may have channels that were lost before the queue came.
     may_have_missed: bool,
+    awaits_queue: bool,
     budget_per_peer: Option<usize>,
     reservations: Reservations,
     claims: Claims,
@@ -81,6 +82,7 @@ impl Task {
             load: Load::new(config),
             default_target: None,
             may_have_missed: true,
+            awaits_queue: config.awaits_queues,
             budget_per_peer: config.budget_per_peer,
             reservations: Reservations::default(),
             claims: Claims::default(),
@@ -303,6 +305,10 @@ impl Task {
         self.settle(index, self.load.consumer_has_started, call);
     }
 
+    pub fn queued_bytes(&self) -> u64 {
+        self.channels.iter().map(|(_, channel)| channel.queued).sum()
+    }
+
     pub fn stats(&self, channels: &mut Vec<ChannelStats>, call: &mut Call<'_>) -> TaskStats {
         let remotes = &mut call.server.common().remotes;
         channels.extend(self.channels.iter().map(|(_, channel)| {
@@ -313,7 +319,7 @@ impl Task {
             task: self.id,
             messages: self.traffic.messages,
             bytes: self.traffic.bytes,
-            queued_bytes: self.channels.iter().map(|(_, channel)| channel.queued).sum(),
+            queued_bytes: self.queued_bytes(),
             level: self.load.level,
             capacity: self.load.capacity.bytes() as u64,
             size: self.channels.iter().map(|(_, channel)| channel.size()).sum(),
@@ -400,8 +406,8 @@ impl Task {
         let index = self.channels.insert(channel.into());
         self.pairs.insert((new.session, new.source, id), index);
         self.load.channels += 1;
-        if new.credit > 0 && self.stage == Stage::Awaited {
-            // The credit was for a queue that has gone since.
+        if self.stage == Stage::Awaited && (new.credit > 0 || !self.awaits_queue) {
+            // There was a queue, and it has gone since.
             self.refuse(index, LostReason::QueueDropped, call);
         } else {
             self.settle(index, false, call);

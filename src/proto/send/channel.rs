@@ -43,6 +43,7 @@ pub(super) struct Common {
     /// The server's, once there is a session.
     pub guaranteed_window: Option<u64>,
     pub losses: Losses,
+    pub lets_consumers_cancel: bool,
     pub health: Health,
     pub server: Peer,
 }
@@ -550,6 +551,9 @@ impl SendChannel {
     pub(super) fn fail(&mut self, reason: &LostReason, accepted: Position, visit: &mut Visit<'_>) {
         if self.has_failed() {
             return;
+        }
+        if *reason == LostReason::QueueDropped && visit.common.lets_consumers_cancel {
+            self.name.set_aborted();
         }
         let unsent = self.backlog.discard();
         visit.wakes.call(move || drop(unsent));

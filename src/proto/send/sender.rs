@@ -91,6 +91,7 @@ impl Sender {
             awaiting_limits: Some(WaitList::default()),
             guaranteed_window: None,
             losses: Default::default(),
+            lets_consumers_cancel: config.lets_consumers_cancel,
             health: Health::default(),
             server,
         };
@@ -343,6 +344,10 @@ impl Sender {
     pub fn shortfall(&mut self, name: &ChannelRef) -> Shortfall {
         let live = || self.channels.get(name.number()).map(SendChannel::shortfall);
         name.loss().map(|loss| loss.shortfall).or_else(live).unwrap_or_default()
+    }
+
+    pub fn queued_bytes(&mut self, name: &ChannelRef, now: Instant) -> u64 {
+        self.channels.get(name.number()).map_or(0, |channel| channel.stats(&self.common, now).queued_bytes)
     }
 
     /// Whether it has accepted anything that the server is not known to hold: a message, a marker or a clean end.

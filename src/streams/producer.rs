@@ -1,0 +1,238 @@
+//! The side that accepts requests and writes streams.
+
+use super::Error;
+use super::header::Header;
+use super::port::{Listening, Port};
+use crate::{AsyncClient, Batch, Bytes, Channel, ChannelId, Delivery, LinkChange, LinkEvent, LostReason, Peer};
+use parking_lot::Mutex;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// What a consumer has asked for.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Request {
+    /// The bytes that it passed to [`open`](super::Streams::open).
+    pub payload: Bytes,
+    /// Its session.
+    pub peer: Peer,
+    /// One for each of its receivers, in the same order.
+    pub senders: Vec<Sender>,
+}
+
+pub(super) struct Producer {
+    port: Arc<Port>,
+    listening: Arc<Listening>,
+    /// By the channel that brings their requests.
+    consumers: Mutex<BTreeMap<ChannelId, Link>>,
+}
+
+/// The way back to one consumer. It ends when the consumer's own session does, and the other way round.
+struct Link {
+    peer: Peer,
+    client: AsyncClient,
+    /// That of the request whose message comes next.
+    header: Option<Header>,
+}
+
+fn violation(rule: &str) -> crate::Error {
+    LostReason::Violation(rule.into()).into()
+}
+
+impl Producer {
+    pub fn new(port: Arc<Port>) -> Self {
+        Self { listening: Listening(port.clone()).into(), port, consumers: Mutex::default() }
+    }
+
+    pub async fn accept(&self) -> Result<Request, Error> {
+        let mut turn = self.port.requests.join();
+        let queue = turn.wait().await;
+        loop {
+            let delivery = queue.recv_async().await.map_err(|_| Error::CLOSED)?;
+            self.port.check_open()?;
+            let outcome = match &delivery {
+                Delivery::Marker(marker) => self.on_header(&delivery, marker.payload()),
+                Delivery::Batch(batch) => match self.on_message(batch) {
+                    Ok(request) => return Ok(request),
+                    Err(error) => Err(error),
+                },
+                Delivery::Lost(lost) => Err(lost.reason().clone().into()),
+                _ => Err(violation("a request is a marker and a message")),
+            };
+            if let Err(error) = outcome {
+                self.dismiss(&delivery, error);
+            }
+        }
+    }
+
+    fn on_header(&self, from: &Delivery, bytes: &[u8]) -> Result<(), crate::Error> {
+        let header = Header::decode(bytes).ok_or_else(|| violation("a request's header is malformed"))?;
+        let mut consumers = self.consumers.lock();
+        if let Some(link) = consumers.get_mut(&from.channel()) {
+            link.header = Some(header);
+            return Ok(());
+        }
+        if consumers.values().any(|link| link.peer == *from.peer()) {
+            return Err(violation("a session has two channels for requests"));
+        }
+        // Under the lock, so that `close` finds every client.
+        self.port.check_open().map_err(|_| crate::Error::Closed)?;
+        let client = self.dial(from.peer(), &header)?;
+        consumers.insert(from.channel(), Link { peer: from.peer().clone(), client, header: Some(header) });
+        Ok(())
+    }
+
+    /// Only the port is the consumer's word, so that nobody can direct a producer at a third host.
+    fn dial(&self, peer: &Peer, header: &Header) -> Result<AsyncClient, crate::Error> {
+        let mut address = peer.address().ok_or_else(|| violation("a consumer has no address"))?;
+        address.set_port(header.port);
+        // The consumer may be waiting for channels that never reached it. The end of its own session tells it.
+        let (listening, peer) = (self.listening.clone(), peer.clone());
+        let hook = move |event: &LinkEvent| {
+            if let LinkChange::Lost(reason) = event.change() {
+                let words = format!("its answers cannot reach {address}: {reason}");
+                listening.0.server.end_session(&peer, &LostReason::Other(words.into()));
+            }
+        };
+        let config = self.port.config.answering_to(header.incarnation);
+        self.port.context.connect_async_with(address, config.map_link(|link| link.also_on_event(hook)))
+    }
+
+    fn on_message(&self, batch: &Batch) -> Result<Request, crate::Error> {
+        let mut consumers = self.consumers.lock();
+        let link = consumers.get_mut(&batch.channel()).and_then(|it| Some((it.header.take()?, it.client.clone())));
+        drop(consumers);
+        let (Some((header, client)), Some(message), 1) = (link, batch.messages().next(), batch.len()) else {
+            return Err(violation("a request is a marker and a message"));
+        };
+        let max_message_size = self.port.config.largest_sent().min(header.max_message_size as usize);
+        let senders = header.tasks().map(|(source, target)| {
+            let channel = client.try_channel(source, target)?;
+            match channel.lost_reason() {
+                Some(reason) if reason != LostReason::QueueDropped => Err(crate::Error::Lost(reason)),
+                _ => Ok(Sender { channel, max_message_size, peer: batch.peer().clone(), port: self.port.clone() }),
+            }
+        });
+        let senders = senders.collect::<Result<_, _>>()?;
+        Ok(Request { payload: message.into_payload(), peer: batch.peer().clone(), senders })
+    }
+
+    /// Ends both sessions with a consumer that has gone, or that cannot be answered.
+    fn dismiss(&self, from: &Delivery, error: crate::Error) {
+        let reason = match error {
+            crate::Error::Lost(reason) => reason,
+            // The client still has to deliver what is finished, and the server's close will tell the consumer.
+            crate::Error::Closed => return,
+            other => LostReason::Other(format!("it cannot answer: {other}").into()),
+        };
+        self.port.server.end_session(from.peer(), &reason);
+        let link = self.consumers.lock().remove(&from.channel());
+        if let Some(Link { client, .. }) = link {
+            // The senders get the reason, and the context's `shutdown` has nothing to report.
+            client.fail(&reason);
+            client.abort();
+        }
+    }
+
+    pub fn clients(&self) -> Vec<AsyncClient> {
+        self.consumers.lock().values().map(|link| link.client.clone()).collect()
+    }
+}
+
+/// The producer's end of a stream.
+///
+/// End it with [`finish`](Self::finish) or [`fail`](Self::fail). If it is only dropped, the consumer gets its messages
+/// and then [`Error::Lost`]. Every call fails with [`Error::Cancelled`] once the consumer has dropped its end.
+pub struct Sender {
+    channel: Channel,
+    max_message_size: usize,
+    peer: Peer,
+    port: Arc<Port>,
+}
+
+fn explain(port: &Port, peer: &Peer, error: &crate::Error) -> Error {
+    match error {
+        crate::Error::Lost(LostReason::QueueDropped) => Error::Cancelled,
+        other => port.explain(peer, other),
+    }
+}
+
+impl Sender {
+    /// Queues a copy of `payload`, and waits while the consumer is behind. A message that is too large is refused, and
+    /// the stream stays usable.
+    pub fn send(&mut self, payload: &[u8]) -> Result<(), Error> {
+        self.channel.send(payload).map_err(|error| self.explain(error.error()))
+    }
+
+    /// Like [`send`](Self::send), on any executor. Dropping the future sends nothing.
+    pub async fn send_async(&mut self, payload: &[u8]) -> Result<(), Error> {
+        self.channel.send_async(payload).await.map_err(|error| self.explain(error.error()))
+    }
+
+    /// Queues one message that consists of `parts`, without copying large ones. See [`Channel::send_parts`].
+    pub fn send_parts(&mut self, parts: &[Bytes]) -> Result<(), Error> {
+        self.channel.send_parts(parts).map_err(|error| self.explain(error.error()))
+    }
+
+    /// Like [`send_parts`](Self::send_parts), on any executor. Dropping the future sends nothing.
+    pub async fn send_parts_async(&mut self, parts: &[Bytes]) -> Result<(), Error> {
+        self.channel.send_parts_async(parts).await.map_err(|error| self.explain(error.error()))
+    }
+
+    /// Ends the stream cleanly, behind its messages. It does not wait.
+    pub fn finish(self) -> Result<(), Error> {
+        self.channel.finish().map_err(|error| explain(&self.port, &self.peer, &error))
+    }
+
+    /// Ends the stream with an error, which the consumer gets as [`Error::Failed`] behind the messages. It waits for room
+    /// as a message does, and has the same size limit.
+    pub fn fail(self, error: &[u8]) -> Result<(), Error> {
+        self.port.clone().block_on(self.fail_async(error))
+    }
+
+    /// Like [`fail`](Self::fail), on any executor. Dropping the future drops the sender.
+    pub async fn fail_async(mut self, error: &[u8]) -> Result<(), Error> {
+        self.channel.send_marker_async(&[]).await.map_err(|error| self.explain(error.error()))?;
+        self.send_async(error).await?;
+        // The consumer may have read the error already, and let the stream go.
+        _ = self.finish();
+        Ok(())
+    }
+
+    /// Waits up to `timeout` for the consumer to go, and then fails with [`Error::Cancelled`] or [`Error::Lost`]. This is
+    /// how a producer with nothing to send learns that it can stop.
+    pub fn wait_closed(&self, timeout: Duration) -> Result<(), Error> {
+        self.channel.wait_closed(timeout).map_err(|error| self.explain(&error))
+    }
+
+    /// Like [`wait_closed`](Self::wait_closed), on any executor and with no timeout.
+    ///
+    /// The future does not borrow the sender, so it can wait beside the work. If the stream is ended meanwhile, it is
+    /// `Ok` once the consumer's process holds all of it, unless the consumer drops its end first.
+    pub fn wait_closed_async(&self) -> impl Future<Output = Result<(), Error>> + Send + use<> {
+        let (closed, port, peer) = (self.channel.wait_closed_async(), self.port.clone(), self.peer.clone());
+        async move { closed.await.map_err(|error| explain(&port, &peer, &error)) }
+    }
+
+    /// The largest message that the stream carries: the lower of the two sides' [limits](crate::LinkConfig::max_message_size).
+    pub fn max_message_size(&self) -> usize {
+        self.max_message_size
+    }
+
+    /// How many bytes are queued and have yet to leave, for an engine that accounts for its memory.
+    pub fn queued_bytes(&self) -> u64 {
+        self.channel.queued_bytes()
+    }
+
+    fn explain(&self, error: &crate::Error) -> Error {
+        explain(&self.port, &self.peer, error)
+    }
+}
+
+impl fmt::Debug for Sender {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sender").field("consumer", &self.peer).finish_non_exhaustive()
+    }
+}
