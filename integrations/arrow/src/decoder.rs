@@ -1,10 +1,11 @@
 //! Turns the messages of many channels into record batches.
 
 use crate::error::DecodeError;
+use crate::ipc::message;
 use crate::ipc::stream::{Decoded, Settings, State};
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use taskwire::checkpoint::Input;
 use taskwire::{Batch, Bytes, ChannelId, Messages, Peer, TaskId};
 
@@ -13,7 +14,11 @@ use taskwire::{Batch, Bytes, ChannelId, Messages, Peer, TaskId};
 /// A [`BatchReceiver`](crate::BatchReceiver) has one inside. Use it directly behind an
 /// [`Aligner`](taskwire::checkpoint::Aligner) or a [`Selector`](taskwire::Selector).
 ///
+/// A sender keeps within the default limits. If you change one, tell the sender with
+/// [`limits_of`](crate::BatchSender::limits_of).
+///
 /// ```
+/// # use taskwire_arrow::{arrow_array, arrow_schema};
 /// use arrow_array::record_batch;
 /// use taskwire::checkpoint::{Aligner, AlignerConfig, Event};
 /// use taskwire::{Context, QueueConfig, TaskId};
@@ -44,24 +49,12 @@ use taskwire::{Batch, Bytes, ChannelId, Messages, Peer, TaskId};
 /// assert_eq!(count, 2);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Decoder {
-    settings: Settings,
+    pub(crate) settings: Settings,
     channels: HashMap<ChannelId, (Input, State)>,
     /// What an input's next channel starts with.
     restored: HashMap<Input, State>,
-}
-
-impl Default for Decoder {
-    fn default() -> Self {
-        let settings = Settings {
-            schema: None,
-            max_schema_bytes: 4 << 20,
-            max_dictionary_bytes: 128 << 20,
-            max_expansion: 1 << 28,
-        };
-        Self { settings, channels: HashMap::new(), restored: HashMap::new() }
-    }
 }
 
 impl Decoder {
@@ -71,7 +64,7 @@ impl Decoder {
     }
 
     /// Refuses a schema with other fields than these, so that code can rely on its columns. Every batch then has this
-    /// very schema, with its metadata.
+    /// very schema, with its metadata. A dictionary that is ordered here has to be sent as ordered.
     #[must_use]
     pub fn expect_schema(mut self, schema: SchemaRef) -> Self {
         self.settings.schema = Some(schema);
@@ -81,25 +74,25 @@ impl Decoder {
     /// The largest message that may announce a schema. The default is 4 MiB, which holds some 50,000 plain fields.
     #[must_use]
     pub fn max_schema_bytes(mut self, bytes: usize) -> Self {
-        self.settings.max_schema_bytes = bytes;
+        self.settings.limits.max_schema_bytes = bytes;
         self
     }
 
     /// The most that one channel's dictionaries may add up to. The default is 128 MiB.
     #[must_use]
     pub fn max_dictionary_bytes(mut self, bytes: usize) -> Self {
-        self.settings.max_dictionary_bytes = bytes;
+        self.settings.limits.max_dictionary_bytes = bytes;
         self
     }
 
     /// How much a message may describe beyond one value for each of its bits. The default is 2²⁸.
     ///
-    /// Its rows count, the values of each array, the bytes that each view points at, and the excess of each dictionary
+    /// Its rows count, the values of each array, the bytes that views point at, and the excess of each dictionary
     /// that it uses. Only runs, arrays of nulls and views that share their text get that far. Validating them takes
     /// time and memory in proportion.
     #[must_use]
     pub fn max_expansion(mut self, values: usize) -> Self {
-        self.settings.max_expansion = values;
+        self.settings.limits.max_expansion = values;
         self
     }
 
@@ -124,10 +117,17 @@ impl Decoder {
     /// Each input's schema and dictionaries, as messages for [`replay`](Self::replay).
     ///
     /// An unaligned checkpoint needs them to read its in-flight messages, so store them with the task's snapshot.
+    /// Of an input's channels only the newest counts, since the others have nothing more in flight.
     pub fn save(&self) -> Vec<(Input, Bytes)> {
-        let states = self.channels.values().map(|(input, state)| (input, state)).chain(&self.restored);
-        states
-            .flat_map(|(&input, state)| state.messages().into_iter().map(move |message| (input, message.into())))
+        let mut channels = Vec::from_iter(&self.channels);
+        channels.sort_unstable_by_key(|&(channel, _)| channel);
+        let mut newest = BTreeMap::new();
+        newest.extend(channels.into_iter().map(|(_, (input, state))| (input, state)).chain(&self.restored));
+        newest
+            .into_iter()
+            .flat_map(|(&input, state)| {
+                state.messages().into_iter().map(move |message| (input, message::share(message)))
+            })
             .collect()
     }
 

@@ -23,7 +23,20 @@ pub enum SendError {
         /// The largest message allowed.
         limit: usize,
     },
-    /// The schema is above the link's `max_message_size`.
+    /// One row alone is above a limit of the receiver's [`Decoder`](crate::Decoder).
+    #[error("row {row} needs {size} of the receiver's `{setting}`, which is {limit}")]
+    #[non_exhaustive]
+    RowAboveLimit {
+        /// The row's index in the batch.
+        row: usize,
+        /// How much it needs.
+        size: usize,
+        /// The name of the decoder's setter.
+        setting: &'static str,
+        /// Its value.
+        limit: usize,
+    },
+    /// The schema is above the link's `max_message_size`, or the receiver's `max_schema_bytes`.
     #[error("the schema needs a message of {size} bytes, above the limit of {limit}")]
     #[non_exhaustive]
     SchemaTooLarge {

@@ -2,7 +2,7 @@
 //!
 //! Workers of different releases have to agree on where a key goes, so the results must never change.
 
-use crate::trim::{self, Trim};
+use crate::arrays::trim::{self, Trim};
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Float16Type, Float32Type, Float64Type, RunEndIndexType};
 use arrow_array::{
@@ -11,7 +11,6 @@ use arrow_array::{
 };
 use arrow_buffer::{ArrowNativeType, OffsetBuffer};
 use arrow_schema::{ArrowError, DataType};
-use arrow_select::take::take;
 
 const NULL: u64 = 0x6a09_e667_f3bc_c908;
 const SEED: u64 = 0xbb67_ae85_84ca_a73b;
@@ -100,8 +99,8 @@ fn bytes(array: impl ArrayAccessor<Item: AsRef<[u8]>>) -> Vec<u64> {
 }
 
 fn lists<O: OffsetSizeTrait>(offsets: &OffsetBuffer<O>, items: &dyn Array) -> Result<Vec<u64>, ArrowError> {
-    let first = offsets.first().as_usize();
-    let items = values(&items.slice(first, offsets.last().as_usize() - first))?;
+    let first = offsets[0].as_usize();
+    let items = values(&items.slice(first, offsets[offsets.len() - 1].as_usize() - first))?;
     Ok(offsets
         .windows(2)
         .map(|ends| of_sequence(&items[ends[0].as_usize() - first..ends[1].as_usize() - first]))
@@ -128,14 +127,11 @@ fn unions(array: &UnionArray) -> Result<Vec<u64>, ArrowError> {
 }
 
 fn dictionary(array: &dyn Array) -> Result<Vec<u64>, ArrowError> {
-    let array = array.as_any_dictionary();
+    let is_sparse = array.as_any_dictionary().values().len() > array.len();
+    let trimmed = is_sparse.then(|| trim::dictionary(array)).transpose()?;
+    let array = trimmed.as_deref().unwrap_or(array).as_any_dictionary();
     if array.values().is_empty() {
         return Ok(vec![NULL; array.len()]);
-    }
-    if array.values().len() > array.len() {
-        let keys =
-            arrow_array::UInt64Array::from_iter_values(array.normalized_keys().into_iter().map(|key| key as u64));
-        return values(&take(array.values(), &keys, None)?);
     }
     let hashes = values(array.values())?;
     Ok(array.normalized_keys().into_iter().map(|key| hashes[key]).collect())

@@ -1,12 +1,12 @@
 //! Spreads rows over several channels by a hash of their keys.
 
+use crate::arrays::{conform, select, with_columns};
 use crate::encoder::Plan;
 use crate::error::SendError;
 use crate::hash;
 use crate::sender::{Backlog, BatchSender, Wait, backlog_after, or_full};
-use arrow_array::{RecordBatch, RecordBatchOptions, UInt64Array};
+use arrow_array::{RecordBatch, UInt64Array};
 use arrow_schema::ArrowError;
-use arrow_select::take::take_arrays;
 use std::future::poll_fn;
 use std::task::{Poll, ready};
 
@@ -34,6 +34,7 @@ fn divide(batch: &RecordBatch, keys: &[usize], count: usize) -> Result<Vec<Part>
         let columns = batch.num_columns();
         return Err(ArrowError::InvalidArgumentError(format!("the key is column {key}, but the batch has {columns}")));
     }
+    let batch = &*conform::batch(batch)?;
     let mut rows = vec![Vec::new(); count];
     for (row, hash) in hash::rows(keys.iter().map(|&key| batch.column(key)), batch.num_rows())?.into_iter().enumerate()
     {
@@ -42,10 +43,9 @@ fn divide(batch: &RecordBatch, keys: &[usize], count: usize) -> Result<Vec<Part>
     let part = |rows: UInt64Array| {
         let columns = match rows.len() == batch.num_rows() {
             true => batch.columns().to_vec(),
-            false => take_arrays(batch.columns(), &rows, None)?,
+            false => batch.columns().iter().map(|column| select::rows(column, &rows)).collect::<Result<_, _>>()?,
         };
-        let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
-        Ok(Part { batch: RecordBatch::try_new_with_options(batch.schema(), columns, &options)?, rows, plan: None })
+        Ok(Part { batch: with_columns(batch, columns, rows.len())?, rows, plan: None })
     };
     rows.into_iter().map(UInt64Array::from).map(part).collect()
 }
@@ -57,6 +57,7 @@ fn divide(batch: &RecordBatch, keys: &[usize], count: usize) -> Result<Vec<Part>
 /// room.
 ///
 /// ```
+/// # use taskwire_arrow::{arrow_array, arrow_schema};
 /// use arrow_array::record_batch;
 /// use taskwire::{Context, TaskId};
 /// use taskwire_arrow::{BatchSender, Partitioner};
@@ -158,6 +159,11 @@ impl Partitioner {
         self.finish()
     }
 
+    /// [Aborts](BatchSender::abort) every output.
+    pub fn abort(self) {
+        self.outputs.into_iter().for_each(BatchSender::abort);
+    }
+
     /// Ready once `batch` is accepted. `parts` is kept between the attempts for one batch.
     fn offer(
         &mut self,
@@ -202,7 +208,7 @@ impl Partitioner {
 impl Part {
     /// Makes an error name the row of the whole batch.
     fn locate(&self, mut error: SendError) -> SendError {
-        if let SendError::RowTooLarge { row, .. } = &mut error {
+        if let SendError::RowTooLarge { row, .. } | SendError::RowAboveLimit { row, .. } = &mut error {
             *row = self.rows.value(*row) as usize;
         }
         error

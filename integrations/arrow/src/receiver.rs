@@ -41,6 +41,7 @@ pub enum Event {
 /// It is also a [`Stream`](futures_core::Stream), which ends once the server has closed and the queue is drained.
 ///
 /// ```
+/// # use taskwire_arrow::{arrow_array, arrow_schema};
 /// use arrow_array::record_batch;
 /// use futures::TryStreamExt;
 /// use taskwire::{Context, QueueConfig, TaskId};

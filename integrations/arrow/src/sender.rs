@@ -1,5 +1,6 @@
 //! Sends record batches on one channel.
 
+use crate::decoder::Decoder;
 use crate::encoder::{Encoder, Kind, Plan, Step};
 use crate::error::SendError;
 use crate::ipc::message::Message;
@@ -15,14 +16,12 @@ use taskwire::{Bytes, Channel, Error, Overtaken, TaskId};
 const SMALLEST_LIMIT: usize = 64 * 1024;
 /// No link has one as high.
 const ABOVE_ANY_LIMIT: usize = i32::MAX as usize;
-/// The channel copies a smaller message anyway, so it is written straight into the send buffer.
-const SMALLEST_SHARED: usize = 16 * 1024;
 
 /// Sends record batches on a [`Channel`], with their schema and dictionaries whenever those change.
 ///
-/// A batch above the link's `max_message_size` is split by rows, and arrives as several. A batch is *accepted* when the
-/// channel takes its first rows. Until then a failed or cancelled send sends none of them. Afterwards the rest waits in
-/// the sender's [`Backlog`], which every later call sends first.
+/// A batch above the link's `max_message_size` or a limit of the receiver's [`Decoder`] is split by rows, and arrives as
+/// several. A batch is *accepted* when the channel takes its first rows. Until then a failed or cancelled send sends
+/// none of them. Afterwards the rest waits in the sender's [`Backlog`], which every later call sends first.
 ///
 /// The first batch that needs a message above 64 KiB waits until the server holds the schema, since only then is the
 /// server's limit known.
@@ -30,6 +29,7 @@ const SMALLEST_SHARED: usize = 16 * 1024;
 /// Dropped without [`finish`](Self::finish), it ends as lost, as a channel does.
 ///
 /// ```
+/// # use taskwire_arrow::{arrow_array, arrow_schema};
 /// use arrow_array::record_batch;
 /// use taskwire::{Context, TaskId};
 /// use taskwire_arrow::BatchSender;
@@ -87,6 +87,13 @@ impl BatchSender {
     /// Takes over a channel. It sends nothing until the first batch.
     pub fn new(channel: Channel) -> Self {
         Self { channel, encoder: Encoder::default(), limit: None, backlog: Plan::new(), progress: None }
+    }
+
+    /// Keeps within the limits of `decoder`, in place of the default ones. Call it before the first batch.
+    #[must_use]
+    pub fn limits_of(mut self, decoder: &Decoder) -> Self {
+        self.encoder.limits = decoder.settings.limits;
+        self
     }
 
     /// The sending task.
@@ -215,6 +222,23 @@ impl BatchSender {
         self.finish()
     }
 
+    /// Discards the backlog and the queued rows, and ends the channel as lost, as [`Channel::abort`] does. The client's
+    /// `flush` and `close` can still succeed.
+    pub fn abort(self) {
+        self.channel.abort();
+    }
+
+    /// Waits up to `timeout` for the consumer or its server to go, as [`Channel::wait_closed`] does.
+    pub fn wait_closed(&self, timeout: Duration) -> Result<(), Error> {
+        self.channel.wait_closed(timeout)
+    }
+
+    /// Like [`wait_closed`](Self::wait_closed), on any executor and with no timeout. The future does not borrow the
+    /// sender, so it can wait beside a send.
+    pub fn wait_closed_async(&self) -> impl Future<Output = Result<(), Error>> + Send + use<> {
+        self.channel.wait_closed_async()
+    }
+
     fn unsent(&self, overtaken: Overtaken) -> Unsent {
         Unsent { overtaken, backlog: self.backlog.iter().map(|step| step.message.to_bytes()).collect() }
     }
@@ -311,7 +335,7 @@ fn push_first(
 
 fn push(channel: &mut Channel, message: &Message, wait: Wait<'_>) -> Poll<Result<(), SendError>> {
     let (size, fill) = (message.size(), |room: &mut [u8]| message.copy_to(room));
-    attempt(match (wait, size < SMALLEST_SHARED) {
+    attempt(match (wait, message.is_small()) {
         (Wait::Block, true) => channel.send_with(size, fill),
         (Wait::Never, true) => channel.try_send_with(size, fill),
         (Wait::Wake(waker), true) => ready!(channel.poll_send_with(&mut Context::from_waker(waker), size, fill)),

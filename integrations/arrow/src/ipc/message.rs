@@ -9,10 +9,22 @@ use taskwire::Bytes;
 const CONTINUATION: [u8; 4] = [0xff; 4];
 const PREFIX_LEN: usize = 8;
 const USUAL_HEAD_LEN: usize = 1024;
+const SMALLEST_SHARED: usize = 16 * 1024;
 static PADDING: [u8; ALIGNMENT] = [0; ALIGNMENT];
 
 pub fn padded(len: usize) -> usize {
     len.next_multiple_of(ALIGNMENT)
+}
+
+/// The same memory as taskwire's type. Arrow 59 has no such conversion.
+pub fn share(buffer: Buffer) -> Bytes {
+    struct Owner(Buffer);
+    impl AsRef<[u8]> for Owner {
+        fn as_ref(&self) -> &[u8] {
+            &self.0
+        }
+    }
+    Bytes::from_owner(Owner(buffer))
 }
 
 /// A message to send. It shares the arrays' buffers.
@@ -39,11 +51,16 @@ impl Message {
         self.size
     }
 
+    /// Whether taskwire would copy its [`parts`](Self::parts) anyway, so that making them is a waste.
+    pub fn is_small(&self) -> bool {
+        self.size < SMALLEST_SHARED
+    }
+
     pub fn parts(&self) -> Vec<Bytes> {
         let mut parts = Vec::with_capacity(1 + 2 * self.buffers.len());
         parts.push(Bytes::copy_from_slice(&self.head));
         for buffer in &self.buffers {
-            parts.push(buffer.clone().into());
+            parts.push(share(buffer.clone()));
             let padding = &PADDING[..padded(buffer.len()) - buffer.len()];
             parts.extend((!padding.is_empty()).then_some(Bytes::from_static(padding)));
         }

@@ -1,7 +1,7 @@
 //! Arrow's stream format, with one of its messages in each of taskwire's.
 //!
 //! `arrow-ipc` defines and verifies the metadata and converts schemas, and Arrow's own constructors validate each array.
-//! Only the walk over a batch's arrays is here, because that of `arrow-ipc` 60 cannot keep this crate's promises:
+//! Only the walk over a batch's arrays is here, because that of `arrow-ipc` cannot keep this crate's promises:
 //!
 //! - Its reader panics on some damaged messages, such as a dense union whose offsets are not aligned. It also sets no
 //!   bound on the work that a small message can demand through overlapping buffers, shared views or runs.
@@ -16,5 +16,7 @@ pub mod message;
 pub mod metadata;
 pub mod read;
 pub mod schema;
+#[cfg(feature = "arrow-59")]
+mod schema_59;
 pub mod stream;
 pub mod write;

@@ -2,21 +2,19 @@
 
 use super::schema::count_dictionaries;
 use super::write::has_validity;
+use crate::arrays::{assemble, child_fields, text_len};
 use crate::error::Problem;
-use arrow_array::cast::AsArray;
 use arrow_array::types::{
     ArrowDictionaryKeyType, BinaryType, BinaryViewType, ByteArrayType, ByteViewType, LargeBinaryType, LargeUtf8Type,
     StringViewType, Utf8Type,
 };
 use arrow_array::{
-    ArrayRef, ArrowPrimitiveType, BooleanArray, DictionaryArray, FixedSizeBinaryArray, FixedSizeListArray,
-    GenericByteArray, GenericByteViewArray, GenericListArray, GenericListViewArray, MapArray, NullArray,
-    OffsetSizeTrait, PrimitiveArray, StructArray, UnionArray, downcast_integer, downcast_primitive, make_array,
+    ArrayRef, ArrowPrimitiveType, BooleanArray, DictionaryArray, FixedSizeBinaryArray, GenericByteArray,
+    GenericByteViewArray, NullArray, OffsetSizeTrait, PrimitiveArray, UnionArray, downcast_integer, downcast_primitive,
 };
 use arrow_buffer::{ArrowNativeType, BooleanBuffer, Buffer, NullBuffer, OffsetBuffer, ScalarBuffer};
-use arrow_data::ArrayData;
 use arrow_ipc::FieldNode;
-use arrow_schema::{DataType, FieldRef, UnionMode};
+use arrow_schema::{DataType, UnionMode};
 use std::sync::Arc;
 use std::vec::IntoIter;
 
@@ -145,46 +143,44 @@ impl<'a> Reader<'a> {
     fn parent(&mut self, data_type: &DataType, node: Node) -> Result<ArrayRef, Problem> {
         macro_rules! dictionary {
             ($key:ty, $values:ident) => {
-                self.dictionary::<$key>($values, node)?
+                self.dictionary::<$key>($values, node)
             };
         }
-        Ok(match data_type {
-            DataType::Dictionary(key, values) => downcast_integer! {
-                **key => (dictionary, values),
-                _ => return Err(Problem::invalid("a dictionary's keys are not integers")),
-            },
-            DataType::List(item) => self.list::<i32>(item, node)?,
-            DataType::LargeList(item) => self.list::<i64>(item, node)?,
-            DataType::ListView(item) => self.list_view::<i32>(item, node)?,
-            DataType::LargeListView(item) => self.list_view::<i64>(item, node)?,
-            DataType::FixedSizeList(item, size) => {
-                let items = self.array(item.data_type())?;
-                if node.len.checked_mul(*size as usize) != Some(items.len()) {
-                    return Err(Problem::invalid("a list of fixed size has the wrong number of items"));
-                }
-                Arc::new(FixedSizeListArray::try_new_with_length(item.clone(), *size, items, node.nulls, node.len)?)
+        let len = node.len;
+        let buffers = match data_type {
+            DataType::Dictionary(key, values) => {
+                return downcast_integer! {
+                    **key => (dictionary, values),
+                    _ => Err(Problem::invalid("a dictionary's keys are not integers")),
+                };
             }
-            DataType::Map(field, is_sorted) => {
-                let (offsets, entries) = (self.offsets(node.len)?, self.array(field.data_type())?);
-                let entries = entries.as_struct_opt().ok_or_else(|| missing("a map's pair of key and value"))?;
-                Arc::new(MapArray::try_new(field.clone(), offsets, entries.clone(), node.nulls, *is_sorted)?)
-            }
-            DataType::Struct(fields) => {
-                let columns = fields.iter().map(|field| self.array(field.data_type())).collect::<Result<_, _>>()?;
-                Arc::new(StructArray::try_new_with_length(fields.clone(), columns, node.nulls, node.len)?)
-            }
+            // Only a union's own constructor checks its ids and offsets.
             DataType::Union(fields, mode) => {
-                let ids = self.values(node.len)?;
-                let offsets = (*mode == UnionMode::Dense).then(|| self.values(node.len)).transpose()?;
-                let children = fields.iter().map(|(_, field)| self.array(field.data_type()));
-                Arc::new(UnionArray::try_new(fields.clone(), ids, offsets, children.collect::<Result<_, _>>()?)?)
+                let ids = self.values(len)?;
+                let offsets = (*mode == UnionMode::Dense).then(|| self.values(len)).transpose()?;
+                return Ok(Arc::new(UnionArray::try_new(fields.clone(), ids, offsets, self.children(data_type)?)?));
             }
-            DataType::RunEndEncoded(ends, values) => {
-                let children = vec![self.array(ends.data_type())?.to_data(), self.array(values.data_type())?.to_data()];
-                make_array(ArrayData::builder(data_type.clone()).len(node.len).child_data(children).build()?)
-            }
+            DataType::List(_) | DataType::Map(..) => vec![self.values::<i32>(len.saturating_add(1))?.into()],
+            DataType::LargeList(_) => vec![self.values::<i64>(len.saturating_add(1))?.into()],
+            DataType::ListView(_) => vec![self.values::<i32>(len)?.into(), self.values::<i32>(len)?.into()],
+            DataType::LargeListView(_) => vec![self.values::<i64>(len)?.into(), self.values::<i64>(len)?.into()],
+            DataType::FixedSizeList(..) | DataType::Struct(_) | DataType::RunEndEncoded(..) => Vec::new(),
             other => return Err(Problem::invalid(format!("cannot read an array of {other:?}"))),
-        })
+        };
+        let children = self.children(data_type)?;
+        let per_row = match *data_type {
+            DataType::FixedSizeList(_, size) => Some(size as usize),
+            DataType::Struct(_) => Some(1),
+            _ => None,
+        };
+        if per_row.is_some_and(|per_row| children.iter().any(|child| len.checked_mul(per_row) != Some(child.len()))) {
+            return Err(Problem::invalid("a nested array does not have the length that its parent needs"));
+        }
+        Ok(assemble(data_type, len, node.nulls, buffers, &children)?)
+    }
+
+    fn children(&mut self, data_type: &DataType) -> Result<Vec<ArrayRef>, Problem> {
+        child_fields(data_type).into_iter().map(|field| self.array(field.data_type())).collect()
     }
 
     fn primitive<T: ArrowPrimitiveType>(&mut self, node: Node) -> Result<PrimitiveArray<T>, Problem> {
@@ -198,21 +194,10 @@ impl<'a> Reader<'a> {
     fn views<T: ByteViewType>(&mut self, node: Node) -> Result<ArrayRef, Problem> {
         let views = self.values::<u128>(node.len)?;
         // Each view's text is checked, and many views can point at the same long text.
-        self.spend(views.iter().fold(0, |sum: usize, &view| sum.saturating_add(view as u32 as usize)))?;
+        self.spend(text_len(&views))?;
         let buffers = count(self.view_buffers.next().ok_or_else(|| missing("a count of data buffers"))?)?;
         let data = (0..buffers).map(|_| self.buffer()).collect::<Result<Vec<_>, _>>()?;
         Ok(Arc::new(GenericByteViewArray::<T>::try_new(views, data, node.nulls)?))
-    }
-
-    fn list<O: OffsetSizeTrait>(&mut self, item: &FieldRef, node: Node) -> Result<ArrayRef, Problem> {
-        let (offsets, items) = (self.offsets::<O>(node.len)?, self.array(item.data_type())?);
-        Ok(Arc::new(GenericListArray::try_new(item.clone(), offsets, items, node.nulls)?))
-    }
-
-    fn list_view<O: OffsetSizeTrait>(&mut self, item: &FieldRef, node: Node) -> Result<ArrayRef, Problem> {
-        let (offsets, sizes) = (self.values::<O>(node.len)?, self.values::<O>(node.len)?);
-        let items = self.array(item.data_type())?;
-        Ok(Arc::new(GenericListViewArray::try_new(item.clone(), offsets, sizes, items, node.nulls)?))
     }
 
     fn dictionary<K: ArrowDictionaryKeyType>(&mut self, values: &DataType, node: Node) -> Result<ArrayRef, Problem> {

@@ -4,13 +4,18 @@
 
 use super::message::{self, Message};
 use super::metadata::{Header, Writer};
+#[cfg(feature = "arrow-59")]
+use super::schema_59::try_fb_to_schema;
+use crate::arrays::{child_fields, child_types};
 use crate::error::Problem;
 use arrow_array::types::{
     Decimal32Type, Decimal64Type, Decimal128Type, Decimal256Type, validate_decimal_precision_and_scale as check_decimal,
 };
 use arrow_ipc::Endianness;
+#[cfg(not(feature = "arrow-59"))]
 use arrow_ipc::convert::try_fb_to_schema;
-use arrow_schema::{ArrowError, DataType, Schema};
+use arrow_schema::{ArrowError, DataType, Field, Schema, SchemaRef};
+use std::sync::Arc;
 
 /// Fails for a schema that a receiver would refuse or read differently, such as a dictionary of dictionaries.
 pub fn encode(schema: &Schema) -> Result<Message, ArrowError> {
@@ -54,7 +59,7 @@ fn check_type(data_type: &DataType) -> Result<(), Problem> {
         &DataType::Decimal64(precision, scale) => check_decimal::<Decimal64Type>(precision, scale).is_ok(),
         &DataType::Decimal128(precision, scale) => check_decimal::<Decimal128Type>(precision, scale).is_ok(),
         &DataType::Decimal256(precision, scale) => check_decimal::<Decimal256Type>(precision, scale).is_ok(),
-        DataType::FixedSizeList(_, size) => *size >= 0,
+        DataType::FixedSizeBinary(size) | DataType::FixedSizeList(_, size) => *size >= 0,
         DataType::RunEndEncoded(ends, _) => ends.data_type().is_run_ends_type() && !ends.is_nullable(),
         DataType::Map(entries, _) => {
             !entries.is_nullable()
@@ -65,33 +70,39 @@ fn check_type(data_type: &DataType) -> Result<(), Problem> {
     if !has_array {
         return Err(Problem::invalid(format!("no array can have the type {data_type:?}")));
     }
-    children(data_type).into_iter().try_for_each(check_type)
+    child_types(data_type).into_iter().try_for_each(check_type)
 }
 
-fn children(data_type: &DataType) -> Vec<&DataType> {
-    use DataType::*;
-    match data_type {
-        List(item) | LargeList(item) | ListView(item) | LargeListView(item) | FixedSizeList(item, _) | Map(item, _) => {
-            vec![item.data_type()]
-        }
-        Struct(fields) => fields.iter().map(|field| field.data_type()).collect(),
-        Union(fields, _) => fields.iter().map(|(_, field)| field.data_type()).collect(),
-        RunEndEncoded(ends, values) => vec![ends.data_type(), values.data_type()],
-        Dictionary(_, values) => vec![values],
-        _ => Vec::new(),
+/// Whether `a` and `b` are equal, also in which dictionaries are ordered. Arrow's comparison leaves that out.
+pub fn is_same(a: &SchemaRef, b: &SchemaRef) -> bool {
+    Arc::ptr_eq(a, b) || a == b && ordered_flags(a) == ordered_flags(b)
+}
+
+/// Whether a dictionary is ordered in `expected` and not in `sent`, which has the same fields.
+pub fn lacks_order(sent: &Schema, expected: &Schema) -> bool {
+    ordered_flags(sent).into_iter().zip(ordered_flags(expected)).any(|(sent, expected)| expected && !sent)
+}
+
+fn ordered_flags(schema: &Schema) -> Vec<bool> {
+    fn collect(field: &Field, flags: &mut Vec<bool>) {
+        flags.extend(field.dict_is_ordered());
+        child_fields(field.data_type()).into_iter().for_each(|child| collect(child, flags));
     }
+    let mut flags = Vec::new();
+    schema.fields().iter().for_each(|field| collect(field, &mut flags));
+    flags
 }
 
 /// How many ids a type uses.
 pub fn count_dictionaries(data_type: &DataType) -> usize {
     usize::from(matches!(data_type, DataType::Dictionary(..)))
-        + children(data_type).into_iter().map(count_dictionaries).sum::<usize>()
+        + child_types(data_type).into_iter().map(count_dictionaries).sum::<usize>()
 }
 
 /// The type of each dictionary's values, by id.
 pub fn dictionary_types(schema: &Schema) -> Vec<DataType> {
     fn collect(data_type: &DataType, types: &mut Vec<DataType>) {
-        children(data_type).into_iter().for_each(|child| collect(child, types));
+        child_types(data_type).into_iter().for_each(|child| collect(child, types));
         if let DataType::Dictionary(_, values) = data_type {
             types.push((**values).clone());
         }

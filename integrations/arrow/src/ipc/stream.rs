@@ -14,12 +14,24 @@ use std::sync::Arc;
 /// A smaller message shares its memory with the others of its delivery.
 const SMALLEST_ALONE: usize = 16 * 1024;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Settings {
     pub schema: Option<SchemaRef>,
+    pub limits: Limits,
+}
+
+/// What a receiver refuses beyond, and a sender therefore keeps within.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
     pub max_schema_bytes: usize,
     pub max_dictionary_bytes: usize,
     pub max_expansion: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { max_schema_bytes: 4 << 20, max_dictionary_bytes: 128 << 20, max_expansion: 1 << 28 }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -86,10 +98,12 @@ pub struct Stream {
 
 impl Stream {
     fn new(payload: &Buffer, metadata: Message<'_>, settings: &Settings) -> Result<Self, Problem> {
-        check_limit("max_schema_bytes", payload.len(), settings.max_schema_bytes)?;
+        check_limit("max_schema_bytes", payload.len(), settings.limits.max_schema_bytes)?;
         let sent = Arc::new(schema::decode(metadata)?);
         let schema = match &settings.schema {
-            Some(expected) if expected.fields() != sent.fields() => return Err(Problem::UnexpectedSchema(sent)),
+            Some(expected) if expected.fields() != sent.fields() || schema::lacks_order(&sent, expected) => {
+                return Err(Problem::UnexpectedSchema(sent));
+            }
             expected => expected.clone().unwrap_or(sent),
         };
         let dictionary_types = schema::dictionary_types(&schema);
@@ -99,7 +113,7 @@ impl Stream {
 
     fn read_batch(&self, metadata: Message<'_>, body: &Buffer, settings: &Settings) -> Result<Decoded, Problem> {
         let batch = metadata.header_as_record_batch();
-        let mut reader = Reader::new(batch, body, &self.dictionaries, 0, settings.max_expansion)?;
+        let mut reader = Reader::new(batch, body, &self.dictionaries, 0, settings.limits.max_expansion)?;
         let mut columns = Vec::with_capacity(self.schema.fields().len());
         for field in self.schema.fields() {
             columns.push(reader.array(field.data_type())?);
@@ -121,17 +135,17 @@ impl Stream {
         let header = header.ok_or_else(|| Problem::invalid("a dictionary has to be sent whole, not as a delta"))?;
         let id = usize::try_from(header.id()).ok().filter(|&id| id < self.dictionaries.len());
         let id = id.ok_or_else(|| Problem::invalid(format!("the schema has no dictionary {}", header.id())))?;
-        check_limit("max_dictionary_bytes", payload.len(), settings.max_dictionary_bytes)?;
+        check_limit("max_dictionary_bytes", payload.len(), settings.limits.max_dictionary_bytes)?;
 
         let message = to_keep(payload);
         let (body, data_type) = (message.slice(message.len() - body_len), &self.dictionary_types[id]);
         let first_id = id - count_dictionaries(data_type);
-        let reader = Reader::new(header.data(), &body, &self.dictionaries, first_id, settings.max_expansion)?;
+        let reader = Reader::new(header.data(), &body, &self.dictionaries, first_id, settings.limits.max_expansion)?;
         let dictionary = reader.into_dictionary(data_type, message)?;
 
         self.dictionary_bytes += dictionary.size;
         self.dictionary_bytes -= self.dictionaries[id].replace(dictionary.into()).map_or(0, |replaced| replaced.size);
-        check_limit("max_dictionary_bytes", self.dictionary_bytes, settings.max_dictionary_bytes)
+        check_limit("max_dictionary_bytes", self.dictionary_bytes, settings.limits.max_dictionary_bytes)
     }
 }
 

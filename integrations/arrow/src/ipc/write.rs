@@ -2,7 +2,7 @@
 
 use super::message::{Message, padded};
 use super::metadata::{Header, Layout, Writer};
-use crate::trim::{self, Trim};
+use crate::arrays::trim::{self, Trim};
 use arrow_array::cast::AsArray;
 use arrow_array::types::{ByteArrayType, ByteViewType, RunEndIndexType};
 use arrow_array::{
@@ -22,15 +22,22 @@ pub struct Body {
     layout: Layout,
     /// Those that are not empty.
     buffers: Vec<Buffer>,
+    /// The values of each array, and the bytes that views point at.
+    described: usize,
 }
 
 impl Body {
     pub fn new(columns: &[ArrayRef], trim: Trim, on_dictionary: &mut OnDictionary<'_>) -> Result<Self, ArrowError> {
         let (nodes, places) = (Vec::with_capacity(columns.len()), Vec::with_capacity(3 * columns.len()));
         let layout = Layout { nodes, places, view_buffers: Vec::new(), size: 0 };
-        let mut body = Self { trim, layout, buffers: Vec::with_capacity(2 * columns.len()) };
+        let mut body = Self { trim, layout, buffers: Vec::with_capacity(2 * columns.len()), described: 0 };
         columns.iter().try_for_each(|column| body.array(column, on_dictionary))?;
         Ok(body)
+    }
+
+    /// What a reader counts against `max_expansion`, if the dictionaries that the arrays use add `inherited`.
+    pub fn expansion(&self, rows: usize, inherited: usize) -> usize {
+        self.described.saturating_add(rows).saturating_add(inherited).saturating_sub(self.layout.size.saturating_mul(8))
     }
 
     /// A record batch, or with an id the values of that dictionary.
@@ -90,6 +97,7 @@ impl Body {
     fn node(&mut self, array: &dyn Array) {
         let nulls = if array.data_type().is_null() { array.len() } else { array.null_count() };
         self.layout.nodes.push(FieldNode::new(array.len() as i64, nulls as i64));
+        self.described = self.described.saturating_add(array.len());
         if has_validity(array.data_type()) {
             match array.nulls() {
                 Some(validity) if nulls > 0 => self.buffer(validity.inner().sliced()),
@@ -108,7 +116,7 @@ impl Body {
 
     /// Adds offsets that start at zero, and returns the start and the length of the values that they span.
     fn offsets<O: OffsetSizeTrait>(&mut self, offsets: &OffsetBuffer<O>) -> (usize, usize) {
-        let (first, last) = (offsets.first(), offsets.last());
+        let (first, last) = (offsets[0], offsets[offsets.len() - 1]);
         self.buffer(match first.as_usize() {
             0 => offsets.inner().inner().clone(),
             _ => Buffer::from_vec(offsets.iter().map(|&offset| offset - first).collect::<Vec<_>>()),
@@ -122,7 +130,8 @@ impl Body {
     }
 
     fn views<T: ByteViewType>(&mut self, array: &GenericByteViewArray<T>) {
-        let (views, data) = trim::views(array, self.trim);
+        let (views, data, text_len) = trim::views(array, self.trim);
+        self.described = self.described.saturating_add(text_len);
         self.buffer(views.into_inner());
         self.layout.view_buffers.push(data.len() as i64);
         data.iter().for_each(|buffer| self.buffer(buffer.clone()));

@@ -115,7 +115,7 @@ impl Arbitrary {
             }
             Map(field, _) => {
                 let offsets = OffsetBuffer::from_lengths((0..len).map(|_| self.rng.usize(..3)));
-                let entries = self.column(field, offsets.last() as usize).to_data().into();
+                let entries = self.column(field, offsets[len] as usize).to_data().into();
                 Arc::new(MapArray::new(field.clone(), offsets, entries, nulls, false))
             }
             Union(fields, mode) => {
@@ -152,7 +152,7 @@ impl Arbitrary {
 
     fn list<O: OffsetSizeTrait>(&mut self, item: &FieldRef, len: usize, nulls: Option<NullBuffer>) -> ArrayRef {
         let offsets = OffsetBuffer::<O>::from_lengths((0..len).map(|_| self.rng.usize(..3)));
-        let items = self.column(item, offsets.last().as_usize());
+        let items = self.column(item, offsets[len].as_usize());
         Arc::new(GenericListArray::new(item.clone(), offsets, items, nulls))
     }
 

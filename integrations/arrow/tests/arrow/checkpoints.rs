@@ -3,11 +3,12 @@
 use crate::arbitrary::Arbitrary;
 use crate::link::*;
 use crate::sending::start_backlog;
-use crate::support::serve;
+use crate::support::{next, serve};
 use crate::values::rows;
-use arrow_array::RecordBatch;
+use arrow_array::types::Int32Type;
+use arrow_array::{DictionaryArray, RecordBatch};
 use taskwire::checkpoint::Input;
-use taskwire::{Bytes, ServerConfig};
+use taskwire::{Bytes, Delivery, ServerConfig};
 use taskwire_arrow::{BatchReceiver, BatchSender, Decoder, Event};
 
 /// Takes a checkpoint with an urgent marker, and returns the rows before its snapshot and after a restore.
@@ -56,5 +57,23 @@ fn a_saved_decoder_goes_on_from_any_message() {
             }
         }
         assert!(rows(&read) == rows(&sent), "seed {seed}");
+    }
+}
+
+#[test]
+fn only_the_newest_of_an_inputs_channels_is_saved() {
+    let ((_, server), input) = (serve(ServerConfig::new()), Input::new(SOURCE, TARGET));
+    let (queue, client) = (server.register_queue(TARGET).unwrap(), server.local_client());
+    let word = |turn: usize| batch_of(DictionaryArray::<Int32Type>::from_iter([&*format!("word {turn}")]));
+    let mut decoder = Decoder::new();
+    for turn in 0..20 {
+        let mut sender = BatchSender::new(client.channel(SOURCE, TARGET).unwrap());
+        sender.send(&word(turn)).and(sender.finish()).unwrap();
+        while let Delivery::Batch(messages) = next(&queue) {
+            decoder.decode(messages).for_each(|rows| _ = rows.unwrap());
+        }
+        let (mut restored, in_flight) = (Decoder::new(), encode(&server, &[word(turn)]).pop().unwrap());
+        decoder.save().into_iter().for_each(|(input, payload)| _ = restored.replay(input, payload).unwrap());
+        assert_eq!(restored.replay(input, in_flight).unwrap(), Some(word(turn)));
     }
 }

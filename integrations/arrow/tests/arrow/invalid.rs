@@ -86,6 +86,10 @@ fn values_are_validated() {
     assert!(damaged(texts(), &[3, 0, 0, 0, 7], &[8]).contains("descend"));
     assert!(damaged(texts(), &[0, 0, 0, 0, 3, 0, 0, 0, 7], &[0xff; 4]).contains("negative"));
     assert!(damaged(texts(), &[7, 0, 0, 0, 10], &[7, 0, 0, 0, 11]).contains("exceeds"));
+    let lists =
+        || batch_of(ListArray::from_iter_primitive::<Int32Type, _, _>([3, 4].map(|len| Some(vec![Some(9); len]))));
+    assert!(damaged(lists(), &[3, 0, 0, 0, 7], &[3, 0, 0, 0, 2]).contains("non-monotonic"));
+    assert!(damaged(lists(), &[3, 0, 0, 0, 7], &[3, 0, 0, 0, 8]).contains("larger than"));
     let ascii = || batch_of(StringArray::from(vec!["one", "four", "six"]));
     assert!(damaged(ascii(), &[7, 0, 0, 0, 10], &[7, 0, 0, 0, 11]).contains("exceeds"));
     assert!(damaged(batch_of(StringViewArray::from(vec!["longer than twelve"])), b"twelve", b"\xff").contains("UTF-8"));
@@ -192,6 +196,23 @@ fn damaged_streams_give_errors_or_valid_arrays() {
             let position = rng.usize(..stream.len());
             stream[position] = [0, 1, 0x7f, 0xff, stream[position] ^ 1, rng.u8(..)][rng.usize(..6)];
             *(if fuzzed::receive(&stream) { &mut accepted } else { &mut refused }) += 1;
+        }
+    }
+    assert!(accepted > 1000 && refused > 1000, "{accepted} accepted, {refused} refused");
+}
+
+#[test]
+fn a_schema_with_any_byte_changed_is_read_or_refused() {
+    let (_, server) = serve(ServerConfig::new());
+    let (mut accepted, mut refused) = (0, 0);
+    for seed in 0..60 {
+        let intact = encode(&server, &[RecordBatch::new_empty(Arbitrary::new(seed).schema(1))]).remove(0);
+        for (position, byte) in intact.iter().enumerate() {
+            for byte in [0, 0xff, byte.wrapping_add(1)].into_iter().filter(|new| new != byte) {
+                let mut schema = intact.to_vec();
+                schema[position] = byte;
+                *(if decode(Decoder::new(), vec![schema.into()]).is_ok() { &mut accepted } else { &mut refused }) += 1;
+            }
         }
     }
     assert!(accepted > 1000 && refused > 1000, "{accepted} accepted, {refused} refused");

@@ -98,13 +98,18 @@ fn split_batches_survive_cut_connections() {
 }
 
 #[test]
-fn a_channels_messages_are_a_stream_that_arrow_reads() {
+fn each_schema_starts_a_stream_that_arrow_reads() {
     let (_, server) = serve(ServerConfig::new());
-    for seed in 0..200 {
-        let sent = Arbitrary::new(seed).stream(4, 40);
-        let stream = encode(&server, &sent).concat();
-        let read = StreamReader::try_new(&stream[..], None).unwrap().collect::<Result<Vec<_>, _>>();
-        let read = read.unwrap_or_else(|error| panic!("seed {seed}: {error}"));
-        assert!(read[0].schema() == sent[0].schema() && rows(&read) == rows(&sent), "seed {seed}");
+    let is_schema = |payload: &[u8]| arrow_ipc::root_as_message(&payload[8..]).unwrap().header_as_schema().is_some();
+    for seed in 0..100 {
+        let mut arbitrary = Arbitrary::new(seed);
+        let sent = [arbitrary.stream(4, 40), arbitrary.stream(4, 40)].concat();
+        let mut read = Vec::new();
+        for stream in encode(&server, &sent).chunk_by(|_, next| !is_schema(next)).map(<[_]>::concat) {
+            let batches = StreamReader::try_new(&stream[..], None).unwrap().collect::<Result<Vec<_>, _>>();
+            read.extend(batches.unwrap_or_else(|error| panic!("seed {seed}: {error}")));
+        }
+        assert!(read.iter().map(RecordBatch::schema).eq(sent.iter().map(RecordBatch::schema)), "seed {seed}");
+        assert!(rows(&read) == rows(&sent), "seed {seed}");
     }
 }

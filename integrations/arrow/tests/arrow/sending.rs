@@ -10,7 +10,7 @@ use futures::{FutureExt, StreamExt};
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
-use taskwire::{IConnection, ServerConfig, TaskId};
+use taskwire::{Error, IConnection, LostReason, Outbound, ServerConfig, TaskId};
 use taskwire_arrow::{Backlog, BatchReceiver, BatchSender, Event, SendError};
 
 fn words(count: usize) -> impl Iterator<Item = String> {
@@ -162,6 +162,31 @@ fn progress_markers_and_the_end_stay_behind_a_backlog() {
         assert!(matches!(event(&mut receiver), Event::Marker(marker) if marker.payload() == b"barrier"));
         assert!(matches!(event(&mut receiver), Event::End(_)));
     });
+}
+
+#[test]
+fn an_abort_is_a_loss_for_the_consumer_and_none_for_the_client() {
+    let link = Link::narrow();
+    let (mut sender, mut receiver) = link.ends();
+    let large = start_backlog(&mut sender);
+    taskwire_arrow::Partitioner::new([sender], [0]).abort();
+    let (pieces, last) = batches(&mut receiver);
+    assert!(matches!(last, Event::Lost(lost) if *lost.reason() == LostReason::Aborted));
+    assert!(pieces.iter().map(RecordBatch::num_rows).sum::<usize>() < large.num_rows());
+    link.client.flush(DEADLINE).unwrap();
+}
+
+#[test]
+fn an_idle_sender_learns_that_its_consumer_has_gone() {
+    let link = Link::new();
+    let (mut sender, mut receiver) = link.ends();
+    let closed = sender.wait_closed_async();
+    sender.send(&numbers(0..3)).unwrap();
+    batch(&mut receiver);
+    assert!(matches!(sender.wait_closed(Duration::ZERO), Err(Error::TimedOut)));
+    drop(receiver);
+    assert!(matches!(sender.wait_closed(DEADLINE), Err(Error::Lost { .. })));
+    assert!(matches!(closed.now_or_never(), Some(Err(Error::Lost { .. }))));
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Leaves out what a slice or a selection of rows shares with its parent array but does not use.
 
+use super::{select, text_len};
 use arrow_array::cast::AsArray;
 use arrow_array::types::{ArrowDictionaryKeyType, ByteViewType};
 use arrow_array::{
@@ -8,7 +9,6 @@ use arrow_array::{
 };
 use arrow_buffer::{ArrowNativeType, Buffer, ScalarBuffer};
 use arrow_schema::ArrowError;
-use arrow_select::take::take;
 use std::sync::Arc;
 
 /// When to copy the used part of an array, in place of sending all of it.
@@ -26,16 +26,19 @@ impl Trim {
     }
 }
 
-/// The views and their data buffers.
-pub fn views<T: ByteViewType>(array: &GenericByteViewArray<T>, trim: Trim) -> (ScalarBuffer<u128>, Arc<[Buffer]>) {
+/// The views, their data buffers, and the [`text_len`] of the views.
+pub fn views<T: ByteViewType>(
+    array: &GenericByteViewArray<T>,
+    trim: Trim,
+) -> (ScalarBuffer<u128>, Arc<[Buffer]>, usize) {
     // Even an empty buffer takes room in the metadata.
     let total = array.data_buffers().iter().map(|buffer| buffer.len().max(1)).sum();
-    let used = if total == 0 { 0 } else { array.total_buffer_bytes_used() };
+    let used = if total == 0 { 0 } else { text_len(array.views()) };
     if used == 0 {
-        return (array.views().clone(), Arc::default());
+        return (array.views().clone(), Arc::default(), 0);
     }
     let (views, data, _) = if trim.applies(used, total) { array.gc() } else { array.clone() }.into_parts();
-    (views, data)
+    (views, data, used)
 }
 
 /// The offsets, the sizes and the items.
@@ -47,12 +50,13 @@ pub fn list_view<O: OffsetSizeTrait>(
     if !trim.applies(used, array.values().len()) {
         return Ok((array.offsets().clone(), array.sizes().clone(), array.values().clone()));
     }
-    let (mut offsets, mut kept) = (Vec::with_capacity(array.len()), Vec::with_capacity(used));
+    let (mut offsets, mut kept, mut count) = (Vec::with_capacity(array.len()), Vec::with_capacity(array.len()), 0);
     for (offset, size) in array.offsets().iter().zip(array.sizes()) {
-        offsets.push(O::usize_as(kept.len()));
-        kept.extend((offset.as_usize() as u64..).take(size.as_usize()));
+        offsets.push(O::from_usize(count).ok_or(ArrowError::OffsetOverflowError(count))?);
+        kept.push(offset.as_usize()..offset.as_usize() + size.as_usize());
+        count += size.as_usize();
     }
-    Ok((offsets.into(), array.sizes().clone(), take(array.values(), &UInt64Array::from(kept), None)?))
+    Ok((offsets.into(), array.sizes().clone(), select::ranges(array.values(), &kept)?))
 }
 
 pub fn union(array: &UnionArray, trim: Trim) -> Result<UnionArray, ArrowError> {
@@ -60,18 +64,18 @@ pub fn union(array: &UnionArray, trim: Trim) -> Result<UnionArray, ArrowError> {
     if array.offsets().is_none() || !trim.applies(array.len(), total) {
         return Ok(array.clone());
     }
-    Ok(take(array, &UInt64Array::from_iter_values(0..array.len() as u64), None)?.as_union().clone())
+    Ok(select::ranges(array, std::slice::from_ref(&(0..array.len())))?.as_union().clone())
 }
 
-/// New keys, and only the values that they use, in their old order. The time does not depend on the dictionary's size.
-pub fn dictionary(array: &dyn Array) -> Result<(ArrayRef, ArrayRef), ArrowError> {
-    fn typed<K: ArrowDictionaryKeyType>(array: &DictionaryArray<K>) -> Result<(ArrayRef, ArrayRef), ArrowError> {
+/// The same rows with only the values that they use, in their old order. The time does not depend on the dictionary's size.
+pub fn dictionary(array: &dyn Array) -> Result<ArrayRef, ArrowError> {
+    fn typed<K: ArrowDictionaryKeyType>(array: &DictionaryArray<K>) -> Result<ArrayRef, ArrowError> {
         let mut used: Vec<u64> = array.keys_iter().flatten().map(|key| key as u64).collect();
         used.sort_unstable();
         used.dedup();
         let renumber = |key: K::Native| used.binary_search(&(key.as_usize() as u64)).unwrap_or(0);
         let keys: PrimitiveArray<K> = array.keys().unary(|key| K::Native::usize_as(renumber(key)));
-        Ok((Arc::new(keys), take(array.values(), &UInt64Array::from(used), None)?))
+        Ok(Arc::new(DictionaryArray::try_new(keys, select::rows(array.values(), &UInt64Array::from(used))?)?))
     }
     downcast_dictionary_array! {
         array => typed(array),
