@@ -13,6 +13,13 @@ pub mod jstorm {
     pub use crate::jstorm::wire::*;
 }
 
+/// The rings in shared memory.
+pub mod ring {
+    #[cfg(target_os = "linux")]
+    pub use crate::io::shm::{handover::*, mapping::*};
+    pub use crate::ring::*;
+}
+
 /// The codec.
 pub mod wire {
     pub use crate::wire::*;

@@ -63,6 +63,9 @@ mod pool;
 #[cfg_attr(not(all(feature = "futures", feature = "jstorm")), allow(dead_code, unused_imports))]
 mod proto;
 mod reason;
+// Only Linux has the memory for one.
+#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
+mod ring;
 #[cfg_attr(not(all(feature = "futures", feature = "jstorm")), allow(dead_code, unused_imports))]
 mod shared;
 #[cfg(feature = "testing")]

@@ -5,8 +5,8 @@ use taskwire::internals::BufferPool;
 use taskwire::internals::wire::*;
 use taskwire::{Bytes, LostReason, TaskId};
 
-const HELLO: &str = "01000000 24000000 f7eb8f6c 045e55db 02 02 00 01 036a6f62 ac02 0177 026d65 904e 03 0102030405060708090a0b0c0d0e0f10 00 00";
-const RESUME: &str = "01000000 26000000 aa468147 fb948843 02 02 00 01 036a6f62 ac02 0177 026d65 904e 03 0102030405060708090a0b0c0d0e0f10 01 8102 00";
+const HELLO: &str = "01000000 25000000 d907b7f1 51fccb6e 02 02 00 01 036a6f62 ac02 0177 026d65 904e 03 0102030405060708090a0b0c0d0e0f10 00 00 00";
+const RESUME: &str = "01000000 27000000 3d2446e4 ede1822f 02 02 00 01 036a6f62 ac02 0177 026d65 904e 03 0102030405060708090a0b0c0d0e0f10 01 8102 00 00";
 const WELCOME: &str = "02000000 0e000000 cb8ec066 6c06a8a7 01 00 8102 05 904e 808002 808004 10";
 const DATA: &str = "03000000 0c000000 2e9c72ae d20d67c3 8001 02 09 04000000 026869 00";
 const LINK: &str = "04000000 03000000 1ccb8c49 06455fe9 02 0307";
@@ -57,6 +57,7 @@ fn handshake_frames_are_pinned() {
             session: 0x100f_0e0d_0c0b_0a09_0807_0605_0403_0201,
             resume,
             origin: None,
+            offer: None,
         };
         assert_eq!(hello.encode().to_vec(), hex(bytes));
         assert_eq!(Hello::decode(&body(bytes)), Ok(hello));
@@ -70,9 +71,20 @@ fn handshake_frames_are_pinned() {
 
 #[test]
 fn the_origin_of_a_meshs_client_is_pinned() {
-    let body = hex(&format!("{} 01 8102 07", HELLO.strip_suffix("00").unwrap())).split_off(HEADER_LEN);
+    let body = hex(&format!("{} 01 8102 07 00", HELLO.strip_suffix("00 00").unwrap())).split_off(HEADER_LEN);
     let hello = Hello::decode(&body).unwrap();
     assert_eq!(hello.origin.map(|origin| (origin.incarnation, origin.serial)), Some((257, 7)));
+    assert_eq!(hello.encode().to_vec()[HEADER_LEN..], body);
+}
+
+#[test]
+fn an_offer_of_shared_memory_is_pinned() {
+    let numbers = ["01", "02", "03"].map(|low| format!("{low}{}", "00".repeat(15))).concat();
+    let ends = "00000000000000000000ffff7f000001 0101 00000000000000000000000000000001 0700";
+    let body = hex(&format!("{} 01 {numbers} {ends}", HELLO.strip_suffix("00").unwrap())).split_off(HEADER_LEN);
+    let hello = Hello::decode(&body).unwrap();
+    let ends = Offer::ends("127.0.0.1:257".parse().unwrap(), "[::1]:7".parse().unwrap());
+    assert_eq!(hello.offer, Some(Offer { name: 1, server_proof: 2, client_proof: 3, ends }));
     assert_eq!(hello.encode().to_vec()[HEADER_LEN..], body);
 }
 

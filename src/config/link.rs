@@ -44,6 +44,7 @@ pub struct LinkConfig {
     pub(crate) silence_timeout: Duration,
     pub(crate) handshake_timeout: Duration,
     pub(crate) session_timeout: Duration,
+    pub(crate) shares_memory: bool,
     pub(crate) no_delay: bool,
     pub(crate) keep_alive: bool,
     pub(crate) socket_send_buffer: Option<usize>,
@@ -64,6 +65,8 @@ impl Default for LinkConfig {
             silence_timeout: Duration::from_secs(10),
             handshake_timeout: Duration::from_secs(5),
             session_timeout: Duration::from_secs(60),
+            // This project's own suites are run a second time, over TCP.
+            shares_memory: !(cfg!(feature = "unstable-internals") && std::env::var_os("TASKWIRE_TEST_TCP").is_some()),
             no_delay: true,
             keep_alive: true,
             socket_send_buffer: None,
@@ -144,6 +147,16 @@ impl LinkConfig {
     /// engine [evicts](crate::Server::evict) it sooner.
     pub fn session_timeout(mut self, timeout: Duration) -> Self {
         self.session_timeout = timeout.min(FOREVER);
+        self
+    }
+
+    /// Whether a connection within one host may move from TCP to shared memory. Default: on. Either end can turn it off.
+    ///
+    /// It does so only on Linux, without TLS, and with no proxy or address translation in between. A server has such
+    /// memory for 64 connections, a little over 1 MiB for each. Any others stay on TCP, as do those for which the system
+    /// refuses a step. [`Stats`](crate::Stats::shared_memory_sessions) tells which path is used.
+    pub fn shared_memory(mut self, on: bool) -> Self {
+        self.shares_memory = on;
         self
     }
 

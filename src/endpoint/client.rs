@@ -26,9 +26,9 @@ pub(crate) struct ClientEndpoint {
 
 /// What the session's events act on.
 struct Client {
-    id: u128,
+    /// As of the latest connection.
+    label: SessionLabel,
     on_event: Option<EventHook>,
-    peer: Option<SocketAddr>,
     outbox: Attached,
 }
 
@@ -36,7 +36,7 @@ impl ClientEndpoint {
     /// `id` is the session's secret, and `seed` drives the jitter of its redials.
     pub fn new(config: ClientConfig, outbox: Arc<Outbox>, pool: BufferPool, id: u128, seed: u64) -> Self {
         let (on_event, now) = (config.link.on_event.clone(), outbox.clock.now());
-        let client = Client { id, on_event, peer: None, outbox: Attached(outbox) };
+        let client = Client { label: SessionLabel::new(id, None, false), on_event, outbox: Attached(outbox) };
         Self { session: ClientSession::new(config, pool, id, seed, now), sender_deadline: None, client }
     }
 
@@ -79,14 +79,14 @@ impl Client {
                 ClientEvent::Saved(bytes) => health.saved_bytes += bytes as u64,
                 ClientEvent::Up(limits) => {
                     (health.connected, health.has_session) = (true, true);
-                    health.session = SessionLabel::new(self.id, self.peer);
+                    health.session = self.label;
                     health.last_failure = None;
                     sender.learn_limits(Some(limits), call);
                     return Some(LinkChange::Up);
                 }
                 ClientEvent::Resumed => {
                     (health.connected, health.resumes) = (true, health.resumes + 1);
-                    health.session = SessionLabel::new(self.id, self.peer);
+                    health.session = self.label;
                     health.last_failure = None;
                     sender.resume(call.now);
                     return Some(LinkChange::Resumed);
@@ -108,19 +108,23 @@ impl Client {
     }
 
     fn report(&self, change: LinkChange, turn: &mut Turn<'_>) {
-        turn.report(self.on_event.as_ref(), Some(self.outbox.server()), self.peer, change);
+        turn.report(self.on_event.as_ref(), Some(self.outbox.server()), self.label.peer, change);
     }
 }
 
 impl Endpoint for ClientEndpoint {
     fn read(&mut self, stream: &mut dyn Stream, turn: &mut Turn<'_>) -> io::Result<bool> {
-        let scratch = std::mem::take(&mut turn.scratch);
+        let (scratch, was_open) = (std::mem::take(&mut turn.scratch), self.session.is_open());
+        self.client.label.is_shared = stream.is_shared();
         let has_more = repeat(|| {
             let read = self.session.read(stream, scratch, turn.now, |event| self.client.handle(event, turn));
             self.handle_events(turn);
             read
         });
         turn.scratch = scratch;
+        if !was_open {
+            self.client.outbox.set_has_checksums(self.session.has_checksums());
+        }
         has_more
     }
 
@@ -166,9 +170,9 @@ impl Endpoint for ClientEndpoint {
     }
 
     fn connected(&mut self, peer: Option<SocketAddr>, dialled: Dialled, turn: &mut Turn<'_>) {
-        self.client.peer = peer;
+        self.client.label.peer = peer;
         self.client.outbox.look(|sender| sender.health().buffers = dialled.buffers);
-        self.session.connected(dialled.certainty, turn.now);
+        self.session.connected(dialled.certainty, dialled.offer, turn.now);
     }
 
     fn disconnected(&mut self, cause: &io::Error, turn: &mut Turn<'_>) {

@@ -141,7 +141,7 @@ impl LocalLink {
             }
         };
         let session = shared.lock();
-        let label = SessionLabel::new(session.secret, None);
+        let label = SessionLabel::new(session.secret, None, false);
         inbox.attach(session.id, self.on_notice.clone(), label, turn.wakes);
         self.outbox.in_turn(turn.now, turn.wakes, |sender, call| {
             let health = sender.health();

@@ -20,6 +20,8 @@ use std::time::Instant;
 
 pub(crate) struct ServerEndpoint {
     connection: Option<(Link, ConnectionPermit)>,
+    /// A hello that waits for the outcome of its offer.
+    hello: Option<Box<Hello>>,
     attachment: Option<Attachment>,
     peer: Option<SocketAddr>,
     identity: Option<Identity>,
@@ -70,6 +72,7 @@ impl ServerEndpoint {
         let membership = inbox.join(wakers.turn.clone());
         Some(Self {
             connection: Some((link, permit)),
+            hello: None,
             attachment: None,
             peer,
             identity: None,
@@ -96,7 +99,7 @@ impl ServerEndpoint {
         let Some((link, _)) = &mut self.connection else { return Ok(Ok(0)) };
         let mut hello = None;
         let read = link.read(input, turn.scratch, turn.now, &mut |frame: Frame<'_>| {
-            require(hello.is_none(), "the client did not wait for its welcome")?;
+            require(hello.is_none() && self.hello.is_none(), "the client did not wait for its welcome")?;
             hello = Some(read_hello(frame)?);
             Ok(())
         })?;
@@ -108,25 +111,49 @@ impl ServerEndpoint {
             turn.wakes.wake(&self.wakers.turn);
             return Ok(Ok(0));
         }
-        let refusal = hello.filter(|_| read.is_ok()).and_then(|hello| match hello {
-            Ok(hello) => {
-                self.attach(&hello, turn).err().map(|it| (it.reason(&hello.job, hello.epoch, &hello.worker), it))
-            }
-            Err(reason) => Some((reason.clone(), Refusal::Other(reason))),
-        });
-        if let Some((reason, refusal)) = refusal {
-            self.inbox().note(Incident::Rejection, self.peer, &reason, turn.wakes);
-            self.report(LinkChange::Lost(reason), turn);
-            if let Some(link) = self.link() {
-                link.send_magic();
-                link.send_messages([refusal.into_message()]);
-                link.hang_up(turn.now);
-            }
+        match hello.filter(|_| read.is_ok()) {
+            Some(Ok(hello)) => self.hello = Some(hello.into()),
+            Some(Err(reason)) => self.refuse(reason.clone(), Refusal::Other(reason), turn),
+            None => {}
         }
         Ok(read)
     }
 
-    fn attach(&mut self, hello: &Hello, turn: &mut Turn<'_>) -> Result<(), Refusal> {
+    /// When a client that has not answered is left on TCP, while there is still time to welcome it there.
+    fn offer_deadline(&self) -> Option<Instant> {
+        let (link, _) = self.connection.as_ref().filter(|_| self.hello.is_some())?;
+        link.deadline().checked_sub(self.inbox().config.link.handshake_timeout / 2)
+    }
+
+    /// Answers the hello, once it is known which way the answer goes.
+    fn greet(&mut self, stream: &mut dyn Stream, turn: &mut Turn<'_>) {
+        let is_in_time = self.offer_deadline().is_some_and(|deadline| turn.now < deadline);
+        let (Some(hello), Some((_, permit))) = (&self.hello, &mut self.connection) else { return };
+        let (inbox, (epoch, worker)) = (&self.membership.inbox, self.membership.inbox.place());
+        let is_welcome = matches!(judge_hello(hello, &inbox.config.link, epoch, worker), Ok(true));
+        let has_rings = permit.want_rings(is_welcome && is_in_time && hello.offer.is_some());
+        if stream.answer(hello.offer.as_ref().filter(|_| has_rings), turn).is_pending() {
+            return;
+        }
+        let is_shared = permit.want_rings(stream.is_shared());
+        if let Some(hello) = self.hello.take()
+            && let Err(refusal) = self.attach(&hello, is_shared, turn)
+        {
+            self.refuse(refusal.reason(&hello.job, hello.epoch, &hello.worker), refusal, turn);
+        }
+    }
+
+    fn refuse(&mut self, reason: LostReason, refusal: Refusal, turn: &mut Turn<'_>) {
+        self.inbox().note(Incident::Rejection, self.peer, &reason, turn.wakes);
+        self.report(LinkChange::Lost(reason), turn);
+        if let Some(link) = self.link() {
+            link.send_magic();
+            link.send_messages([refusal.into_message()]);
+            link.hang_up(turn.now);
+        }
+    }
+
+    fn attach(&mut self, hello: &Hello, is_shared: bool, turn: &mut Turn<'_>) -> Result<(), Refusal> {
         let (epoch, worker) = self.inbox().place();
         if !judge_hello(hello, &self.inbox().config.link, epoch, worker)? {
             self.connection = None;
@@ -146,12 +173,12 @@ impl ServerEndpoint {
             return Err(Refusal::Other(reason));
         }
         // A connection that was overtaken by a later one gets no answer: nobody is listening on it.
-        let welcome = session.protocol.attach(hello, &self.inbox().config, turn.now);
+        let welcome = session.protocol.attach(hello, &self.inbox().config, is_shared, turn.now);
         let (Some(welcome), Some((link, _))) = (welcome, &mut self.connection) else {
             self.connection = None;
             return Ok(());
         };
-        let label = SessionLabel::new(session.secret, self.peer);
+        let label = SessionLabel::new(session.secret, self.peer, is_shared);
         self.membership.inbox.attach(session.id, self.wakers.turn_unhurried.clone(), label, turn.wakes);
         self.remote = Some(session.routes.peer.clone());
         drop(session);
@@ -236,12 +263,15 @@ impl Endpoint for ServerEndpoint {
         if self.attachment.is_some() {
             return self.read_attached(input, turn)?.map_err(|error| self.reject(error, turn));
         }
-        let has_more = repeat(|| match self.attachment {
-            None => self.read_unattached(input, turn)?.map_err(|error| self.reject(error, turn)),
-            Some(_) => Ok(0),
+        let was_waiting = self.hello.is_some();
+        let has_more = repeat(|| match self.hello {
+            Some(_) if !was_waiting => Ok(0),
+            _ => self.read_unattached(input, turn)?.map_err(|error| self.reject(error, turn)),
         })?;
+        let has_hello = self.hello.is_some();
+        self.greet(input, turn);
         // What follows a hello is read in the next turn.
-        Ok(has_more || self.attachment.is_some())
+        Ok(has_more || has_hello && !(was_waiting && self.hello.is_some()))
     }
 
     fn advance(&mut self, turn: &mut Turn<'_>) {
@@ -332,7 +362,7 @@ impl Endpoint for ServerEndpoint {
         // A reply cannot be built while the last one is unwritten; the socket's readiness will say when.
         let own =
             self.attachment.as_ref().filter(|_| link.is_none_or(Link::is_flushed)).map(|attachment| attachment.due);
-        own.into_iter().chain(link.map(Link::deadline)).min()
+        own.into_iter().chain(link.map(Link::deadline)).chain(self.offer_deadline()).min()
     }
 }
 

@@ -5,14 +5,15 @@ use crate::config::EventHook;
 use crate::event::{LinkChange, LinkEvent};
 use crate::peer::Peer;
 use crate::proto::session::{Certainty, Want};
+use crate::ring::Watch;
 use crate::shared::Connection;
 use crate::stats::SocketBuffers;
 use crate::wake::Wakes;
-use crate::wire::FRAME_TARGET;
+use crate::wire::{FRAME_TARGET, Offer};
 use std::io::{self, Read, Write};
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::task::Waker;
+use std::task::{Poll, Waker};
 use std::time::Instant;
 
 /// The size of [`Turn::scratch`]. The start of a large frame is copied out of it, so it is small.
@@ -33,6 +34,8 @@ pub(crate) struct Turn<'a> {
     pub scratch: &'a mut [u8],
     pub wakes: &'a mut Wakes,
     pub hooks: &'a mut Vec<Hook>,
+    /// A whole turn leaves here what its event loop has to look at, since no event will come for it.
+    pub watch: Option<Watch>,
 }
 
 impl Turn<'_> {
@@ -76,6 +79,7 @@ pub(crate) struct Wakers {
 pub(crate) struct Dialled {
     pub certainty: Certainty,
     pub buffers: SocketBuffers,
+    pub offer: Option<Offer>,
 }
 
 /// One connection's bytes. It never blocks.
@@ -84,6 +88,17 @@ pub(crate) trait Stream: Read + Write {
     #[cfg_attr(not(feature = "jstorm"), expect(dead_code))]
     fn undelivered(&self) -> Option<usize> {
         None
+    }
+
+    /// Takes up a hello's offer as far as it can, or with `None` turns it down. Until it is ready, nothing may be
+    /// written, and each turn has to call it again.
+    fn answer(&mut self, _: Option<&Offer>, _: &mut Turn<'_>) -> Poll<()> {
+        Poll::Ready(())
+    }
+
+    /// Whether the bytes go through shared memory.
+    fn is_shared(&self) -> bool {
+        false
     }
 }
 

@@ -9,7 +9,7 @@ use std::net::SocketAddr;
 use std::task::Poll;
 use std::time::Instant;
 
-/// One socket after another: TCP, with or without TLS, or the simulation's.
+/// One socket after another: TCP with its layer, or the simulation's.
 pub(crate) trait Transport: Send {
     fn note(&mut self, _: Readiness) {}
 
@@ -19,7 +19,7 @@ pub(crate) trait Transport: Send {
     fn dial(&mut self, now: Instant) -> Poll<io::Result<Option<SocketAddr>>>;
 
     /// Describes the connection that the last dial made.
-    fn dialled(&self) -> Dialled {
+    fn dialled(&mut self) -> Dialled {
         Dialled::default()
     }
 

@@ -3,7 +3,6 @@
 pub(crate) mod connection;
 mod dial;
 mod event_loop;
-mod layer;
 mod listener;
 #[cfg(all(test, loom))]
 mod model;
@@ -11,6 +10,8 @@ mod owner;
 mod reactor;
 mod resolver;
 pub(crate) mod service;
+#[cfg(target_os = "linux")]
+pub(crate) mod shm;
 mod socket;
 mod spawner;
 mod system;

@@ -4,6 +4,7 @@ use super::service::{Readiness, Slot, slack};
 use crate::clock::{Absence, Attendance};
 use crate::endpoint::{Hook, Next, SCRATCH_LEN, Turn};
 use crate::id::IdMap;
+use crate::ring::Watch;
 use crate::sync::Poller;
 use crate::wake::Wakes;
 use mio::{Events, Token};
@@ -20,6 +21,8 @@ pub(super) struct Reactor {
     has_polled: bool,
     services: IdMap<Token, Entry>,
     ready: VecDeque<Token>,
+    /// The rings whose writers will not ring, since this loop has not slept since it read them.
+    watched: Vec<(Token, Watch)>,
     timers: BTreeSet<(Instant, Token)>,
     started: Instant,
     attendance: Attendance,
@@ -49,6 +52,7 @@ impl Reactor {
             has_polled: false,
             services: IdMap::default(),
             ready: VecDeque::new(),
+            watched: Vec::new(),
             timers: BTreeSet::new(),
             started: Instant::now(),
             attendance: Attendance::new(Instant::now()),
@@ -81,11 +85,12 @@ impl Reactor {
         !self.has_polled || self.events.iter().count() == self.events.capacity()
     }
 
-    /// How long the next poll may sleep, at most `timeout`. If at all, `mail` is told to wake it.
+    /// How long the next poll may sleep, at most `timeout`. If at all, `mail` and the rings are told to wake it.
     pub fn plan(&mut self, mail: &mut Mail, timeout: Option<Duration>) -> Option<Duration> {
         let timeout = match timeout {
             _ if mail.has_work() || mail.is_interrupted || !self.ready.is_empty() => Some(Duration::ZERO),
             Some(Duration::ZERO) => timeout,
+            _ if self.announce_sleep() => Some(Duration::ZERO),
             _ => self.next_timer().map_or(timeout, |due| {
                 let wait = due.saturating_duration_since(Instant::now());
                 Some(self.attendance.plan(timeout.map_or(wait, |timeout| timeout.min(wait))))
@@ -95,10 +100,18 @@ impl Reactor {
         timeout
     }
 
-    /// `has_mail` lets an answer to what the last turn brought leave without this system call.
+    /// Says whether a ring has anything to read after all.
+    fn announce_sleep(&mut self) -> bool {
+        self.watched.retain(|(_, watch)| watch.announce());
+        !self.watched.is_empty()
+    }
+
+    /// `has_mail` lets an answer to what the last turn brought leave without this system call, and so does a ring
+    /// that has something.
     pub fn poll(&mut self, timeout: Option<Duration>, has_mail: bool) -> io::Result<()> {
         // A deadline is never judged without a poll, since the peer may have spoken meanwhile.
-        let may_skip = self.has_polled && has_mail && self.ready.is_empty();
+        let has_work = || has_mail || self.watched.iter().any(|(_, watch)| watch.has_news());
+        let may_skip = self.has_polled && self.ready.is_empty() && has_work();
         self.has_polled = !may_skip || self.next_timer().is_some_and(|due| due <= Instant::now());
         self.events.clear();
         match self.has_polled.then(|| self.poll.poll(&mut self.events, timeout)) {
@@ -129,6 +142,9 @@ impl Reactor {
                 ready.hung_up |= event.is_read_closed() || event.is_error();
             }
         }
+        for (token, _) in self.watched.iter().filter(|(_, watch)| watch.has_news()) {
+            make_ready(&mut self.services, &mut self.ready, *token);
+        }
         while let Some(&(_, token)) = self.timers.first().filter(|(due, _)| *due <= now && self.has_polled) {
             self.timers.pop_first();
             self.services.get_mut(&token).into_iter().for_each(|entry| entry.timer = None);
@@ -146,8 +162,11 @@ impl Reactor {
             entry.excused = self.absent;
         }
         let (scratch, wakes, hooks) = (&mut *self.scratch, &mut self.wakes, &mut self.hooks);
-        let turn = &mut Turn { now, is_write_only: false, scratch, wakes, hooks };
-        match entry.slot.run(entry.readiness.take().unwrap_or_default(), turn) {
+        let turn = &mut Turn { now, is_write_only: false, scratch, wakes, hooks, watch: None };
+        let next = entry.slot.run(entry.readiness.take().unwrap_or_default(), turn);
+        self.watched.retain(|(other, _)| *other != token);
+        self.watched.extend(turn.watch.take().map(|watch| (token, watch)));
+        match next {
             Next::Again => _ = make_ready(&mut self.services, &mut self.ready, token),
             Next::Wait(Some(due)) if entry.timer.is_none_or(|timer| is_worth_moving(timer, due, now)) => {
                 let due = coarsen(due, now, self.started);

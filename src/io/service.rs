@@ -167,8 +167,8 @@ impl Connection for Slot {
             self.is_wanted.swap(false, Ordering::AcqRel);
             // A service that is yet to come gets a whole turn when it does.
             let State { service: Some(service), deadline } = &mut *guard else { return };
-            let turn =
-                &mut Turn { now, is_write_only: true, scratch: &mut [], wakes: &mut wakes, hooks: &mut Vec::new() };
+            let (wakes, hooks) = (&mut wakes, &mut Vec::new());
+            let turn = &mut Turn { now, is_write_only: true, scratch: &mut [], wakes, hooks, watch: None };
             let has_more = match service.run(Readiness::default(), turn) {
                 // The loop's timer would come too late for it.
                 Next::Wait(Some(due)) if deadline.is_none_or(|known| due + slack(due, now) < known) => break,

@@ -14,7 +14,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 /// With epoll a short read proves that the socket is drained. Elsewhere only `WouldBlock` does.
-const SHORT_READ_DRAINS: bool = cfg!(all(target_os = "linux", not(mio_unsupported_force_poll_poll)));
+pub(super) const SHORT_READ_DRAINS: bool = cfg!(all(target_os = "linux", not(mio_unsupported_force_poll_poll)));
 const BOTH_WAYS: Interest = Interest::READABLE.add(Interest::WRITABLE);
 
 /// Registers sockets with one service's event loop.
@@ -163,6 +163,17 @@ impl Socket {
             }
             Err(error) => Err(error),
         }
+    }
+
+    /// Its own address, and its peer's.
+    #[cfg(target_os = "linux")]
+    pub fn ends(&self) -> io::Result<(SocketAddr, SocketAddr)> {
+        Ok((self.stream.local_addr()?, self.stream.peer_addr()?))
+    }
+
+    #[cfg(target_os = "linux")]
+    pub fn registrar(&self) -> &Registrar {
+        &self.registrar
     }
 
     pub fn buffers(&self, config: &LinkConfig) -> SocketBuffers {

@@ -108,8 +108,9 @@ pub(super) fn disconnect(stream: &TcpStream) {
     // Unread input calls for a reset. An orderly end would tell a peer in JStorm's format that all of it was read.
     let has_unread = stream.peek(&mut [0]).is_ok_and(|unread| unread > 0);
     if has_unread || socket2::SockRef::from(stream).linger().is_ok_and(|it| it == Some(std::time::Duration::ZERO)) {
+        // Connecting to no address dissolves a connection; see connect(2).
         #[cfg(any(target_os = "linux", target_os = "android"))]
-        reset(stream);
+        let _ = rustix::net::connect_unspec(stream);
     } else {
         // It fails only if the connection has ended already.
         _ = stream.shutdown(std::net::Shutdown::Both);
@@ -119,17 +120,15 @@ pub(super) fn disconnect(stream: &TcpStream) {
 #[cfg(not(unix))]
 pub(super) fn disconnect(_: &TcpStream) {}
 
-/// Connecting to no address dissolves a connection; see connect(2).
-#[cfg(any(target_os = "linux", target_os = "android"))]
-#[expect(unsafe_code, reason = "no safe wrapper has this call")]
-fn reset(stream: &TcpStream) {
-    let nowhere = libc::sockaddr { sa_family: libc::AF_UNSPEC as _, sa_data: [0; 14] };
-    // SAFETY: the descriptor is open, and the length is that of the address.
-    unsafe { libc::connect(std::os::fd::AsRawFd::as_raw_fd(stream), &nowhere, size_of_val(&nowhere) as _) };
+/// The number that stands for a network interface in an IPv6 scope.
+#[cfg(target_os = "linux")]
+pub(super) fn interface_index(name: &str) -> io::Result<u32> {
+    let any_socket = socket2::Socket::new(socket2::Domain::IPV6, socket2::Type::DGRAM, None);
+    let index = any_socket.and_then(|socket| Ok(rustix::net::netdevice::name_to_index(socket, name)?));
+    index.map_err(|cause| io::Error::other(format!("cannot find the interface {name:?}: {cause}")))
 }
 
-/// The number that stands for a network interface in an IPv6 scope.
-#[cfg(unix)]
+#[cfg(all(unix, not(target_os = "linux")))]
 #[expect(unsafe_code, reason = "no safe wrapper has this call")]
 pub(super) fn interface_index(name: &str) -> io::Result<u32> {
     let text = std::ffi::CString::new(name)?;

@@ -2,20 +2,46 @@
 
 use super::connection::Transport;
 use super::dial::Dialler;
-use super::layer::Layer;
 use super::resolver::Resolver;
 use super::service::Readiness;
 use super::socket::{Registrar, Socket};
 use crate::address::Address;
 use crate::clock::Absence;
-use crate::config::{ClientConfig, ServerConfig};
+use crate::config::{ClientConfig, LinkConfig, Protocol, ServerConfig};
 use crate::endpoint::{Dialled, Endpoint, Turn, pump};
 use crate::error::Error;
 use crate::proto::session::Want;
+use crate::wire::Offer;
 use std::io;
 use std::net::SocketAddr;
 use std::task::{Poll, Waker, ready};
 use std::time::Instant;
+
+/// Lies between one socket after another and their endpoint: TLS, or the way into shared memory.
+pub(super) trait Layer: Send {
+    /// `socket` has just been dialled.
+    fn offer(&mut self, _: &Socket) -> Option<Offer> {
+        None
+    }
+
+    fn note(&mut self, _: Readiness) {}
+
+    /// Gives `endpoint` one turn, and shuts down writing if it asks. Says whether it could go on at once.
+    fn transfer(&mut self, endpoint: &mut dyn Endpoint, socket: &mut Socket, turn: &mut Turn<'_>) -> io::Result<bool>;
+
+    /// `socket` is about to be closed.
+    fn close(&mut self, socket: &mut Socket);
+}
+
+/// The layer of a connection without TLS.
+#[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+fn plain_layer(link: &LinkConfig, protocol: Protocol) -> Option<Box<dyn Layer>> {
+    #[cfg(target_os = "linux")]
+    if link.shares_memory && protocol.is_native() {
+        return Some(Box::<super::shm::Path>::default());
+    }
+    None
+}
 
 pub(crate) struct Tcp {
     socket: Option<Socket>,
@@ -33,7 +59,7 @@ impl Tcp {
         waker: Waker,
     ) -> Result<Self, Error> {
         let dialler = Dialler::new(address.clone(), config, resolver, registrar, waker);
-        let tcp = Self { socket: None, dialler: Some(dialler), layer: None };
+        let tcp = Self { socket: None, dialler: Some(dialler), layer: plain_layer(&config.link, config.protocol) };
         #[cfg(feature = "tls")]
         if let Some(tls) = &config.tls {
             return Ok(Self { layer: Some(Box::new(super::tls::Tls::client(tls, address)?)), ..tcp });
@@ -41,9 +67,8 @@ impl Tcp {
         Ok(tcp)
     }
 
-    #[cfg_attr(not(feature = "tls"), expect(unused_variables))]
     pub(super) fn accepted(socket: Socket, config: &ServerConfig) -> Self {
-        let tcp = Self { socket: Some(socket), dialler: None, layer: None };
+        let tcp = Self { socket: Some(socket), dialler: None, layer: plain_layer(&config.link, config.protocol) };
         #[cfg(feature = "tls")]
         if let Some(tls) = &config.tls {
             return Self { layer: Some(Box::new(super::tls::Tls::server(tls))), ..tcp };
@@ -56,6 +81,7 @@ impl Transport for Tcp {
     fn note(&mut self, ready: Readiness) {
         self.socket.iter_mut().for_each(|socket| socket.note(ready));
         self.dialler.iter_mut().for_each(|dialler| dialler.note(ready));
+        self.layer.iter_mut().for_each(|layer| layer.note(ready));
     }
 
     fn dial(&mut self, now: Instant) -> Poll<io::Result<Option<SocketAddr>>> {
@@ -64,9 +90,10 @@ impl Transport for Tcp {
         Poll::Ready(Ok(Some(address)))
     }
 
-    fn dialled(&self) -> Dialled {
+    fn dialled(&mut self) -> Dialled {
         let (Some(dialler), Some(socket)) = (&self.dialler, &self.socket) else { return Dialled::default() };
-        Dialled { certainty: dialler.certainty(), buffers: socket.buffers(dialler.config()) }
+        let offer = self.layer.as_mut().and_then(|layer| layer.offer(socket));
+        Dialled { certainty: dialler.certainty(), buffers: socket.buffers(dialler.config()), offer }
     }
 
     fn excuse(&mut self, absence: Absence) {

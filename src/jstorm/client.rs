@@ -224,7 +224,7 @@ impl Endpoint for Client {
         self.link.connected(turn.now);
         self.outbox.look(|sender| {
             let health = sender.health();
-            (health.connected, health.session) = (true, SessionLabel { digest: None, peer });
+            (health.connected, health.session) = (true, SessionLabel { peer, ..SessionLabel::default() });
             health.buffers = dialled.buffers;
         });
         self.report(LinkChange::Up, turn);

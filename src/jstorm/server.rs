@@ -137,7 +137,7 @@ impl Server {
         let receiver = Receiver::new(inbox.config.link.max_message_size, inbox.pool.clone());
         let connection =
             Connection { receiver, pauses: Some(Pauses::default()), retry_at: None, last_heard: turn.now, _permit };
-        let (session, label) = (SessionId(membership.serial), SessionLabel { digest: None, peer });
+        let (session, label) = (SessionId(membership.serial), SessionLabel { peer, ..SessionLabel::default() });
         let intake = Intake::new(inbox.clone(), session, label, wakers.turn_unhurried, turn.wakes);
         turn.report(membership.hook().as_ref(), Some(&intake.peer), peer, LinkChange::Up);
         Some(Self { stage: Stage::Connected(connection.into()), intake, peer, waker: wakers.turn, membership })

@@ -39,6 +39,7 @@ pub(super) const CONNECTION: &[Metric<Stats>] = &[
     Metric::new("taskwire_borrowed_bytes", Sum(|it| it.borrowed_bytes), "Memory borrowed from the budget"),
     Metric::new("taskwire_connections", Sum(|it| it.connections), "Open connections"),
     Metric::new("taskwire_sessions", Sum(|it| it.sessions), "Live sessions, connected or not"),
+    Metric::new("taskwire_shared_memory_sessions", Sum(|it| it.shared_memory_sessions), "Sessions that are connected through shared memory"),
     Metric::new("taskwire_round_trip_seconds", Measured(|it| it.round_trip), "A client's latest heartbeat round trip"),
     Metric::new("taskwire_resumes_total", Total(|it| it.resumes), "Times that a session went on over a new connection"),
     Metric::new("taskwire_pauses_total", Total(|it| it.pauses), "Times that a task was paused, because its queue was nearly full"),
@@ -76,6 +77,7 @@ pub(super) const CHANNEL: &[Metric<ChannelStats>] = &[
 pub(super) const PEER: &[Metric<PeerStats>] = &[
     Metric::new("taskwire_peer_sessions", Sum(|_| 1), "The peer's live sessions"),
     Metric::new("taskwire_peer_connections", Sum(|it| it.connected.into()), "The peer's sessions that have a connection"),
+    Metric::new("taskwire_peer_shared_memory_sessions", Sum(|it| it.shared_memory.into()), "The peer's sessions that are connected through shared memory"),
     Metric::new("taskwire_peer_channels", Sum(|it| it.channels), "The peer's channels"),
     Metric::new("taskwire_peer_borrowed_bytes", Sum(|it| it.borrowed_bytes), "Credit that the peer's channels have borrowed"),
 ];

@@ -161,6 +161,7 @@ impl Inbox {
             peers: state.common.remotes.stats(),
             ..state.sessions.stats()
         };
+        stats.shared_memory_sessions = stats.peers.iter().filter(|peer| peer.shared_memory).count() as u64;
         stats.discarded_messages += state.common.control.refused;
         let tasks: Vec<_> = state.tasks.values().cloned().collect();
         drop(state);

@@ -45,8 +45,8 @@ pub(crate) struct Outbox {
     pub clock: Clock,
     pub pool: BufferPool,
     pub(super) protocol: Protocol,
-    /// Whether its frames are sure to have checksums, which writers then help with.
-    pub(super) has_checksums: bool,
+    /// Whether its frames have checksums at present, which writers then help with.
+    has_checksums: AtomicBool,
     pub(super) longest_in_chunk: usize,
 }
 
@@ -117,7 +117,7 @@ impl Outbox {
             clock,
             pool,
             protocol: config.protocol,
-            has_checksums: config.protocol.is_native() && !config.has_tls && !is_local,
+            has_checksums: AtomicBool::new(false),
             longest_in_chunk: longest_in_chunk(config.guaranteed_buffer),
         })
     }
@@ -199,6 +199,14 @@ impl Outbox {
         let now = self.clock.now();
         self.wrote_at.set(now);
         self.rested_at.set(now + now.saturating_duration_since(began));
+    }
+
+    pub fn has_checksums(&self) -> bool {
+        self.has_checksums.load(Ordering::Relaxed)
+    }
+
+    pub fn set_has_checksums(&self, has_checksums: bool) {
+        self.has_checksums.store(has_checksums, Ordering::Relaxed);
     }
 
     pub fn is_available(&self, task: TaskId) -> bool {

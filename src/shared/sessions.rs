@@ -22,6 +22,8 @@ use std::time::{Duration, Instant};
 
 /// A loan or a consumer counts as idle after one to two of these.
 const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
+/// So many of a server's connections can be in shared memory, which is a worker on each core of a large host.
+const MOST_RINGS: usize = 64;
 
 /// Something that is counted and logged, and costs at most one connection.
 #[derive(Clone, Copy, Debug)]
@@ -58,11 +60,28 @@ impl Drop for Membership {
 }
 
 /// Counts as an open connection while it lives.
-pub(crate) struct ConnectionPermit(Arc<Inbox>);
+pub(crate) struct ConnectionPermit {
+    inbox: Arc<Inbox>,
+    has_rings: bool,
+}
+
+impl ConnectionPermit {
+    /// Takes or gives back a part of the server's total of shared memory. Says whether it has one now.
+    pub fn want_rings(&mut self, is_wanted: bool) -> bool {
+        if self.has_rings != is_wanted {
+            let rings = &mut self.inbox.state.lock().sessions.rings;
+            *rings -= usize::from(self.has_rings);
+            self.has_rings = is_wanted && *rings < MOST_RINGS;
+            *rings += usize::from(self.has_rings);
+        }
+        self.has_rings
+    }
+}
 
 impl Drop for ConnectionPermit {
     fn drop(&mut self) {
-        self.0.count(|counters| counters.connections -= 1);
+        self.want_rings(false);
+        self.inbox.count(|counters| counters.connections -= 1);
     }
 }
 
@@ -97,7 +116,7 @@ impl Inbox {
         if !has_room {
             self.note(Incident::Rejection, peer, &"the server is at its connection limit", wakes);
         }
-        has_room.then(|| ConnectionPermit(self.clone()))
+        has_room.then(|| ConnectionPermit { inbox: self.clone(), has_rings: false })
     }
 
     /// The session with this secret. It is started unless the client wants to `resume` it on that incarnation.

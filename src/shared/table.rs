@@ -52,6 +52,8 @@ pub(super) struct Sessions {
     /// Set once its mesh has delivered what it could. Its goodbyes are then clean ones, but to the workers named here.
     pub undelivered: Option<Vec<String>>,
     pub closers: WaitList,
+    /// The connections that are in shared memory, or are moving there.
+    pub rings: usize,
     /// Those of the statistics that count connections and what went wrong with them.
     pub counters: Stats,
     pub warnings: LogLimit<1>,

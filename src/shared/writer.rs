@@ -140,7 +140,7 @@ impl Writer {
     fn push_copy(&self, bytes: &[u8], wait: Wait<'_>, then: &mut Followup) -> Poll<Result<(), Error>> {
         ready!(self.admit(bytes.len(), BufferPool::capacity_for(bytes.len()), wait, then))?;
         // The connection and the other channels must not wait for a long copy, so it is made between two locks.
-        let (pool, is_summed) = (&self.outbox.pool, bytes.len() <= LONGEST_UNFRAGMENTED && self.outbox.has_checksums);
+        let (pool, is_summed) = (&self.outbox.pool, bytes.len() <= LONGEST_UNFRAGMENTED && self.outbox.has_checksums());
         let piece = if is_summed { copy_and_sum(bytes, pool) } else { pool.copy(bytes).into() };
         Poll::Ready(self.push_admitted(&Message::Whole(piece), then))
     }

@@ -186,7 +186,7 @@ impl Scheduler {
 
     fn with_turn<T>(scratch: &mut [u8], now: Instant, act: impl FnOnce(&mut Turn<'_>) -> T) -> T {
         let (wakes, hooks) = (&mut Wakes::default(), &mut Vec::new());
-        let outcome = act(&mut Turn { now, is_write_only: false, scratch, wakes, hooks });
+        let outcome = act(&mut Turn { now, is_write_only: false, scratch, wakes, hooks, watch: None });
         hooks.drain(..).for_each(|hook| hook());
         outcome
     }

@@ -56,6 +56,8 @@ pub struct Stats {
     pub connections: u64,
     /// Live sessions, connected or not.
     pub sessions: u64,
+    /// How many of them are connected through [shared memory](crate::LinkConfig::shared_memory), and not over TCP.
+    pub shared_memory_sessions: u64,
     /// Times that a session went on over a new connection.
     pub resumes: u64,
     /// Why a client's last connection broke or its last dial failed, until it has a connection again.
@@ -101,6 +103,8 @@ pub struct PeerStats {
     pub peer: Peer,
     /// Whether it has a connection.
     pub connected: bool,
+    /// Whether that connection is through [shared memory](crate::LinkConfig::shared_memory), and not over TCP.
+    pub shared_memory: bool,
     /// How many channels it has. A channel counts until its consumer has taken its `End` or `Lost`.
     pub channels: u64,
     /// How much of the server's [`budget`](crate::ServerConfig::budget) those channels are using.

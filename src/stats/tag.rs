@@ -31,12 +31,14 @@ pub(crate) struct SessionLabel {
     /// `None` without a session, and so without a name that both ends know.
     pub digest: Option<u32>,
     pub peer: Option<SocketAddr>,
+    /// Whether its latest connection is in shared memory.
+    pub is_shared: bool,
 }
 
 impl SessionLabel {
     /// The id is what lets a client resume, so a label shows only a quarter of it.
-    pub fn new(session_id: u128, peer: Option<SocketAddr>) -> Self {
-        Self { digest: Some(session_id as u32), peer }
+    pub fn new(session_id: u128, peer: Option<SocketAddr>, is_shared: bool) -> Self {
+        Self { digest: Some(session_id as u32), peer, is_shared }
     }
 
     pub fn tag(&self, number: u64) -> Option<ChannelTag> {

@@ -9,6 +9,6 @@ pub(crate) use modelled::*;
 pub(crate) use {
     mio::{Poll as Poller, Waker as PollerWaker},
     parking_lot::{Condvar, Mutex, MutexGuard},
-    std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering},
+    std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering, fence},
     std::{hint::spin_loop, thread::yield_now, thread_local},
 };

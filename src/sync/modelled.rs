@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{io, mem};
 
-pub(crate) use loom::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering};
+pub(crate) use loom::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering, fence};
 pub(crate) use loom::{hint::spin_loop, thread::yield_now, thread_local};
 
 /// Runs `scenario` under every schedule with up to `preemptions` forced switches. `LOOM_MAX_PREEMPTIONS` overrides it.

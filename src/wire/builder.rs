@@ -26,7 +26,7 @@ impl From<Bytes> for Piece {
 }
 
 /// A frame that is ready to be written, any number of times.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct EncodedFrame {
     copied: Vec<u8>,
     /// Each piece belongs before that offset in `copied`.
@@ -62,6 +62,28 @@ impl EncodedFrame {
             [(&self.copied[std::mem::replace(&mut start, *offset)..*offset], None), (&piece.bytes[..], piece.crc)]
         });
         pairs.chain([(tail, None)]).filter(|(slice, _)| !slice.is_empty())
+    }
+
+    /// Gives a data frame the checksum that it was [finished without](FrameBuilder::finish_without_body_crc).
+    pub fn add_body_crc(&mut self) {
+        self.seal(FrameKind::Data, self.body_crc());
+    }
+
+    fn body_crc(&self) -> u32 {
+        let mut crc = crc32fast::Hasher::new();
+        for (slice, known) in self.parts_from(HEADER_LEN) {
+            match known {
+                Some(known) => crc.combine(&crc32fast::Hasher::new_with_initial_len(known, slice.len() as u64)),
+                None => crc.update(slice),
+            }
+        }
+        crc.finalize()
+    }
+
+    fn seal(&mut self, kind: FrameKind, body_crc: u32) {
+        let body_len = self.wire_len() - HEADER_LEN;
+        debug_assert!(body_len <= MAX_BODY_LEN);
+        self.copied[..HEADER_LEN].copy_from_slice(&Header { kind, body_len: body_len as u32, body_crc }.encode());
     }
 
     pub(super) fn compact(mut self) -> Self {
@@ -153,27 +175,14 @@ impl FrameBuilder {
     /// Computes the checksums.
     pub fn finish(mut self) -> EncodedFrame {
         self.close_segment();
-        let mut crc = crc32fast::Hasher::new();
-        for (slice, known) in self.frame.parts_from(HEADER_LEN) {
-            match known {
-                Some(known) => crc.combine(&crc32fast::Hasher::new_with_initial_len(known, slice.len() as u64)),
-                None => crc.update(slice),
-            }
-        }
-        self.seal(crc.finalize())
+        self.frame.seal(self.kind, self.frame.body_crc());
+        self.frame
     }
 
-    /// For a data frame of a session that has agreed on [that](super::Options::no_body_crc).
+    /// For a data frame on a connection that has agreed on [that](super::Options::no_body_crc).
     pub fn finish_without_body_crc(mut self) -> EncodedFrame {
         self.close_segment();
-        self.seal(0)
-    }
-
-    fn seal(mut self, body_crc: u32) -> EncodedFrame {
-        let body_len = self.frame.wire_len() - HEADER_LEN;
-        debug_assert!(body_len <= MAX_BODY_LEN);
-        let header = Header { kind: self.kind, body_len: body_len as u32, body_crc };
-        self.frame.copied[..HEADER_LEN].copy_from_slice(&header.encode());
+        self.frame.seal(self.kind, 0);
         self.frame
     }
 

@@ -3,6 +3,7 @@
 use super::field::{Fields, Put};
 use super::{EncodedFrame, FrameBuilder, FrameKind, Seq, WireError, require};
 use crate::guide::Origin;
+use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +14,7 @@ pub const VERSION: u64 = 2;
 /// What a client offers, and what its server takes up of that.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Options {
-    /// Data frames have no checksum of their bodies. It is for connections that TLS protects.
+    /// Data frames have no checksum of their bodies. It is for connections under TLS or in shared memory.
     pub no_body_crc: bool,
     /// The client may send compressed frames.
     pub lz4: bool,
@@ -32,6 +33,46 @@ impl Options {
 
     fn decode(fields: &mut Fields<'_>) -> Result<Self, WireError> {
         Ok(Self { no_body_crc: fields.flag()?, lz4: fields.flag()? })
+    }
+}
+
+/// A client's offer to move the connection to shared memory. Its three numbers are random, and are used once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Offer {
+    /// Names the Unix socket at which the client waits. Anyone on the host can see that name.
+    pub name: u128,
+    /// What the server has to send there.
+    pub server_proof: u128,
+    /// What the client will answer.
+    pub client_proof: u128,
+    /// The addresses of the client and the server, as the client sees them.
+    pub ends: [[u8; 18]; 2],
+}
+
+impl Offer {
+    /// Writes two addresses alike for an IPv4 socket and for an IPv6 one that takes IPv4 too.
+    pub fn ends(client: SocketAddr, server: SocketAddr) -> [[u8; 18]; 2] {
+        [client, server].map(|address| {
+            let ip = match address.ip() {
+                IpAddr::V4(ip) => ip.to_ipv6_mapped(),
+                IpAddr::V6(ip) => ip,
+            };
+            let mut end = [0; 18];
+            end[..16].copy_from_slice(&ip.octets());
+            end[16..].copy_from_slice(&address.port().to_le_bytes());
+            end
+        })
+    }
+
+    fn encode(&self, put: &mut Put<'_>) {
+        put.bytes([self.name, self.server_proof, self.client_proof].map(u128::to_le_bytes).as_flattened());
+        put.bytes(self.ends.as_flattened());
+    }
+
+    fn decode(fields: &mut Fields<'_>) -> Result<Self, WireError> {
+        let mut number = || fields.array().map(u128::from_le_bytes);
+        let (name, server_proof, client_proof) = (number()?, number()?, number()?);
+        Ok(Self { name, server_proof, client_proof, ends: [fields.array()?, fields.array()?] })
     }
 }
 
@@ -58,6 +99,8 @@ pub struct Hello {
     pub resume: Option<u64>,
     /// Only a mesh's client has one.
     pub origin: Option<Origin>,
+    /// Only a client that may be on the server's host makes one.
+    pub offer: Option<Offer>,
 }
 
 impl Hello {
@@ -70,6 +113,8 @@ impl Hello {
         put.varint(self.connection).bytes(&self.session.to_le_bytes()).optional(self.resume);
         put.flag(self.origin.is_some());
         self.origin.inspect(|origin| _ = put.varint(origin.incarnation).varint(origin.serial));
+        put.flag(self.offer.is_some());
+        self.offer.inspect(|offer| offer.encode(&mut put));
         frame.finish()
     }
 
@@ -97,6 +142,7 @@ impl Hello {
                 true => Some(Origin { incarnation: fields.varint()?, serial: fields.varint()? }),
                 false => None,
             },
+            offer: fields.flag()?.then(|| Offer::decode(&mut fields)).transpose()?,
         };
         require(hello.name.len() <= 255, "a name is above 255 bytes")?;
         fields.end().map(|()| hello)

@@ -16,7 +16,7 @@ pub use builder::{EncodedFrame, FrameBuilder, Piece, SMALLEST_SHARED_PIECE};
 #[cfg(feature = "lz4")]
 pub use compressed::compress;
 pub use frame::{FrameKind, HEADER_LEN, Header, MAGIC, MAX_BODY_LEN};
-pub use handshake::{Hello, Limits, Options, VERSION, Welcome};
+pub use handshake::{Hello, Limits, Offer, Options, VERSION, Welcome};
 pub use link::{Grant, LinkMessage, Mismatch, Places};
 #[cfg(feature = "jstorm")]
 pub(crate) use reader::read_some;

@@ -24,4 +24,6 @@ mod replace_client;
 mod restart;
 mod resume;
 #[cfg(target_os = "linux")]
+mod rings;
+#[cfg(target_os = "linux")]
 mod sockets;

@@ -27,6 +27,7 @@ pub fn hello() -> Hello {
         session: fastrand::u128(..),
         resume: None,
         origin: None,
+        offer: None,
     }
 }
 

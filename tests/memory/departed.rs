@@ -40,6 +40,7 @@ fn greedy_session(server: &Server, stalled: TaskId) -> TcpStream {
         session: stalled.0.into(),
         resume: None,
         origin: None,
+        offer: None,
     };
     let mut stream = TcpStream::connect(server.local_addr()).unwrap();
     stream.write_all(&[&MAGIC[..], &hello.encode().to_vec()].concat()).unwrap();

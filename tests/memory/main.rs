@@ -121,6 +121,29 @@ fn many_flooding_peers_and_a_stopped_consumer_stay_within_the_formula() {
 }
 
 #[test]
+#[ignore = "slow unoptimised, and needs 4,096 descriptors: cargo test --release --test memory -- --ignored --nocapture"]
+fn a_thousand_busy_clients_stay_within_the_formula_and_the_total_of_rings() {
+    const ROUNDS: usize = 50;
+    let Job { sending, receiving, settings, load, server, queues, channels, .. } =
+        &mut Job::new(Settings::DEFAULT, load(1000, 1000, 1, 10_000));
+    let take_all = || {
+        let mut left = ROUNDS * 1000;
+        while left > 0 {
+            let Delivery::Batch(batch) = next(&queues[0]) else { panic!("a channel has ended") };
+            left -= batch.len();
+        }
+    };
+    std::thread::scope(|scope| {
+        let mut send_round = |_| channels.iter_mut().for_each(|it| it.send_timeout(&[1; 10_000], DEADLINE).unwrap());
+        scope.spawn(|| receiving.meter.charge(take_all));
+        sending.meter.charge(|| (0..ROUNDS).for_each(&mut send_round));
+    });
+    let (peaks, rings) = ([receiving, sending].map(|side| side.meter.peak()), server.stats().shared_memory_sessions);
+    println!("server {} MiB, clients {} MiB, {rings} in shared memory", peaks[0] / MIB, peaks[1] / MIB);
+    assert!(peaks[0] <= settings.server_bound(*load) && peaks[1] <= settings.clients_bound(*load) && rings <= 64);
+}
+
+#[test]
 fn stalled_channels_stay_within_the_formula_whatever_their_messages_and_tasks() {
     for (largest, tasks) in [(16, 1), (1000, 500), (5000, 1), (70_000, 500), (MIB, 1), (MIB, 500)] {
         stall(Settings::SMALL, load(1, 500, tasks, largest));

@@ -56,6 +56,11 @@ fn a_client_session_passes_its_corpus() {
 }
 
 #[test]
+fn a_ring_passes_its_corpus() {
+    replay(include_str!("corpus/ring.hex"), targets::ring);
+}
+
+#[test]
 fn operations_pass_their_corpus() {
     replay(include_str!("corpus/operations.hex"), targets::operations);
 }

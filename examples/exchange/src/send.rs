@@ -6,7 +6,7 @@ use crate::tally::Tally;
 use crate::{CLOSE_TIMEOUT, PROGRESS_INTERVAL, TASKS, link};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
-use taskwire::{AsyncClient, ClientConfig, Context, IConnection, Protocol, TaskId};
+use taskwire::{AsyncClient, ClientConfig, Context, IConnection, Outbound, Protocol, TaskId};
 
 const READER: TaskId = TaskId(0);
 
@@ -15,7 +15,7 @@ pub fn run(address: &str, protocol: Protocol, lines: Lines) -> Result {
     let client = Context::new()?.connect_async_with(address, config)?;
     let started = Instant::now();
     let (running, stopped) = mpsc::channel::<()>();
-    let sent = std::thread::scope(|scope| {
+    let (sent, path) = std::thread::scope(|scope| {
         let client = &client;
         scope.spawn(move || {
             while stopped.recv_timeout(PROGRESS_INTERVAL) == Err(RecvTimeoutError::Timeout) {
@@ -32,7 +32,7 @@ pub fn run(address: &str, protocol: Protocol, lines: Lines) -> Result {
     let (seconds, stats) = (started.elapsed().as_secs_f64(), client.stats());
     let (lines, bytes) = sent.iter().fold((0, 0), |(lines, bytes), tally| (lines + tally.lines, bytes + tally.bytes));
     say!(
-        "sent {lines} lines ({bytes} bytes) in {seconds:.2} s: {:.2} million lines/s, {:.0} MB/s; {} pauses, {} resumes",
+        "sent {lines} lines ({bytes} bytes) over {path} in {seconds:.2} s: {:.2} million lines/s, {:.0} MB/s; {} pauses, {} resumes",
         lines as f64 / seconds / 1e6,
         bytes as f64 / seconds / 1e6,
         stats.pauses,
@@ -46,8 +46,8 @@ pub fn run(address: &str, protocol: Protocol, lines: Lines) -> Result {
 }
 
 /// Deals the lines out in turn, and passes over a task that is under flow control. Each keeps its line end, so none is
-/// an empty payload, which JStorm's format cannot carry.
-fn deal(client: &AsyncClient, protocol: Protocol, mut lines: Lines) -> Result<Vec<Tally>> {
+/// an empty payload, which JStorm's format cannot carry. Also says which way the lines went.
+fn deal(client: &AsyncClient, protocol: Protocol, mut lines: Lines) -> Result<(Vec<Tally>, &'static str)> {
     let mut outputs = Vec::new();
     for task in TASKS {
         outputs.push((client.channel(READER, task)?, Tally::default()));
@@ -62,6 +62,9 @@ fn deal(client: &AsyncClient, protocol: Protocol, mut lines: Lines) -> Result<Ve
         channel.send(&line)?;
         tally.add(&line);
     }
+    // A short input is all queued before there is a connection, and the listener leaves once it has the ends.
+    client.flush(CLOSE_TIMEOUT)?;
+    let path = if client.stats().shared_memory_sessions > 0 { "shared memory" } else { "TCP" };
     let finished = outputs.into_iter().map(|(mut channel, tally)| {
         if protocol == Protocol::Native {
             channel.send_marker(tally.to_string().as_bytes())?;
@@ -69,7 +72,7 @@ fn deal(client: &AsyncClient, protocol: Protocol, mut lines: Lines) -> Result<Ve
         channel.finish()?;
         Ok(tally)
     });
-    finished.collect()
+    Ok((finished.collect::<Result<_>>()?, path))
 }
 
 fn show_progress(client: &AsyncClient, started: Instant) {

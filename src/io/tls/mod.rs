@@ -4,8 +4,8 @@
 mod failure;
 mod stream;
 
-use super::layer::Layer;
 use super::socket::Socket;
+use super::tcp::Layer;
 use crate::address::Address;
 use crate::config::{ClientTls, ServerTls};
 use crate::endpoint::{Endpoint, TlsEvent, Turn, pump};

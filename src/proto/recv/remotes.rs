@@ -147,6 +147,7 @@ impl Remotes {
         let stats = |remote: &Remote| PeerStats {
             peer: remote.peer.clone(),
             connected: remote.presence == Presence::Connected,
+            shared_memory: remote.presence == Presence::Connected && remote.label.is_shared,
             channels: remote.places,
             borrowed_bytes: remote.loans,
         };

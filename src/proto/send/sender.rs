@@ -484,6 +484,7 @@ impl Sender {
             borrowed_bytes: self.common.budget.lent(),
             connections: (self.is_alive() && health.connected).into(),
             sessions: (self.is_alive() && health.has_session).into(),
+            shared_memory_sessions: (self.is_alive() && health.connected && health.session.is_shared).into(),
             resumes: health.resumes,
             last_failure: health.last_failure.as_ref().map(ToString::to_string),
             pauses: self.pauses,

@@ -11,7 +11,8 @@ use crate::guide::Guide;
 use crate::pool::BufferPool;
 use crate::reason::LostReason;
 use crate::wire::{
-    FRAME_TARGET, Frame, FrameBuilder, FrameKind, Hello, Limits, LinkMessage, Options, Seq, Welcome, WireError, require,
+    FRAME_TARGET, Frame, FrameBuilder, FrameKind, Hello, Limits, LinkMessage, Offer, Options, Seq, Welcome, WireError,
+    require,
 };
 use bytes::Bytes;
 use std::collections::VecDeque;
@@ -54,6 +55,8 @@ pub(crate) struct ClientSession<R> {
     id: u128,
     /// The server's, once it has welcomed the session.
     incarnation: Option<u64>,
+    /// What the latest hello offered, and what the latest welcome agreed to.
+    offered: Options,
     options: Options,
     connections: u64,
     backoff: Backoff,
@@ -102,6 +105,7 @@ impl<R> ClientSession<R> {
             over: false,
             id,
             incarnation: None,
+            offered: Options::default(),
             options: Options::default(),
             connections: 0,
             replay: Replay::new(),
@@ -139,6 +143,10 @@ impl<R> ClientSession<R> {
         matches!(&self.state, State::Connected(link) if link.is_open())
     }
 
+    pub fn has_checksums(&self) -> bool {
+        !self.options.no_body_crc
+    }
+
     /// Whether all that there is to write has been written.
     pub fn is_flushed(&self) -> bool {
         !matches!(&self.state, State::Connected(link) if !link.is_flushed())
@@ -148,12 +156,14 @@ impl<R> ClientSession<R> {
         self.events.pop_front()
     }
 
-    pub fn connected(&mut self, certainty: Certainty, now: Instant) {
+    pub fn connected(&mut self, certainty: Certainty, offer: Option<Offer>, now: Instant) {
         self.certainty = certainty;
+        // TLS already finds damage and memory does none, so checksums would only cost time there.
+        self.offered = Options { no_body_crc: self.config.has_tls || offer.is_some(), lz4: self.config.compresses };
         let config = &self.config.link;
         self.connections += 1;
         let hello = Hello {
-            options: self.offered_options(),
+            options: self.offered,
             job: config.job.clone(),
             epoch: config.epoch,
             worker: config.worker.clone(),
@@ -163,16 +173,12 @@ impl<R> ClientSession<R> {
             session: self.id,
             resume: self.incarnation,
             origin: self.guide().map(|guide| guide.origin),
+            offer,
         };
         let mut link = Link::new(config, self.pool.clone(), now);
         link.send_magic();
         link.send(hello.encode());
         self.state = State::Connected(link);
-    }
-
-    /// TLS already finds damage, so checksums under it would only cost time.
-    fn offered_options(&self) -> Options {
-        Options { no_body_crc: self.config.has_tls, lz4: self.config.compresses }
     }
 
     /// The connection broke, or the dial failed.
@@ -416,7 +422,7 @@ impl<R> ClientSession<R> {
     }
 
     fn welcomed(&mut self, welcome: &Welcome, now: Instant) -> Result<(), WireError> {
-        let agreed = welcome.options.and(self.offered_options());
+        let agreed = welcome.options.and(self.offered);
         let State::Connected(link) = &mut self.state else { return Ok(()) };
         require(link.is_greeting(), "the server sent a second welcome")?;
         // Only clients compress. Expanding a server's frames would let a few bytes take megabytes.
@@ -425,12 +431,11 @@ impl<R> ClientSession<R> {
             self.incarnation.is_none_or(|known| known == welcome.incarnation),
             "another server resumed the session",
         )?;
-        // Frames are replayed as they were encoded.
-        require(self.incarnation.is_none() || agreed == self.options, "the server changed the session's options")?;
-        self.options = agreed;
-        if agreed.lz4 {
-            self.compression.get_or_insert_with(|| Compression::new(now)).forget_probes();
+        if std::mem::replace(&mut self.options, agreed).no_body_crc && !agreed.no_body_crc {
+            self.replay.add_body_crcs();
         }
+        self.compression = agreed.lz4.then(|| self.compression.take().unwrap_or_else(|| Compression::new(now)));
+        self.compression.iter_mut().for_each(Compression::forget_probes);
         let possible = self.replay.acked()..=self.replay.last();
         require(possible.contains(&welcome.received), "the server's position is not one that it can have")?;
         let is_behind = welcome.received < self.replay.last();

@@ -71,6 +71,11 @@ impl<R> Replay<R> {
         Ok(())
     }
 
+    /// For frames that were built for a connection without checksums, and now have to go on one with them.
+    pub fn add_body_crcs(&mut self) {
+        self.frames.iter_mut().for_each(|kept| Arc::make_mut(&mut kept.frame).add_body_crc());
+    }
+
     pub fn after(&self, seq: Seq) -> impl Iterator<Item = Arc<EncodedFrame>> {
         self.frames.iter().skip(seq.0.saturating_sub(self.acked.0) as usize).map(|kept| kept.frame.clone())
     }

@@ -80,7 +80,7 @@ impl ServerSession {
     }
 
     /// Hands the session to the connection that sent `hello`, unless a later one has it.
-    pub fn attach(&mut self, hello: &Hello, config: &ServerConfig, now: Instant) -> Option<Welcome> {
+    pub fn attach(&mut self, hello: &Hello, config: &ServerConfig, is_shared: bool, now: Instant) -> Option<Welcome> {
         if self.connection >= Some(hello.connection) {
             return None;
         }
@@ -88,8 +88,9 @@ impl ServerSession {
         // Slower than the client's, whose pings get answers: this one matters when they queue behind its data.
         self.heartbeat = Link::heartbeat_for(hello.silence_timeout, 4);
         (self.ack_due, self.ping) = (now, None);
+        let taken = Options { no_body_crc: config.has_tls || is_shared, lz4: cfg!(feature = "lz4") && !is_shared };
         Some(Welcome {
-            options: hello.options.and(Options { no_body_crc: config.has_tls, lz4: cfg!(feature = "lz4") }),
+            options: hello.options.and(taken),
             incarnation: self.incarnation,
             received: self.received,
             silence_timeout: config.link.silence_timeout,

@@ -4,8 +4,8 @@ use crate::dice::Dice;
 use std::sync::Arc;
 use std::time::Duration;
 use taskwire::internals::wire::{
-    Ask, ChannelNumber, Ending, FrameKind, Grant, Header, Hello, Limits, LinkMessage, Mismatch, Options, Payment,
-    Places, Record, Seq, Tenure, Ticket, Welcome,
+    Ask, ChannelNumber, Ending, FrameKind, Grant, Header, Hello, Limits, LinkMessage, Mismatch, Offer, Options,
+    Payment, Places, Record, Seq, Tenure, Ticket, Welcome,
 };
 use taskwire::{LostReason, TaskId};
 
@@ -141,11 +141,11 @@ fn options(dice: &mut Dice<'_>) -> Options {
 pub fn plain_hello(session: u128, connection: u64, resume: Option<u64>) -> Hello {
     let (options, job, epoch, worker, name, origin) = Default::default();
     let silence_timeout = Duration::from_secs(1);
-    Hello { options, job, epoch, worker, name, silence_timeout, connection, session, resume, origin }
+    Hello { options, job, epoch, worker, name, silence_timeout, connection, session, resume, origin, offer: None }
 }
 
 pub fn hello(dice: &mut Dice<'_>) -> Hello {
-    Hello {
+    let hello = Hello {
         options: options(dice),
         job: text(dice),
         epoch: number(dice),
@@ -156,7 +156,10 @@ pub fn hello(dice: &mut Dice<'_>) -> Hello {
         session: u128::from(number(dice)) << 64 | u128::from(number(dice)),
         resume: dice.one_in(2).then(|| number(dice)),
         origin: None,
-    }
+        offer: None,
+    };
+    let offer = Offer { name: hello.session, server_proof: !hello.session, client_proof: 1, ends: [[2; 18], [3; 18]] };
+    Hello { offer: hello.options.no_body_crc.then_some(offer), ..hello }
 }
 
 pub fn plain_welcome(received: Seq) -> Welcome {

@@ -7,6 +7,7 @@ pub mod invent;
 mod jstorm;
 #[cfg(feature = "lz4")]
 pub mod lz4;
+mod ring;
 mod server;
 
 pub use client::client_session;
@@ -15,6 +16,7 @@ pub use codec::{decoder, round_trip};
 pub use jstorm::jstorm_decoder;
 #[cfg(feature = "lz4")]
 pub use lz4::decompressor;
+pub use ring::ring;
 pub use server::server_session;
 
 use crate::dice::Dice;

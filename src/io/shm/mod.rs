@@ -1,0 +1,186 @@
+//! Takes a connection within one host off TCP and into shared memory. The TCP socket stays open and silent, so that its
+//! addresses go on naming the connection.
+
+mod bell;
+pub(crate) mod handover;
+pub(crate) mod mapping;
+
+use super::service::Readiness;
+use super::socket::{Registrar, Socket};
+use super::tcp::Layer;
+use crate::endpoint::{Endpoint, Stream, Turn, pump};
+use crate::proto::session::Want;
+use crate::ring::Rings;
+use crate::wire::Offer;
+use bell::Bell;
+use handover::{Accepted, Offered};
+use mapping::Mappings;
+use std::io::{self, ErrorKind, IoSlice, IoSliceMut, Read, Write};
+use std::task::Poll;
+
+/// The path of one connection after another.
+#[derive(Default)]
+pub(super) enum Path {
+    #[default]
+    Tcp,
+    Offered(Offered),
+    /// The client waits for the bell's first ring or its end, which say where the welcome is.
+    Answered(Mappings, Bell),
+    Accepted(Accepted),
+    Shared(Rings<Mappings>, Bell),
+}
+
+/// Goes on with TCP.
+fn give_up(cause: &io::Error, turn: &mut Turn<'_>) -> Path {
+    let cause = cause.to_string();
+    turn.wakes.call(move || tracing::debug!(cause, "a connection within this host stays on TCP"));
+    Path::Tcp
+}
+
+impl Path {
+    /// Acts on what has come on the Unix socket, but for a client's answer. Says whether there may be more.
+    fn listen(&mut self, turn: &mut Turn<'_>) -> io::Result<bool> {
+        match self {
+            Self::Offered(offered) => match offered.answer() {
+                Ok((mappings, bell)) => *self = Self::Answered(mappings, bell),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                Err(error) => *self = give_up(&error, turn),
+            },
+            Self::Shared(rings, _) if !rings.memory().are_present() => {
+                return Err(io::Error::other("a forked child has no share in its parent's memory"));
+            }
+            _ => {}
+        }
+        let (Self::Answered(_, bell) | Self::Shared(_, bell)) = self else { return Ok(false) };
+        let has_more = bell.listen();
+        if let Self::Answered(_, bell) = self
+            && (bell.has_rung() || bell.has_ended())
+        {
+            *self = match std::mem::take(self) {
+                Self::Answered(mappings, bell) if bell.has_rung() => Self::Shared(Rings::new(mappings), bell),
+                _ => Self::Tcp,
+            };
+        }
+        Ok(has_more)
+    }
+
+    /// The server's steps. `Ok` with no change means that it has to wait.
+    fn accept(&mut self, offer: &Offer, registrar: &Registrar) -> io::Result<()> {
+        *self = match std::mem::take(self) {
+            Self::Accepted(accepted) => match accepted.receive() {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => Self::Accepted(accepted),
+                file => accepted.conclude(&file?).map(|(mappings, bell)| Self::Shared(Rings::new(mappings), bell))?,
+            },
+            _ => Self::Accepted(Accepted::new(offer, registrar)?),
+        };
+        Ok(())
+    }
+}
+
+impl Layer for Path {
+    fn offer(&mut self, socket: &Socket) -> Option<Offer> {
+        // Anywhere else an offer would only take a descriptor for each dial.
+        let (own, peer) = socket.ends().ok().filter(|(own, peer)| own.ip() == peer.ip() || is_loopback(peer))?;
+        let offered = Offered::new(own, peer, socket.registrar()).ok()?;
+        let offer = offered.offer;
+        *self = Self::Offered(offered);
+        Some(offer)
+    }
+
+    fn note(&mut self, ready: Readiness) {
+        if let Self::Answered(_, bell) | Self::Shared(_, bell) = self {
+            bell.note(ready);
+        }
+    }
+
+    fn transfer(&mut self, endpoint: &mut dyn Endpoint, socket: &mut Socket, turn: &mut Turn<'_>) -> io::Result<bool> {
+        let more_to_hear = !turn.is_write_only && self.listen(turn)?;
+        let has_more = pump(endpoint, &mut Carrier { path: self, socket }, turn)?;
+        match self {
+            Self::Shared(rings, bell) => {
+                turn.watch = (!turn.is_write_only).then(|| rings.watch());
+                if endpoint.want() == Want::HalfClose {
+                    bell.half_close()?;
+                }
+            }
+            _ if endpoint.want() == Want::HalfClose => socket.half_close()?,
+            // The welcome came over TCP.
+            Self::Offered(_) if endpoint.has_session() => *self = Self::Tcp,
+            _ => {}
+        }
+        Ok(has_more || more_to_hear)
+    }
+
+    fn close(&mut self, _: &mut Socket) {
+        *self = Self::Tcp;
+    }
+}
+
+fn is_loopback(address: &std::net::SocketAddr) -> bool {
+    address.ip().to_canonical().is_loopback()
+}
+
+/// Whichever has the connection's bytes at the moment.
+struct Carrier<'a> {
+    path: &'a mut Path,
+    socket: &'a mut Socket,
+}
+
+impl Stream for Carrier<'_> {
+    fn answer(&mut self, offer: Option<&Offer>, turn: &mut Turn<'_>) -> Poll<()> {
+        // A proxy is there for a reason, and makes the two sides see different addresses.
+        let is_direct =
+            |offer: &&Offer| self.socket.ends().is_ok_and(|(own, peer)| offer.ends == Offer::ends(peer, own));
+        match offer.filter(is_direct).map(|offer| self.path.accept(offer, self.socket.registrar())) {
+            None => *self.path = Path::Tcp,
+            Some(Err(error)) => *self.path = give_up(&error, turn),
+            Some(Ok(())) => {}
+        }
+        if matches!(self.path, Path::Accepted(_)) { Poll::Pending } else { Poll::Ready(()) }
+    }
+
+    fn is_shared(&self) -> bool {
+        matches!(self.path, Path::Shared(..))
+    }
+}
+
+fn ring_if_owed(rings: &mut Rings<Mappings>, bell: &Bell) -> io::Result<()> {
+    if rings.take_bell() { bell.ring() } else { Ok(()) }
+}
+
+impl Read for Carrier<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match self.path {
+            Path::Answered(..) | Path::Shared(..) => self.read_vectored(&mut [IoSliceMut::new(buffer)]),
+            _ => self.socket.read(buffer),
+        }
+    }
+
+    fn read_vectored(&mut self, buffers: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
+        match self.path {
+            Path::Answered(..) => Err(ErrorKind::WouldBlock.into()),
+            Path::Shared(rings, bell) => match rings.read(buffers) {
+                // The end was seen before this read, so all that the peer wrote has been.
+                Err(error) if error.kind() == ErrorKind::WouldBlock && bell.has_ended() => Ok(0),
+                read => ring_if_owed(rings, bell).and(read),
+            },
+            _ => self.socket.read_vectored(buffers),
+        }
+    }
+}
+
+impl Write for Carrier<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.write_vectored(&[IoSlice::new(bytes)])
+    }
+
+    fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        let Path::Shared(rings, bell) = self.path else { return self.socket.write_vectored(slices) };
+        let written = rings.write(slices)?;
+        ring_if_owed(rings, bell).map(|()| written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
