@@ -3,9 +3,9 @@
 use arrow_schema::{ArrowError, SchemaRef};
 use std::fmt;
 use taskwire::checkpoint::Input;
-use taskwire::{ChannelId, FlushError, Peer};
+use taskwire::{ChannelId, FlushError, Peer, streams};
 
-/// Why a send failed. Unless the channel is lost or closed, nothing of the batch was sent and the sender can go on.
+/// Why a send failed. Unless the channel or stream has ended, nothing of the batch was sent and the sender can go on.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum SendError {
@@ -57,6 +57,9 @@ pub enum SendError {
     /// The channel could not be finished, since it is lost or its client is closed.
     #[error("cannot finish the channel: {0}")]
     Finish(taskwire::Error),
+    /// A [`StreamSender`](crate::StreamSender)'s stream has ended, as when the consumer has cancelled it.
+    #[error(transparent)]
+    Stream(#[from] streams::Error),
 }
 
 impl SendError {
@@ -76,6 +79,18 @@ pub enum RecvError {
     /// One channel sent something that cannot be decoded. The other channels go on.
     #[error(transparent)]
     Decode(#[from] DecodeError),
+}
+
+/// Why a [`StreamReceiver`](crate::StreamReceiver) has no clean end. The batches before it are intact.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StreamError {
+    /// The producer has failed or is lost.
+    #[error(transparent)]
+    Stream(#[from] streams::Error),
+    /// The producer sent something that cannot be decoded.
+    #[error(transparent)]
+    Decode(Problem),
 }
 
 /// A message that cannot be decoded, and where it came from. What its channel delivered before it is intact.

@@ -30,12 +30,14 @@ mod ipc;
 mod partitioner;
 mod receiver;
 mod sender;
+mod streams;
 
 pub use decoder::{Decoder, Rows};
-pub use error::{DecodeError, Problem, RecvError, SendError};
+pub use error::{DecodeError, Problem, RecvError, SendError, StreamError};
 pub use partitioner::{Partitioner, partition};
 pub use receiver::{BatchReceiver, Event};
 pub use sender::{Backlog, BatchSender, Unsent};
+pub use streams::{StreamReceiver, StreamSender};
 pub use taskwire;
 
 /// The boundary on which each buffer starts within its message. Pass it to

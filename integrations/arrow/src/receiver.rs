@@ -10,7 +10,7 @@ use taskwire::{Delivery, End, Lost, Marker, Progress, TaskQueue, Urgent};
 
 /// Schemas, dictionaries and a failed channel's messages make no event, and a peer can send them without end. After this
 /// many deliveries of them a call checks its timeout, or lets its executor run other tasks.
-const TURN: usize = 64;
+pub const TURN: usize = 64;
 
 /// The next thing from one of a task's channels, in the order of a [`Delivery`].
 ///

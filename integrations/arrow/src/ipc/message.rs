@@ -76,9 +76,17 @@ impl Message {
         }
     }
 
+    /// The whole message, in place of what `buffer` held.
+    pub fn joined_in<'a>(&self, buffer: &'a mut Vec<u8>) -> &'a [u8] {
+        buffer.clear();
+        buffer.resize(self.size, 0);
+        self.copy_to(buffer);
+        buffer
+    }
+
     pub fn to_bytes(&self) -> Bytes {
-        let mut bytes = vec![0; self.size];
-        self.copy_to(&mut bytes);
+        let mut bytes = Vec::new();
+        self.joined_in(&mut bytes);
         bytes.into()
     }
 }

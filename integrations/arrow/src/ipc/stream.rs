@@ -54,6 +54,10 @@ impl State {
         !matches!(self, Self::Failed)
     }
 
+    pub fn check(&self) -> Result<(), Problem> {
+        if self.is_sound() { Ok(()) } else { Err(Problem::invalid("an earlier message was invalid")) }
+    }
+
     pub fn read(&mut self, payload: Buffer, settings: &Settings) -> Result<Option<Decoded>, Problem> {
         self.read_unguarded(&payload, settings).inspect_err(|_| *self = Self::Failed)
     }
@@ -72,15 +76,15 @@ impl State {
     }
 
     fn read_unguarded(&mut self, payload: &Buffer, settings: &Settings) -> Result<Option<Decoded>, Problem> {
+        self.check()?;
         let (metadata, body) = message::parse(payload)?;
         match (metadata.header_type(), &mut *self) {
-            (_, Self::Failed) => return Err(Problem::invalid("an earlier message was invalid")),
             (MessageHeader::Schema, _) => *self = Self::Open(Stream::new(payload, metadata, settings)?),
-            (_, Self::AwaitingSchema) => return Err(Problem::invalid("the first message is not a schema")),
             (MessageHeader::DictionaryBatch, Self::Open(stream)) => {
                 stream.read_dictionary(payload, metadata, body.len(), settings)?;
             }
             (_, Self::Open(stream)) => return stream.read_batch(metadata, &body, settings).map(Some),
+            _ => return Err(Problem::invalid("the first message is not a schema")),
         }
         Ok(None)
     }

@@ -24,6 +24,7 @@ mod partitions;
 mod round_trips;
 mod sending;
 mod shapes;
+mod streams;
 #[path = "../../../../tests/support/mod.rs"]
 mod support;
 mod values;
