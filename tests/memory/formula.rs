@@ -18,6 +18,9 @@ const CONTROL_WINDOW: usize = 256 * KIB;
 const REFUSED_CONTROL: usize = 96 * KIB;
 /// One frame, while it is incomplete.
 const READ_BUFFER: usize = 640 * KIB;
+/// What each end of a connection in shared memory maps: both rings, and their headers.
+const RINGS: usize = MIB + 64 * KIB + 2 * 4 * KIB;
+const MOST_RINGS: usize = 64;
 
 #[derive(Clone, Copy)]
 pub struct Settings {
@@ -105,7 +108,8 @@ fn the_manual_gives_the_totals_for_default_settings() {
         let channels = workers * tasks * tasks;
         let load = Load { sessions: workers, channels, tasks, read_tasks: tasks, largest };
         let both_sides = defaults.server_bound(load) + control_bound(workers) + defaults.clients_bound(load);
-        let total = (both_sides - context(largest)).div_ceil(MIB);
+        let rings = RINGS * ((workers - 1) + (workers - 1).min(MOST_RINGS));
+        let total = (both_sides + rings - context(largest)).div_ceil(MIB);
         let row = format!("| {workers} | {tasks} | {channels} | {total} |");
         assert!(manual.replace(',', "").contains(&row), "the manual lacks {row}");
     }
