@@ -7,6 +7,7 @@ use crate::{AsyncClient, Batch, Bytes, Channel, ChannelId, Delivery, LinkChange,
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::fmt;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -32,6 +33,7 @@ pub(super) struct Producer {
 /// The way back to one consumer. It ends when the consumer's own session does, and the other way round.
 struct Link {
     peer: Peer,
+    address: SocketAddr,
     client: AsyncClient,
     /// That of the request whose message comes next.
     header: Option<Header>,
@@ -39,6 +41,11 @@ struct Link {
 
 fn violation(rule: &str) -> crate::Error {
     LostReason::Violation(rule.into()).into()
+}
+
+/// What a consumer is told when the client that answers it is lost.
+fn unanswerable(address: SocketAddr, reason: &LostReason) -> LostReason {
+    LostReason::Other(format!("its answers cannot reach {address}: {reason}").into())
 }
 
 impl Producer {
@@ -79,25 +86,24 @@ impl Producer {
         }
         // Under the lock, so that `close` finds every client.
         self.port.check_open().map_err(|_| crate::Error::Closed)?;
-        let client = self.dial(from.peer(), &header)?;
-        consumers.insert(from.channel(), Link { peer: from.peer().clone(), client, header: Some(header) });
+        consumers.insert(from.channel(), self.dial(from.peer(), header)?);
         Ok(())
     }
 
     /// Only the port is the consumer's word, so that nobody can direct a producer at a third host.
-    fn dial(&self, peer: &Peer, header: &Header) -> Result<AsyncClient, crate::Error> {
+    fn dial(&self, peer: &Peer, header: Header) -> Result<Link, crate::Error> {
         let mut address = peer.address().ok_or_else(|| violation("a consumer has no address"))?;
         address.set_port(header.port);
         // The consumer may be waiting for channels that never reached it. The end of its own session tells it.
-        let (listening, peer) = (self.listening.clone(), peer.clone());
+        let (listening, session) = (self.listening.clone(), peer.clone());
         let hook = move |event: &LinkEvent| {
             if let LinkChange::Lost(reason) = event.change() {
-                let words = format!("its answers cannot reach {address}: {reason}");
-                listening.0.server.end_session(&peer, &LostReason::Other(words.into()));
+                listening.0.server.end_session(&session, &unanswerable(address, reason));
             }
         };
         let config = self.port.config.answering_to(header.incarnation);
-        self.port.context.connect_async_with(address, config.map_link(|link| link.also_on_event(hook)))
+        let client = self.port.context.connect_async_with(address, config.map_link(|link| link.also_on_event(hook)))?;
+        Ok(Link { peer: peer.clone(), address, client, header: Some(header) })
     }
 
     fn on_message(&self, batch: &Batch) -> Result<Request, crate::Error> {
@@ -127,8 +133,10 @@ impl Producer {
             crate::Error::Closed => return,
             other => LostReason::Other(format!("it cannot answer: {other}").into()),
         };
-        self.port.server.end_session(from.peer(), &reason);
         let link = self.consumers.lock().remove(&from.channel());
+        // The client's hook may have yet to run.
+        let loss = link.as_ref().and_then(|link| Some(unanswerable(link.address, &link.client.lost_reason()?)));
+        self.port.server.end_session(from.peer(), loss.as_ref().unwrap_or(&reason));
         if let Some(Link { client, .. }) = link {
             // The senders get the reason, and the context's `shutdown` has nothing to report.
             client.fail(&reason);

@@ -288,11 +288,19 @@ fn a_consumer_that_cannot_be_dialled_is_told_so() {
     let stranger = Pair::new();
     let pair = Pair::behind(stranger.consumer.local_addr());
     let (_own_sender, own) = stranger.stream();
-    let (mut sender, mut receiver) = pair.stream();
-    _ = sender.send(b"row");
-    let error = pair.read(&mut receiver).1.unwrap_err();
+    let producer = pair.producer.clone();
+    // It may find out before it has accepted the request, or even before that is sent.
+    let server = thread::spawn(move || {
+        while let Ok(mut request) = producer.accept() {
+            _ = request.senders[0].send(b"row");
+            assert!(matches!(request.senders[0].wait_closed(SOON), Err(Error::Lost { .. })));
+        }
+    });
+    let error = pair.open("", 1).and_then(|mut receivers| pair.read(&mut receivers[0]).1).unwrap_err();
     assert!(error.to_string().contains("its answers cannot reach 127."), "{error}");
-    assert!(matches!(sender.wait_closed(SOON), Err(Error::Lost { .. })));
+    wait_until("the producer has let go", || in_use(&pair.producer) == 0 && pair.producer.stats().len() == 1);
+    pair.producer.close(DEADLINE).unwrap();
+    server.join().unwrap();
     assert_eq!(own.queued_bytes(), 0);
 }
 
