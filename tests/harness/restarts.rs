@@ -3,14 +3,15 @@
 use crate::cluster::Cluster;
 use crate::kit::*;
 use crate::support::proxy::Proxy;
-use crate::support::{loopback, wait_until};
+use crate::support::{DEADLINE, loopback, wait_until};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::Duration;
 use taskwire::harness::{
-    Anchor, Bolt, Collector, DirectoryStore, Grouping, Next, RunError, TaskResult, TaskStatus, Topology,
-    TopologyConfig, WorkerConfig,
+    Anchor, Bolt, Collector, DirectoryStore, Grouping, Next, RunError, Running, SpoutCollector, TaskResult, TaskStatus,
+    Topology, TopologyBuilder, TopologyConfig, WorkerConfig,
 };
-use taskwire::{ClientConfig, LostReason};
+use taskwire::{ClientConfig, LinkConfig, LostReason};
 
 #[test]
 fn tuples_that_were_lost_with_any_other_worker_are_replayed_without_a_timeout() {
@@ -205,5 +206,52 @@ fn workers_that_start_after_the_end_give_up_even_if_they_find_each_other() {
         let errors = running.each_ref().map(|worker| outcome(worker).unwrap_err());
         let is_cause = |it: &RunError| matches!(it, RunError::WorkerLost { reason: LostReason::Unreachable(_), .. });
         assert!(errors.iter().any(is_cause), "{errors:?}");
+    }
+}
+
+/// Gives up on a worker that stays away for a moment.
+fn impatient(topology: TopologyBuilder, workers: usize) -> Cluster {
+    let (config, events) = watched();
+    let client = ClientConfig::new().connect_timeout(300 * MILLISECOND).redial(2 * MILLISECOND, 20 * MILLISECOND);
+    let config = config.client(client).link(LinkConfig::new().session_timeout(300 * MILLISECOND));
+    Cluster::start_with(topology.build().unwrap(), workers, config.close_timeout(Duration::ZERO), events)
+}
+
+fn quickly_stuck() -> TopologyConfig {
+    TopologyConfig::new().heartbeat(100 * MILLISECOND).stuck_timeout(1000 * MILLISECOND)
+}
+
+#[test]
+fn workers_that_are_cut_off_while_the_others_end_give_up() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut saved = Topology::builder_with("test", quickly_stuck());
+    saved.checkpoints(DirectoryStore::open(&folder).unwrap(), DEADLINE);
+    for mut topology in [Topology::builder_with("test", quickly_stuck().ackers(1)), saved] {
+        topology.spout("idle", 3, spout(|_: &mut SpoutCollector<u64>| Ok(Next::Idle)));
+        let mut cluster = impatient(topology, 3);
+        wait_until("all run", || cluster.workers().all(|worker| worker.tasks()[0].status == TaskStatus::Running));
+        // The two that are left still hear from each other.
+        cluster.kill(0, || ());
+        for error in cluster.workers().map(|worker| outcome(worker).unwrap_err().to_string()) {
+            assert!(error.contains("was lost"), "{error}");
+        }
+    }
+}
+
+/// The successor meets workers that are closing, and whose farewell is cut short.
+#[test]
+fn a_worker_that_is_restarted_just_as_the_topology_ends_does_not_wait_for_the_others() {
+    for round in 0..12 {
+        let (lingering, mut topology) =
+            (Lingering::default(), Topology::builder_with("test", quickly_stuck().ackers(1)));
+        lingering.gate.open();
+        let shared = lingering.clone();
+        topology.spout("nothing", 2, emitting(0..0u64));
+        topology.bolt("batch", 2, move || Batching(shared.clone(), Vec::new())).input("nothing", Grouping::shuffle());
+        let mut cluster = impatient(topology, 3);
+        wait_until("the bolts finish", || lingering.finishes.load(SeqCst) == 2);
+        cluster.kill(round % 3, || ());
+        cluster.restart(round % 3);
+        wait_until("all have ended", || cluster.workers().all(Running::has_ended));
     }
 }

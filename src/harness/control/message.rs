@@ -152,7 +152,7 @@ pub enum Message {
     Wait(TaskId, Wait),
     /// From each worker to each other one.
     Farewell(Farewell),
-    /// From a worker that knows the topology to be under way, to each other one: how many lost sessions it has replaced.
+    /// From a worker that has met all others, to each other one: how many lost sessions it has replaced.
     Losses(usize, u64),
     /// From a spout to each worker: none of its tuples with these serial numbers is pending any more.
     Settled(TaskId, Range<u64>),

@@ -98,8 +98,7 @@ impl TopologyConfig {
     /// Default: 100 ms with checkpoints, and otherwise off.
     ///
     /// Its execute queue, the batches that are sent to it and its queue in the transport all shrink to fit, but a few
-    /// tuples from each source always do. Every worker has to have it on, or none. Keep it well above the time that a
-    /// thread waits for a core.
+    /// tuples from each source always do. Every worker has to have it on, or none.
     pub fn target_delay(mut self, delay: Duration) -> Self {
         self.target_delay = Some(delay);
         self
@@ -139,7 +138,8 @@ impl TopologyConfig {
 
     /// How long a task may stay in one call before it is reported as stuck, from two heartbeats. Default: 120 s.
     ///
-    /// A starting worker also waits at least this long for the others, if the topology has ackers or checkpoints.
+    /// With ackers or checkpoints, a worker also waits this long for one that is lost or has yet to start, and at least
+    /// for its client's `connect_timeout`. Then it fails with `WorkerLost`.
     pub fn stuck_timeout(mut self, timeout: Duration) -> Self {
         self.stuck_timeout = timeout.min(FOREVER);
         self

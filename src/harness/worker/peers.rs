@@ -64,17 +64,28 @@ impl Drop for Transport {
 /// A message replaces an unsent one on the same subject, which bounds what gathers for a worker that is away.
 type Subject = (Discriminant<Message>, Option<TaskId>);
 
+struct Absence {
+    since: Instant,
+    /// `None` for a worker that has yet to come.
+    loss: Option<LostReason>,
+}
+
+impl Absence {
+    fn begin() -> Self {
+        Self { since: Instant::now(), loss: None }
+    }
+}
+
 pub struct Peers {
     state: Arc<WorkerState>,
     routes: Routes,
-    /// The workers that are not joined, and why, if they were lost.
-    absent: BTreeMap<usize, Option<LostReason>>,
+    /// The workers that are not joined.
+    absent: BTreeMap<usize, Absence>,
     /// Those that need no farewell.
     pub gone: BTreeSet<usize>,
     /// How many lost sessions this worker has replaced, and the last such count of each other worker.
     pub losses: u64,
     losses_heard: BTreeMap<usize, u64>,
-    started: Instant,
     /// When to look again whether to give up, and whether descriptors were short the last time.
     next_look: Instant,
     was_short: bool,
@@ -86,11 +97,10 @@ impl Peers {
     pub fn new(state: Arc<WorkerState>, transport: Transport, routes: Routes) -> Self {
         Self {
             routes,
-            absent: state.placement.peers().map(|worker| (worker, None)).collect(),
+            absent: state.placement.peers().map(|worker| (worker, Absence::begin())).collect(),
             gone: BTreeSet::new(),
             losses: 0,
             losses_heard: BTreeMap::new(),
-            started: Instant::now(),
             next_look: Instant::now() + LOOK,
             was_short: false,
             unsent: BTreeMap::new(),
@@ -131,11 +141,7 @@ impl Peers {
         if !may_return || !self.state.plan.can_recover() {
             return Err(self.give_up(worker, reason));
         }
-        // The mesh dials on anyway. This starts the connect timeout, after which it calls the worker unreachable.
-        if !matches!(reason, Unreachable(_)) {
-            _ = self.routes.mesh.redial(&name_of(worker));
-        }
-        self.absent.insert(worker, Some(reason.clone()));
+        self.absent.entry(worker).or_insert_with(Absence::begin).loss = Some(reason.clone());
         self.state.events.report(&Event::Redialling { worker, reason });
         self.check_drain()
     }
@@ -155,7 +161,7 @@ impl Peers {
             link.replace(client);
         }
         // Only now can a replay get through, so only now are the spouts told.
-        if let Some(Some(_)) = self.absent.remove(&worker) {
+        if self.absent.remove(&worker).is_some_and(|absence| absence.loss.is_some()) {
             self.state
                 .amend_orders(|orders| orders.unmended = orders.unmended.or(orders.has_untracked.then_some(worker)));
             self.losses += 1;
@@ -192,17 +198,22 @@ impl Peers {
         if now >= self.next_look {
             self.next_look = now + LOOK;
             self.check_descriptors()?;
-            // Only a topology that is under way waits without limit. Any other may have ended without this worker.
-            let is_under_way = self.state.has_met_all() || !self.losses_heard.is_empty();
-            let is_too_late = !is_under_way && now - self.started >= self.state.plan.config.stuck_timeout;
-            if (is_too_late || self.state.orders().phase == Phase::Draining)
-                && let Err(mesh::Error::Unreachable { name, reason, .. }) = self.routes.mesh.try_wait()
-                && let Some(worker) = worker_named(&name)
-            {
-                return Err(self.give_up(worker, reason));
-            }
+            self.check_absent(now)?;
         }
         Ok(Some(self.next_look))
+    }
+
+    /// No worker is waited for without limit: it may have ended with the topology, and its farewell not have come through.
+    fn check_absent(&mut self, now: Instant) -> Result<(), RunError> {
+        let Err(mesh::Error::Unreachable { name, reason, .. }) = self.routes.mesh.try_wait() else {
+            // The mesh dials on anyway. This starts the connect timeout, after which it calls the worker unreachable.
+            self.absent.keys().for_each(|&worker| _ = self.routes.mesh.redial(&name_of(worker)));
+            return Ok(());
+        };
+        let is_draining = self.state.orders().phase == Phase::Draining;
+        let patience = if is_draining { Duration::ZERO } else { self.state.plan.config.stuck_timeout };
+        let is_overdue = |worker: &usize| self.absent.get(worker).is_some_and(|it| now - it.since >= patience);
+        worker_named(&name).filter(is_overdue).map_or(Ok(()), |worker| Err(self.give_up(worker, reason)))
     }
 
     /// Ackers make up for no loss in the drain, where nothing is pending.
@@ -210,7 +221,7 @@ impl Peers {
         if self.state.orders().phase < Phase::Draining || self.state.plan.checkpoints.is_some() {
             return Ok(());
         }
-        let loss = self.absent.iter().find_map(|(&worker, loss)| Some((worker, loss.clone()?)));
+        let loss = self.absent.iter().find_map(|(&worker, absence)| Some((worker, absence.loss.clone()?)));
         loss.map_or(Ok(()), |(worker, reason)| Err(self.give_up(worker, reason)))
     }
 

@@ -88,7 +88,8 @@ impl Trial {
         let mut client = ClientConfig::new().redial(2 * MILLISECOND, 20 * MILLISECOND);
         if self.faults.iter().any(|fault| matches!(fault, Fault::Kill | Fault::Outage)) {
             client = client.connect_timeout(3000 * MILLISECOND);
-            worker = worker.close_timeout(50 * MILLISECOND);
+            // A worker that misses both a farewell and a goodbye learns of the end only when its sessions expire.
+            worker = worker.close_timeout(50 * MILLISECOND).link(LinkConfig::new().session_timeout(DEADLINE / 3));
         }
         if self.faults.contains(&Fault::Outage) {
             worker = worker.link(LinkConfig::new().session_timeout(50 * MILLISECOND));
