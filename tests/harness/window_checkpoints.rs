@@ -165,3 +165,22 @@ fn a_promise_of_the_greatest_time_holds_only_for_its_own_run() {
         assert_eq!(closed.all(), [window]);
     }
 }
+
+#[test]
+fn open_windows_whose_keys_now_go_to_other_tasks_are_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let start = |salt: u64, last| {
+        let mut topology = Topology::builder("test");
+        topology.checkpoints(DirectoryStore::open(&folder).unwrap(), DEADLINE);
+        topology.spout("times", 1, scripted((0..64).map(Tuple).collect(), last));
+        let windows = topology.window_bolt("windows", 2, by_time(100), clones(&Recording(Log::new())));
+        windows.input("times", Grouping::fields_by(move |&time: &u64| (time, salt)));
+        topology.build().unwrap().start(1).unwrap()
+    };
+    let first = start(1, Next::Idle);
+    wait_until("all are emitted", || first.tasks()[0].metrics.emitted == 64);
+    first.shutdown(DEADLINE).unwrap();
+    let error = outcome(&start(2, Next::Done)).unwrap_err().to_string();
+    assert!(error.contains("now go to another task"), "{error}");
+    outcome(&start(1, Next::Done)).unwrap();
+}

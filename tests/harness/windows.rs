@@ -264,3 +264,17 @@ fn between_the_windows_of_a_burst_results_leave_ticks_come_and_a_stop_is_heard()
         assert!(slow.0.len() < WINDOWS as usize);
     }
 }
+
+#[test]
+fn a_late_tuple_that_no_bolt_takes_is_an_error_of_the_window_bolt() {
+    let outcome_with = |policy| {
+        let (closed, mut topology) = (Log::new(), Topology::builder("test"));
+        topology.spout("times", 1, scripted(vec![Tuple(1), Progress(10), Tuple(12), Tuple(2)], Next::Done));
+        let windows = topology.window_bolt("windows", 1, by_time(10), clones(&Recording(closed.clone())));
+        windows.input("times", Grouping::global()).on_error(policy);
+        run(topology, 1).map(|tasks| (closed.all(), tasks[1].metrics.counters["late"]))
+    };
+    let error = outcome_with(ErrorPolicy::default()).unwrap_err().to_string();
+    assert!(error.contains("a tuple of time 2 is late") && error.contains("Stream::LATE"), "{error}");
+    assert_eq!(outcome_with(ErrorPolicy::fail_tuple()).unwrap(), (vec![(0, 10, vec![1]), (10, 20, vec![12])], 1));
+}

@@ -26,7 +26,6 @@ enum Topic {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Warning {
     StrayMessage,
-    LateTuple,
     Cleanup,
 }
 

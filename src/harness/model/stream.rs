@@ -22,7 +22,7 @@ impl<T> Stream<T> {
     pub const DEFAULT: Self = Self::new("default");
 
     /// The stream to which a [`WindowBolt`](crate::harness::WindowBolt) emits the tuples that come too late for their
-    /// windows. Its tuples are that bolt's `Input`.
+    /// windows. Its tuples are that bolt's `Input`. If no bolt takes it, a late tuple is an error.
     pub const LATE: Self = Self::new("late");
 
     /// A stream of this name. A component that emits to it has to declare it.

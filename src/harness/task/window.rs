@@ -1,13 +1,13 @@
 //! Bolts that take their tuples a window at a time.
 
 use super::{Anchor, Bolt, Collector, State, TaskContext};
-use crate::harness::flow::events::Warning;
 use crate::harness::flow::lineage::Lineage;
 use crate::harness::model::codec::{Codec, List};
 use crate::harness::model::component::Shape;
 use crate::harness::model::error::TaskResult;
+use crate::harness::model::hash::spread;
 use crate::harness::model::meters::Counter;
-use crate::harness::model::stream::Stream;
+use crate::harness::model::stream::{Grouping, Rule, Stream};
 use std::collections::{BTreeMap, btree_map};
 use std::fmt;
 use std::sync::Arc;
@@ -98,7 +98,8 @@ impl<'a, T> Window<'a, T> {
 /// [`window_bolt`](crate::harness::TopologyBuilder::window_bolt).
 ///
 /// The harness keeps each tuple until its last window has closed, in checkpoints too. A tuple whose windows all end by
-/// the spouts' progress goes to [`Stream::LATE`](crate::harness::Stream::LATE), and is counted as `late`. A tuple that an
+/// the spouts' progress goes to [`Stream::LATE`](crate::harness::Stream::LATE), and is counted as `late`. If no bolt
+/// takes that stream, it is an error under the bolt's [`ErrorPolicy`](crate::harness::ErrorPolicy). A tuple that an
 /// acker follows stops the topology, since its replay would miss its window or count twice.
 ///
 /// ```
@@ -224,13 +225,32 @@ impl<W: WindowBolt> Windowed<W> {
         if self.has_unfollowed { Lineage::Unfollowed } else { Lineage::Untracked }
     }
 
-    fn pass_on_late(&mut self, tuple: W::Input, out: &mut Collector<W::Output>) -> TaskResult {
+    fn pass_on_late(&mut self, tuple: W::Input, time: u64, out: &mut Collector<W::Output>) -> TaskResult {
         self.late.add(1);
-        if !self.has_late_subscriber {
-            let (events, task) = (&out.emitter.state.events, &out.emitter.cell.name);
-            events.warn_of(Warning::LateTuple, &format_args!("task {task} drops a late tuple, which no bolt takes"));
+        if self.has_late_subscriber {
+            return Ok(out.emit_to(Stream::LATE, tuple)?);
         }
-        Ok(out.emit_to(Stream::LATE, tuple)?)
+        let progress = self.progress;
+        let cause =
+            format!("a tuple of time {time} is late, after the progress {progress}, and no bolt takes `Stream::LATE`");
+        out.fail_or_pass_on(cause.into())
+    }
+
+    /// A key's restored tuples have to be where its new ones will go, or two tasks would each close a part of its window.
+    fn check_keys(&self, context: &TaskContext) -> TaskResult {
+        let inputs = context.plan.component_of(context.task.id()).inputs.iter();
+        let hashes = inputs.map(|input| match input.grouping.downcast_ref::<Grouping<W::Input>>() {
+            Some(Grouping(Rule::Fields(hash))) => Some(hash),
+            _ => None,
+        });
+        // Any other grouping may have brought any tuple.
+        let Some(hashes) = hashes.collect::<Option<Vec<_>>>() else { return Ok(()) };
+        let (index, tasks) = (context.task.index(), context.parallelism());
+        let is_own = |tuple| hashes.iter().any(|hash| spread(hash(tuple), tasks) == index);
+        if self.panes.values().flat_map(|pane| pane.iter()).all(is_own) {
+            return Ok(());
+        }
+        Err("its restored windows have keys that now go to another task: the keys or their hashes have changed".into())
     }
 }
 
@@ -244,6 +264,7 @@ impl<W: WindowBolt> Bolt for Windowed<W> {
             let subscribers = context.plan.subscribers(context.task.id(), Stream::<()>::LATE.name());
             self.has_late_subscriber = !subscribers.is_empty();
         }
+        self.check_keys(context)?;
         self.bolt.prepare(context)
     }
 
@@ -260,7 +281,7 @@ impl<W: WindowBolt> Bolt for Windowed<W> {
         }
         let time = self.windows.time_of.as_ref().map_or(self.progress, |time_of| time_of(&tuple));
         if time < self.windows.shape.first_start(self.progress) {
-            return self.pass_on_late(tuple, out);
+            return self.pass_on_late(tuple, time, out);
         }
         self.panes.entry(time - time % self.pane_len).or_default().push(tuple);
         while self.windows.time_of.is_none() && self.close_next(time + 1, out)? {}
