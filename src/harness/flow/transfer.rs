@@ -3,6 +3,7 @@
 use super::bundle::{AnyBundle, Content, Parcel, Signal};
 use super::cell::TaskCell;
 use super::links::Routes;
+use super::packet::PacketWriter;
 use super::queue::{Producer, Queue, Weight};
 use super::remote::{Remote, Sender};
 use super::worker_state::WorkerState;
@@ -21,6 +22,8 @@ pub struct TaskTransfer {
     exits: BTreeMap<TaskId, Exit>,
     crowded: BTreeSet<TaskId>,
     least_job_weight: usize,
+    /// For each target, the work that it was sent since the last [`take_load`](Self::take_load), in full queues.
+    loads: BTreeMap<TaskId, f64>,
     sender: Sender,
 }
 
@@ -60,6 +63,7 @@ impl TaskTransfer {
             exits,
             crowded: BTreeSet::new(),
             least_job_weight,
+            loads: BTreeMap::new(),
             sender: Sender::new(state, cell, cell.waiter.clone()),
         }
     }
@@ -69,20 +73,40 @@ impl TaskTransfer {
         matches!(self.exits.get(&target), Some(Exit::Remote(_)))
     }
 
-    pub fn send_packet(&mut self, target: TaskId, packet: &[u8]) -> Result<(), Stopped> {
+    pub fn send_packet(&mut self, target: TaskId, stream: usize, packet: &mut PacketWriter) -> Result<(), Stopped> {
+        // A full packet may have to wait for the link, whose rate is not known.
+        self.note_load(target, Some(packet.count()).filter(|_| !packet.is_full()));
         let Some(Exit::Remote(remote)) = self.exits.get_mut(&target) else { unreachable!("the outlet has asked") };
-        remote.send_packet(packet, &self.sender)?;
+        packet.finish(stream, |packet| remote.send_packet(packet, &self.sender))?;
         self.crowded.extend(remote.has_unsent().then_some(target));
         Ok(())
     }
 
     pub fn send_bundle(&mut self, target: TaskId, bundle: Box<dyn AnyBundle>) -> Result<(), Stopped> {
         let weight = Weight(bundle.len());
+        self.note_load(
+            target,
+            Some(weight.0).filter(|_| !matches!(self.exits.get(&target), Some(Exit::Serializer(_)))),
+        );
         self.send(Job::Bundle(target, bundle), weight)
     }
 
     pub fn send_signal(&mut self, target: TaskId, signal: Signal) -> Result<(), Stopped> {
         self.send(Job::Signal(target, signal), Weight(1))
+    }
+
+    /// `tuples` is `None` if something else than the target may set the pace.
+    fn note_load(&mut self, target: TaskId, tuples: Option<usize>) {
+        if self.sender.state.plan.config.target_delay.is_some() {
+            let load = tuples.zip(self.sender.state.least_capacity(target));
+            *self.loads.entry(target).or_default() +=
+                load.map_or(f64::INFINITY, |(tuples, all)| tuples as f64 / all as f64);
+        }
+    }
+
+    /// With a target delay, the most work that any target was sent since the last call, in full queues of that target.
+    pub fn take_load(&mut self) -> f64 {
+        std::mem::take(&mut self.loads).into_values().fold(0.0, f64::max)
     }
 
     fn send(&mut self, job: Job, weight: Weight) -> Result<(), Stopped> {

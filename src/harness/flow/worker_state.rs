@@ -23,6 +23,7 @@ use std::time::Instant;
 /// An acker's tuples are whole batches of acks.
 const ACKER_QUEUE_CAPACITY: usize = 256;
 const LARGEST_BATCH: usize = 256;
+const BATCHES_PER_QUEUE: usize = 8;
 
 pub struct WorkerState {
     pub plan: Arc<Plan>,
@@ -57,7 +58,7 @@ pub fn first_capacity(plan: &Plan, task: TaskId) -> usize {
 }
 
 fn batch_size_for(capacity: usize) -> usize {
-    (capacity / 8).clamp(1, LARGEST_BATCH)
+    (capacity / BATCHES_PER_QUEUE).clamp(1, LARGEST_BATCH)
 }
 
 impl WorkerState {
@@ -148,6 +149,11 @@ impl WorkerState {
     #[inline]
     pub fn batch_size(&self, task: TaskId) -> usize {
         self.batch_sizes[task.0 as usize].load(Ordering::Relaxed)
+    }
+
+    /// What the batch size shows of the capacity of the task's queue. `None` if the task may be ever so slow.
+    pub fn least_capacity(&self, task: TaskId) -> Option<usize> {
+        Some(self.batch_size(task)).filter(|&size| size > 1).map(|size| size * BATCHES_PER_QUEUE)
     }
 
     pub fn set_batch_size(&self, task: TaskId, size: usize) {

@@ -92,7 +92,7 @@ impl<B: Bolt> BoltExecutor<B> {
             origin: (task, 0),
             weight: Weight(0),
             pace: Pace::new(),
-            sizing: target_delay.map(|delay| Sizing::new(delay, plan.config.queue_capacity, Instant::now())),
+            sizing: target_delay.map(|delay| Sizing::new(delay, plan.config.queue_capacity)),
             busy: BTreeSet::from_iter(plan.sources_of(task)),
             open: BTreeSet::from_iter(plan.sources_of(task)),
             is_pausing: false,
@@ -139,8 +139,10 @@ impl<B: Bolt> BoltExecutor<B> {
             }
         };
         self.out.origin = None;
-        self.pace.end(calls - signals, &mut self.out.emitter)?;
-        if let Some(capacity) = self.sizing.as_mut().and_then(|sizing| sizing.note_run(calls, Instant::now())) {
+        let busy = self.pace.end(calls - signals, &mut self.out.emitter)?;
+        if let Some(sizing) = &mut self.sizing
+            && let Some(capacity) = sizing.note_run(calls, busy, self.out.emitter.take_waits())
+        {
             self.out.emitter.state.resize_queue(&self.out.emitter.cell, capacity);
         }
         Ok(is_dry)
@@ -210,7 +212,7 @@ impl<B: Bolt> BoltExecutor<B> {
             while Instant::now() < until {
                 state.stop.check()?;
                 let waited = self.out.emitter.pause(Some(until));
-                self.out.emitter.blocked += waited;
+                self.out.emitter.aside += waited;
             }
             self.bolt = Some((self.make)());
             match (self.open(), self.out.emitter.progress) {
@@ -233,11 +235,13 @@ impl<B: Bolt> BoltExecutor<B> {
 
     /// Gives back the room of the parcel that is done, and takes the next. Says whether there was one.
     fn take_parcel(&mut self) -> TaskResult<bool> {
-        let cell = &self.out.emitter.cell;
+        let (cell, started) = (&self.out.emitter.cell, Instant::now());
         cell.queue.release(std::mem::take(&mut self.weight));
         if self.out.emitter.state.plan.config.deserialize_threads == 0 {
             self.receiver.pump(&mut self.unqueued)?;
         }
+        // Both wake other threads, which may take this one's core.
+        self.out.emitter.aside += started.elapsed();
         let Poll::Ready((Parcel { source, content }, weight)) = cell.queue.poll_pop(cell.waiter.waker()) else {
             return Ok(false);
         };
@@ -343,11 +347,15 @@ impl<B: Bolt> BoltExecutor<B> {
 
     /// Says whether the bolt has emitted anything.
     fn tick(&mut self, ticks: &mut Ticks, now: Instant) -> TaskResult<bool> {
-        let sent = self.out.emitter.sent();
+        let (sent, aside) = (self.out.emitter.sent(), self.out.emitter.aside);
         if !self.has_finished() {
             made(&mut self.bolt).tick(&mut self.out)?;
         }
-        ticks.note_tick(now, Instant::now());
+        let ended = Instant::now();
+        ticks.note_tick(now, ended);
+        if let Some(sizing) = &mut self.sizing {
+            sizing.note_tick((ended - now).saturating_sub(self.out.emitter.aside - aside));
+        }
         self.out.emitter.deadline = ticks.next;
         self.out.emitter.flush()?;
         Ok(self.out.emitter.sent() > sent)
@@ -404,8 +412,7 @@ impl<B: Bolt> Executor for BoltExecutor<B> {
             is_dry = is_dry && !self.take_parcel()?;
             if is_dry && !ticks.is_woken && !cell.mailbox.has_mail() && !self.out.emitter.is_crowded() {
                 state.stop.check()?;
-                let idle = self.out.emitter.pause(ticks.next);
-                self.sizing.iter_mut().for_each(|sizing| sizing.note_idle(idle));
+                self.out.emitter.pause(ticks.next);
             }
         }
     }

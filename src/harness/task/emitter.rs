@@ -2,7 +2,7 @@
 
 use super::TaskHook;
 use super::outlet::{AnyOutlet, Outlet, Packing, Which};
-use super::timing::Stopwatch;
+use super::timing::{Stopwatch, Waits};
 use super::tracking::{Ack, Acks};
 use crate::TaskId;
 use crate::harness::flow::bundle::{Bundle, Signal};
@@ -40,9 +40,12 @@ pub struct Emitter<O> {
     pub rng: Rng,
     /// What has happened since the counters were last published.
     pub tally: Tally,
-    /// The time that this thread has waited for room, and spent in codecs, since each was last taken.
-    pub blocked: Duration,
+    /// The time of this run that was not the user's code's, since it went into waiting or fetching tuples.
+    pub aside: Duration,
+    /// The time of this run that went into codecs.
     pub coding: Duration,
+    /// The time that it has waited for room since the last [`take_waits`](Self::take_waits).
+    waited: Duration,
     /// When the executor has something to do besides its tuples.
     pub deadline: Option<Instant>,
     pub progress: u64,
@@ -88,8 +91,9 @@ impl<O: Codec> Emitter<O> {
             hooks: Vec::new(),
             rng: Rng::with_seed(random_seed()),
             tally: Tally::default(),
-            blocked: Duration::ZERO,
+            aside: Duration::ZERO,
             coding: Duration::ZERO,
+            waited: Duration::ZERO,
             deadline: None,
             progress: 0,
             lasting_progress: 0,
@@ -265,6 +269,12 @@ impl<O: Codec> Emitter<O> {
         self.transfer.is_crowded()
     }
 
+    pub fn take_waits(&mut self) -> Waits {
+        // The component's other tasks send as much.
+        let senders = self.state.plan.component_of(self.cell.name.id()).parallelism;
+        Waits { time: std::mem::take(&mut self.waited), load: self.transfer.take_load() * senders as f64 }
+    }
+
     pub fn sent(&self) -> u64 {
         self.sent + self.tally.emitted
     }
@@ -300,7 +310,8 @@ impl<O: Codec> Emitter<O> {
             Ok(())
         });
         self.cell.vitals(|vitals| vitals.metrics.blocked_time += time);
-        self.blocked += time;
+        self.aside += time;
+        self.waited += time;
         waited
     }
 
@@ -365,7 +376,7 @@ impl<O: Codec> Emitter<O> {
     }
 
     pub fn begin_run(&mut self) {
-        (self.blocked, self.coding, self.ends_run) = (Duration::ZERO, Duration::ZERO, false);
+        (self.aside, self.coding, self.ends_run) = (Duration::ZERO, Duration::ZERO, false);
     }
 
     /// Whether the executor should leave its data after this call.

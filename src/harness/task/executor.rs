@@ -121,17 +121,17 @@ impl Pace {
         self.stride
     }
 
-    /// Ends the run: publishes its counters, and sends what it has emitted.
-    pub fn end<O: Codec>(&mut self, calls: u32, emitter: &mut Emitter<O>) -> Result<(), Stopped> {
+    /// Ends the run: publishes its counters, and sends what it has emitted. Returns the time of its calls.
+    pub fn end<O: Codec>(&mut self, calls: u32, emitter: &mut Emitter<O>) -> Result<Duration, Stopped> {
         let mut busy = Duration::ZERO;
         if calls > 0 {
-            busy = self.started.elapsed().saturating_sub(emitter.blocked);
+            busy = self.started.elapsed().saturating_sub(emitter.aside);
             let fitting = STRETCH.as_nanos() * u128::from(calls) / busy.as_nanos().max(1);
             // It grows only when it was used up, or a trickle of quick calls would earn a long run of slow ones.
             let longest = LONGEST_STRIDE.min(self.stride.max(2 * calls));
             self.stride = fitting.clamp(1, longest.into()) as u32;
         }
         emitter.publish(busy);
-        emitter.flush()
+        emitter.flush().map(|()| busy)
     }
 }

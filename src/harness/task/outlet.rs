@@ -228,9 +228,7 @@ impl<T: Codec> Batch<T> {
                 let tuples = std::mem::replace(values, Vec::with_capacity(values.len())).into();
                 transfer.send_bundle(target, Box::new(Bundle { stream, tuples }))
             }
-            Gathered::Encoded(packet) if packet.count() > 0 => {
-                packet.finish(stream, |packet| transfer.send_packet(target, packet))
-            }
+            Gathered::Encoded(packet) if packet.count() > 0 => transfer.send_packet(target, stream, packet),
             _ => Ok(()),
         }
     }

@@ -30,35 +30,51 @@ impl Ticks {
 }
 
 /// Keeps the execute queue at what the bolt gets through in half of the delay. The transport has the other half.
-/// Time spent waiting for room counts, so the queues upstream of a slow bolt are short too.
+///
+/// It counts only time that grows with the number of tuples: the bolt's calls, and its waits for room as far as the
+/// targets' work explains them, so that the queues upstream of a slow bolt are short too. Handing a batch over and
+/// waiting for a core take as long for one tuple as for many. If they counted, a shorter queue would lower the rate, and
+/// that would shorten the queue again.
 pub struct Sizing {
     delay: Duration,
     most: usize,
     capacity: usize,
-    since: Instant,
     tuples: usize,
+    busy: Duration,
+    waits: Waits,
+}
+
+/// What a task has waited for room, and what it has sent that could explain it.
+#[derive(Clone, Copy, Default)]
+pub struct Waits {
+    pub time: Duration,
+    /// The work of its busiest target, in full queues of that target. Each takes half of the delay.
+    pub load: f64,
 }
 
 impl Sizing {
-    pub fn new(target_delay: Duration, most: usize, now: Instant) -> Self {
-        Self { delay: target_delay / 2, most, capacity: 1, since: now, tuples: 0 }
+    pub fn new(target_delay: Duration, most: usize) -> Self {
+        Self { delay: target_delay / 2, most, capacity: 1, tuples: 0, busy: Duration::ZERO, waits: Waits::default() }
     }
 
-    pub fn note_idle(&mut self, time: Duration) {
-        self.since += time;
+    pub fn note_tick(&mut self, busy: Duration) {
+        self.busy += busy;
     }
 
     /// Returns the queue's new capacity, whenever it has seen enough to tell.
-    pub fn note_run(&mut self, calls: u32, now: Instant) -> Option<usize> {
+    pub fn note_run(&mut self, calls: u32, busy: Duration, waits: Waits) -> Option<usize> {
         self.tuples += calls as usize;
-        let time = now.saturating_duration_since(self.since);
-        if self.tuples == 0 || self.tuples < self.capacity && time < self.delay {
+        self.busy += busy;
+        self.waits = Waits { time: self.waits.time + waits.time, load: self.waits.load + waits.load };
+        let waited = self.waits.time.div_duration_f64(self.delay).min(self.waits.load);
+        let delays = self.busy.div_duration_f64(self.delay) + waited;
+        if self.tuples == 0 || self.tuples < self.capacity && delays < 1.0 {
             return None;
         }
-        let fitting = (self.tuples as f64 * self.delay.div_duration_f64(time)) as usize;
+        let fitting = (self.tuples as f64 / delays) as usize;
         // It only doubles, since a bolt that is quick for a moment would earn a queue that takes minutes.
         self.capacity = fitting.clamp(1, self.most.min(self.capacity.saturating_mul(2)));
-        (self.since, self.tuples) = (now, 0);
+        (self.tuples, self.busy, self.waits) = Default::default();
         Some(self.capacity)
     }
 }
@@ -116,19 +132,28 @@ mod tests {
 
     #[test]
     fn the_capacity_doubles_up_to_what_fits_and_shrinks_at_once() {
-        let mut now = Instant::now();
-        let mut sizing = Sizing::new(Duration::from_millis(200), 4096, now);
+        let mut sizing = Sizing::new(Duration::from_millis(200), 4096);
         let mut capacities = |micros, tuples| {
-            let run = |_| {
-                let idle = Duration::from_secs(1);
-                sizing.note_idle(idle);
-                now += idle + Duration::from_micros(micros);
-                sizing.note_run(1, now)
-            };
+            let run = |_| sizing.note_run(1, Duration::from_micros(micros), Waits::default());
             Vec::from_iter((0..tuples).filter_map(run))
         };
         assert_eq!(capacities(3000, 96), [2, 4, 8, 16, 32, 33, 33]);
         assert_eq!(capacities(1, 8287), [66, 132, 264, 528, 1056, 2112, 4096, 4096]);
         assert_eq!(capacities(30_000, 4), [3]);
+    }
+
+    /// A bolt whose calls take no time, and which waits twice the target delay for room after each queueful.
+    fn capacity_between_waits(load_per_tuple: f64) -> usize {
+        let delay = Duration::from_millis(100);
+        let mut sizing = Sizing::new(delay, 4096);
+        (0..20).fold(1, |capacity, _| {
+            let waits = Waits { time: 2 * delay, load: capacity as f64 * load_per_tuple };
+            sizing.note_run(capacity as u32, Duration::ZERO, waits).unwrap()
+        })
+    }
+
+    #[test]
+    fn waits_shorten_the_queue_only_as_far_as_the_targets_are_slow() {
+        assert_eq!([1.0 / 2048.0, 1.0 / 16.0, f64::INFINITY].map(capacity_between_waits), [2048, 16, 1]);
     }
 }
