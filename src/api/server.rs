@@ -187,8 +187,13 @@ impl Server {
     /// [`WrongPeer`](LostReason::WrongPeer). That includes local clients, which keep the epoch in which they were made.
     ///
     /// The port stays open, and the queues keep the data that they hold. Use [`Peer::epoch`] to recognise the old data.
-    pub fn set_epoch(&self, epoch: u64) {
-        self.serving.inbox.set_epoch(epoch);
+    ///
+    /// An epoch never falls, so that a late order cannot let old workers back in. An earlier one fails with
+    /// [`Error::InvalidSetting`], and changes nothing.
+    pub fn set_epoch(&self, epoch: u64) -> Result<(), Error> {
+        let refusal =
+            |current| Error::invalid_setting("epoch", format!("it is {epoch}, and the server is in {current}"));
+        self.serving.inbox.set_epoch(epoch).map_err(refusal)
     }
 
     /// Adds an [event hook](crate::LinkConfig::on_event), which runs after the hooks that the server already has.

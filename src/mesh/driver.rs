@@ -139,7 +139,7 @@ impl Driver {
         let _updating = self.updating.lock();
         if self.look(|state| state.prepare_for(epoch))? {
             // First, so that a peer which sees one of the new clients finds the server ready for its own.
-            self.server.set_epoch(epoch);
+            self.server.set_epoch(epoch)?;
         }
         self.try_change(|inner| {
             // A waker that has run meanwhile may have given a later order.

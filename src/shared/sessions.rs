@@ -325,17 +325,22 @@ impl Inbox {
         self.state.lock().sessions.epoch
     }
 
-    pub fn set_epoch(&self, epoch: u64) {
+    /// Fails with the current epoch, if that is later.
+    pub fn set_epoch(&self, epoch: u64) -> Result<(), u64> {
         let mut state = self.state.lock();
+        if epoch < state.sessions.epoch {
+            return Err(state.sessions.epoch);
+        }
         state.sessions.epoch = epoch;
         // Those that start from here on are of this epoch, or of one that a later call has set.
         let last = SessionId(state.sessions.last_serial);
         drop(state);
         let verdict = |id, remote: &Remote| {
-            (id <= last && remote.peer.epoch() != epoch).then(|| wrong_epoch(remote.peer.epoch(), epoch))
+            (id <= last && remote.peer.epoch() < epoch).then(|| wrong_epoch(remote.peer.epoch(), epoch))
         };
         self.end_sessions(verdict, &mut Wakes::default());
         self.state.lock().common.missed.keep_epoch(epoch);
+        Ok(())
     }
 
     /// Makes room at a limit: ends the chosen sessions, if they still have no connection. Says whether there were any.

@@ -89,7 +89,7 @@ fn a_client_can_wait_for_its_epoch_but_not_for_one_that_is_over() {
     let (waiting, address) = (|link| patient(link).wait_for_epoch(true), rig.server.local_addr());
     let client = rig.client_with(waiting(ours()));
     wait_until("it has been refused", || rig.server.stats().rejected_connections >= 3);
-    rig.server.set_epoch(5);
+    rig.server.set_epoch(5).unwrap();
     assert_flows(&client, &rig.queue);
 
     let context = resolving(move |_| vec![address]);

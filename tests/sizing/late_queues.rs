@@ -72,7 +72,7 @@ fn a_new_epoch_does_not_hear_of_the_old_ones_losses() {
     // This one is lost by the change itself.
     let _waiting = client.channel(TaskId(3), LATE).unwrap();
     cluster.settle();
-    cluster.server.set_epoch(1);
+    cluster.server.set_epoch(1).unwrap();
     cluster.settle();
     assert_eq!(take(&cluster.queue(LATE)), []);
 }

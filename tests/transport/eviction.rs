@@ -4,7 +4,7 @@ use crate::rig::*;
 use crate::support::proxy::{Direction, Faults, Proxy};
 use crate::support::{DEADLINE, next, wait_until};
 use std::time::Duration;
-use taskwire::{AsyncClient, ClientConfig, Delivery, IConnection, LinkConfig, LostReason, ServerConfig, TaskId};
+use taskwire::{AsyncClient, ClientConfig, Delivery, Error, IConnection, LinkConfig, LostReason, ServerConfig, TaskId};
 
 /// A client that can be made to look dead.
 struct Worker {
@@ -83,7 +83,7 @@ fn a_new_epoch_ends_the_old_sessions_and_keeps_the_port_and_the_queue() {
     let local = rig.server.local_client();
     let mut flows = [rig.flow(1, 10), Flow::open(&local, TaskId(2), TARGET, 10)];
     flows.iter_mut().for_each(|flow| flow.deposit(1));
-    rig.server.set_epoch(8);
+    rig.server.set_epoch(8).unwrap();
     assert_eq!(rig.server.epoch(), 8);
     for client in [&rig.client, &local, &rig.another_client()] {
         let error = client.wait_closed(DEADLINE).unwrap_err();
@@ -93,7 +93,9 @@ fn a_new_epoch_ends_the_old_sessions_and_keeps_the_port_and_the_queue() {
     let clients = [rig.context.connect_async_with(rig.server.local_addr(), config).unwrap(), rig.server.local_client()];
     let mut new: Vec<_> = (3..).zip(&clients).map(|(source, it)| Flow::open(it, TaskId(source), TARGET, 10)).collect();
     new.iter_mut().for_each(|flow| flow.deposit(1));
-    rig.server.set_epoch(8);
+    rig.server.set_epoch(8).unwrap();
+    let late = rig.server.set_epoch(7).unwrap_err();
+    assert!(matches!(late, Error::InvalidSetting { setting: "epoch", .. }) && rig.server.epoch() == 8, "{late}");
 
     let mut seen: Vec<_> = std::iter::from_fn(|| rig.queue.try_recv().ok())
         .map(|delivery| (delivery.source().0, delivery.peer().epoch(), matches!(delivery, Delivery::Lost(_))))

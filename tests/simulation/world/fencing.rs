@@ -32,7 +32,12 @@ impl World {
                 // Also for the clients that have no session yet.
                 self.ledger.excuse(&reason);
             }
-            self.end_sessions("by an epoch", &reason, |peer| peer.epoch() != epoch, |it, _| it.set_epoch(epoch));
+            self.end_sessions(
+                "by an epoch",
+                &reason,
+                |peer| peer.epoch() != epoch,
+                |it, _| it.set_epoch(epoch).unwrap(),
+            );
         } else {
             // One that has ended already must not take its successor with it.
             let peers = receiver.sessions.peers().filter(|peer| may_lose || !live.contains(peer));
