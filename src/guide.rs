@@ -32,6 +32,8 @@ pub(crate) enum Outlook {
 #[derive(Debug)]
 pub(crate) struct Guide {
     pub origin: Origin,
+    /// The client only finds out whether the port refuses. It hangs up on whoever answers, and so opens no session.
+    pub is_probe: bool,
     advice: Mutex<Advice>,
 }
 
@@ -46,7 +48,11 @@ struct Advice {
 
 impl Guide {
     pub fn new(origin: Origin) -> Self {
-        Self { origin, advice: Mutex::default() }
+        Self { origin, is_probe: false, advice: Mutex::default() }
+    }
+
+    pub fn probe(origin: Origin) -> Self {
+        Self { is_probe: true, ..Self::new(origin) }
     }
 
     pub fn advise(&self, outlook: Outlook, is_standby: bool) {

@@ -41,6 +41,8 @@ pub(super) enum Action<S> {
     /// The same, but the engine keeps the old one until [`HandOut`](Self::HandOut).
     StandBy,
     HandOut,
+    /// Like [`StandBy`](Self::StandBy), with a client that opens no session. It ends if the port refuses.
+    Probe,
     /// Have the client dial now, if it is between two dials.
     Hurry,
     /// Have the client deliver what it has, and say goodbye.
@@ -71,6 +73,7 @@ pub(super) struct Member<S> {
     /// Why the engine's latest client gave up without ever having a session.
     failure: Option<LostReason>,
     closing: Option<Closing>,
+    probe: Probe,
     now: Moment,
     actions: Vec<Action<S>>,
 }
@@ -104,6 +107,15 @@ enum Stage {
     Closed,
 }
 
+/// Finds out whether a peer is dead once the client has closed. A new session would make this worker join again.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Probe {
+    Off,
+    Dialling,
+    /// It has ended by itself, and another would too.
+    Spent,
+}
+
 #[derive(Clone, Copy)]
 struct Contact {
     process: Process,
@@ -132,6 +144,7 @@ impl<S: Session> Member<S> {
             reported: VecDeque::new(),
             failure: None,
             closing: None,
+            probe: Probe::Off,
             now: 0,
             actions: vec![Action::Dial],
         }
@@ -144,6 +157,12 @@ impl<S: Session> Member<S> {
     /// `server` is the process that has welcomed the client, if one has.
     pub fn on_outbound(&mut self, change: &LinkChange, server: Option<Process>) {
         match (change, server) {
+            (LinkChange::Lost(reason), _) if self.probe == Probe::Dialling => {
+                self.probe = Probe::Spent;
+                if *reason == LostReason::ServerGone {
+                    self.bury_silent(&Cause::Outbound(LostReason::ServerGone));
+                }
+            }
             _ if !self.has_client() => return,
             (LinkChange::Up, Some(process)) => {
                 (self.client.stage, self.failure) = (Stage::Connected, None);
@@ -172,8 +191,12 @@ impl<S: Session> Member<S> {
 
     /// No client could be made, and another attempt would fare no better.
     pub fn on_dial_error(&mut self, reason: &LostReason) {
-        self.lose_dialler(reason);
-        self.client.stage = Stage::Closed;
+        if self.probe == Probe::Dialling {
+            self.probe = Probe::Spent;
+        } else {
+            self.lose_dialler(reason);
+            self.client.stage = Stage::Closed;
+        }
     }
 
     pub fn on_inbound(&mut self, session: &S, change: &LinkChange) {
@@ -250,6 +273,7 @@ impl<S: Session> Member<S> {
     /// What the client should make of its dials, and whether it stands by.
     pub fn advice(&self) -> (Outlook, bool) {
         let (server, &Client { is_standby, is_orphan, .. }) = (self.server(), &self.client);
+        let is_standby = is_standby || self.probe == Probe::Dialling;
         let is_news = |inbound: &Inbound<S>| is_standby || !self.reported.contains(&inbound.contact.process);
         let outlook = if self.connected().any(|process| server.is_none_or(|server| server == process)) {
             Outlook::Alive
@@ -404,9 +428,7 @@ impl<S: Session> Member<S> {
         match reason {
             LostReason::ServerClosed if self.client.is_orphan => {}
             LostReason::ServerGone => {
-                for process in Vec::from_iter(self.processes().filter(|&process| !self.is_alive(process))) {
-                    self.bury(process, cause.clone());
-                }
+                self.bury_silent(&cause);
                 self.give_up(cause);
             }
             _ => {
@@ -437,6 +459,22 @@ impl<S: Session> Member<S> {
             self.renew();
         } else if self.has_client() && !std::mem::replace(&mut self.client.is_draining, true) {
             self.actions.push(Action::Close);
+        } else if !self.has_client() {
+            self.settle_probe();
+        }
+    }
+
+    fn settle_probe(&mut self) {
+        match (self.probe, self.why_keep_server() == Some(Why::Broken)) {
+            (Probe::Off, true) => {
+                self.probe = Probe::Dialling;
+                self.actions.extend([Action::Probe, Action::Hurry]);
+            }
+            (Probe::Dialling, false) => {
+                self.probe = Probe::Off;
+                self.actions.push(Action::Fail(LostReason::ClientClosed));
+            }
+            _ => {}
         }
     }
 
@@ -486,6 +524,13 @@ impl<S: Session> Member<S> {
         self.actions.extend(dead.map(|inbound| Action::Evict(inbound.session, reason.clone())));
         if self.server() == Some(process) {
             self.fail_client(reason);
+        }
+    }
+
+    /// The port refuses, so each process that has no connection is dead.
+    fn bury_silent(&mut self, cause: &Cause) {
+        for process in Vec::from_iter(self.processes().filter(|&process| !self.is_alive(process))) {
+            self.bury(process, cause.clone());
         }
     }
 

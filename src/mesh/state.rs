@@ -221,10 +221,11 @@ impl<S: Session> State<S> {
                     self.commands.push_back(Command::Evict(session, reason));
                     continue;
                 }
-                Action::Dial | Action::StandBy => {
+                Action::Dial | Action::StandBy | Action::Probe => {
                     self.origin.serial += 1;
-                    entry.guide = Guide::new(self.origin).into();
-                    let is_standby = matches!(action, Action::StandBy);
+                    let guide = if action == Action::Probe { Guide::probe } else { Guide::new };
+                    entry.guide = guide(self.origin).into();
+                    let is_standby = action != Action::Dial;
                     Order::Dial { address: entry.address.clone(), guide: entry.guide.clone(), is_standby }
                 }
                 Action::Hurry => {

@@ -61,6 +61,9 @@ fn a_close_lets_a_broken_connection_heal_in_either_direction() {
         let (proxies, (to, from)) = (join_through_proxies([&a, &b]), [(&a, &b), (&b, &a)][broken]);
         block(&proxies[broken]);
         wait_until("both see the cut", || is_broken(from, to.name()) && to.server().stats().connections == 0);
+        // The statistics show it before the mesh's hook has run. A dial comes after that.
+        let dials = proxies[broken].connections_accepted();
+        wait_until("it dials", || proxies[broken].connections_accepted() > dials + 1);
         thread::scope(|scope| {
             scope.spawn(|| a.close(DEADLINE).unwrap());
             let dials = proxies[broken].connections_accepted();

@@ -3,12 +3,13 @@
 use std::time::Duration;
 use taskwire::mesh::{Change, Error, Mesh, MeshConfig};
 use taskwire::testing::Network;
-use taskwire::{Delivery, LostReason, Outbound, TaskId, TaskMessage};
+use taskwire::{ClientConfig, Delivery, IConnection, LostReason, Outbound, TaskId, TaskMessage};
 
 const TABLE: [(&str, &str); 2] = [("a", "a:7000"), ("b", "b:7000")];
 const TASK: TaskId = TaskId(7);
 /// Far below any timeout.
 const MOMENT: Duration = Duration::from_millis(100);
+const SECOND: Duration = Duration::from_secs(1);
 const LONG: Duration = Duration::from_secs(300);
 
 fn network() -> Network {
@@ -144,4 +145,44 @@ fn a_worker_that_is_evicted_on_arrival_does_not_dial_in_a_tight_loop() {
         false
     });
     assert!((2..30).contains(&evictions), "{evictions}");
+}
+
+#[test]
+fn a_peer_that_is_killed_after_our_client_has_closed_does_not_hold_up_the_close() {
+    for is_cut_before in [false, true] {
+        let mut network = network();
+        let [a, b] = ["a", "b"].map(|name| start(&mut network, name, &TABLE, MeshConfig::new().close_together(true)));
+        let hosts = ["a", "b"].map(|name| network.host(name));
+        network.run_for(MOMENT);
+        network.block_on(MOMENT, a.close_async()).unwrap_err();
+        if is_cut_before {
+            // A peer that is alive has to notice nothing.
+            network.partition(hosts[0], hosts[1]);
+            network.run_for(Duration::from_secs(30));
+            network.heal(hosts[0], hosts[1]);
+            network.block_on(LONG, a.close_async()).unwrap_err();
+        }
+        assert_eq!([&a, &b].map(changes), [vec![Change::Joined], vec![Change::Joined, Change::Left]]);
+        network.kill(hosts[1]);
+        network.block_on(MOMENT, a.close_async()).unwrap().unwrap();
+        assert!(matches!(changes(&a)[..], [Change::Lost(_)]));
+    }
+}
+
+#[test]
+fn a_close_that_waits_for_a_broken_connection_opens_no_session_with_a_live_peer() {
+    let mut network = network();
+    let slow = MeshConfig::new().client(ClientConfig::new().redial(10 * SECOND, 10 * SECOND));
+    let a = start(&mut network, "a", &TABLE, MeshConfig::new().close_together(true));
+    let b = start(&mut network, "b", &TABLE, slow);
+    let hosts = ["a", "b"].map(|name| network.host(name));
+    network.run_for(MOMENT);
+    network.block_on(MOMENT, a.close_async()).unwrap_err();
+    for _ in 0..3 {
+        network.cut(hosts[0], hosts[1]);
+        network.block_on(20 * SECOND, a.close_async()).unwrap_err();
+        assert_eq!((b.server().stats().sessions, b.server().stats().rejected_connections), (0, 0));
+    }
+    assert_eq!(changes(&b), [Change::Joined, Change::Left]);
+    network.block_on(MOMENT, futures::future::try_join(a.close_async(), b.close_async())).unwrap().unwrap();
 }

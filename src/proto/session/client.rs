@@ -157,6 +157,9 @@ impl<R> ClientSession<R> {
     }
 
     pub fn connected(&mut self, certainty: Certainty, offer: Option<Offer>, now: Instant) {
+        if self.guide().is_some_and(|guide| guide.is_probe) {
+            return self.rest(now);
+        }
         self.certainty = certainty;
         // TLS already finds damage and memory does none, so checksums would only cost time there.
         self.offered = Options { no_body_crc: self.config.has_tls || offer.is_some(), lz4: self.config.compresses };
