@@ -56,9 +56,9 @@ use std::time::Duration;
 /// # Threads
 ///
 /// Clones of a context share its threads, and so do the servers and clients that it makes. The threads end once all of
-/// these are dropped and their queued messages are delivered. Dropping the last one waits up to 2 s for those messages,
-/// and not at all if there are none. It cannot report a loss, so call `close` or [`shutdown`](Self::shutdown) before
-/// the process exits.
+/// these are dropped and their queued messages are delivered. Dropping the last one waits for those messages, until
+/// they have arrived or have not moved for 2 s. It cannot report a loss, so call `close` or
+/// [`shutdown`](Self::shutdown) before the process exits.
 ///
 /// Your own threads do part of the I/O: a send may write to the socket, and a blocking call may run the event loop
 /// while it waits. A waker, or the destructor of a [`Bytes`](crate::Bytes) that you sent, can therefore run on any

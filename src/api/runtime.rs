@@ -15,11 +15,12 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
 use std::task::Poll;
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{io, thread};
 
-/// How long dropping a context's last handle waits for what its clients have queued.
+/// How long dropping a context's last handle waits for a backlog that does not move, and how often it looks.
 const LINGER: Duration = Duration::from_secs(2);
+const LOOK: Duration = Duration::from_millis(100);
 
 pub(crate) struct Runtime {
     pub(super) spawner: Arc<Spawner>,
@@ -160,17 +161,24 @@ impl Runtime {
     }
 }
 
-/// The process may be about to end, so what is queued gets a moment to leave, as it would from a socket. The loops then
-/// go on with the rest for as long as the process lives.
+/// The process may be about to end, so this waits for as long as what is queued keeps leaving. It cannot wait for a
+/// consumer that stands still, which may be this very thread. The loops go on with the rest while the process lives.
 impl Drop for Runtime {
     fn drop(&mut self) {
-        let (mut clients, deadline) = (std::mem::take(&mut self.registry.get_mut().clients), Deadline::after(LINGER));
-        clients.retain(|outbox| outbox.look(|sender| sender.has_unconfirmed()));
-        for outbox in clients.iter().filter(|_| self.simulator.is_none()) {
-            if let Err(Error::TimedOut) = self.wait(deadline, outbox.begin_close()) {
-                let server = outbox.server();
-                tracing::warn!(%server, "a context was dropped with messages queued, which are lost if the process ends");
+        let mut clients = std::mem::take(&mut self.registry.get_mut().clients);
+        clients.retain(|outbox| self.simulator.is_none() && outbox.look(|sender| sender.has_unconfirmed()));
+        let (mut acknowledged, mut moved) = (Vec::new(), Instant::now());
+        while !clients.is_empty() && moved.elapsed() < LINGER {
+            let deadline = Deadline::after(LOOK);
+            clients.retain(|outbox| matches!(self.wait(deadline, outbox.begin_close()), Err(Error::TimedOut)));
+            let latest =
+                Vec::from_iter(clients.iter().map(|outbox| outbox.look(|sender| sender.health().acknowledgements)));
+            if latest != acknowledged {
+                (acknowledged, moved) = (latest, Instant::now());
             }
+        }
+        for server in clients.iter().map(|outbox| outbox.server()) {
+            tracing::warn!(%server, "a context was dropped with messages queued, which are lost if the process ends");
         }
         self.spawner.stop_when_idle();
     }

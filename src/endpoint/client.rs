@@ -72,7 +72,11 @@ impl Client {
             let health = sender.health();
             match event {
                 ClientEvent::Notice(notice) => sender.on_notice(notice, call),
-                ClientEvent::Confirmed(receipts) => sender.confirm(&receipts, call),
+                ClientEvent::Confirmed(receipts) => {
+                    // A frame from the middle of a large message has no receipt.
+                    health.acknowledgements += u64::from(receipts.is_empty());
+                    sender.confirm(&receipts, call)
+                }
                 ClientEvent::RoundTrip(time) => health.round_trip = Some(time),
                 ClientEvent::Refused(cause) => health.last_failure = Some(io::Error::other(&*cause).into()),
                 ClientEvent::ChecksumFailed => health.checksum_failures += 1,

@@ -42,6 +42,10 @@ use std::time::Duration;
 #[cfg_attr(feature = "serde-stats", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct Stats {
+    /// The label of a client's session, once it has had one. It tells a client from its successor.
+    #[cfg(feature = "metrics")]
+    #[cfg_attr(feature = "serde-stats", serde(skip))]
+    pub(crate) session: Option<u32>,
     /// Data messages accepted so far: from callers on a client, from the wire on a server.
     pub messages: u64,
     /// The size of those messages.

@@ -81,6 +81,25 @@ fn dropping_a_context_stops_waiting_for_a_stalled_consumer_which_still_gets_ever
 }
 
 #[test]
+fn dropping_a_context_waits_for_as_long_as_its_backlog_moves() {
+    // Many messages or one, which take the link four seconds.
+    thread::scope(|scope| {
+        for (count, len) in [(2048, KIB), (1, 2 * MIB)] {
+            scope.spawn(move || {
+                let rig = Rig::new();
+                let proxy = Proxy::to(rig.server.local_addr());
+                let slow = Faults { bytes_per_second: Some(512 * KIB as u64), ..Faults::default() };
+                proxy.set_faults(Direction::ToServer, slow);
+                let client = Context::new().unwrap().connect_async(proxy.address()).unwrap();
+                (0..count).for_each(|sequence| client.send(numbered(SOURCE, TARGET, sequence, len)).unwrap());
+                drop(client);
+                assert_eq!(rig.task_stats().messages, count);
+            });
+        }
+    });
+}
+
+#[test]
 fn dropping_a_context_with_nothing_queued_does_not_wait_for_its_peer() {
     let rig = Rig::new();
     let proxy = Proxy::to(rig.server.local_addr());

@@ -116,6 +116,8 @@ pub(crate) struct Health {
     pub has_session: bool,
     pub session: SessionLabel,
     pub resumes: u64,
+    /// Rises while anything gets through, even in the middle of a large message.
+    pub acknowledgements: u64,
     pub checksum_failures: u64,
     pub saved_bytes: u64,
     pub unknown_messages: u64,

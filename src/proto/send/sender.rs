@@ -478,6 +478,8 @@ impl Sender {
     pub fn stats(&mut self, now: Instant) -> Stats {
         let ((channels, total), health) = (self.channels.stats(&self.common, now), &self.common.health);
         Stats {
+            #[cfg(feature = "metrics")]
+            session: health.session.digest,
             messages: total.messages,
             bytes: total.bytes,
             queued_bytes: channels.iter().map(|channel| channel.queued_bytes).sum(),
@@ -598,6 +600,7 @@ impl Sender {
         if matches!(self.phase, Phase::Lost(_)) {
             return;
         }
+        self.common.health.acknowledgements += receipts.len() as u64;
         for receipt in receipts {
             match *receipt {
                 Receipt::Control(position) => self.control.confirm(position, call.wakes),
