@@ -20,6 +20,8 @@ pub struct Publisher {
     tasks: Values,
     peers: Values,
     last: Readings,
+    /// That of the client in the last snapshot.
+    session: Option<u32>,
     /// What each counter has yet to rise by, in its readings' units. Counters hold only whole numbers.
     remainders: HashMap<Series, u64>,
 }
@@ -95,8 +97,8 @@ impl Publisher {
     /// labels at the same time.
     pub fn new(connection: impl Into<String>) -> Self {
         let (tasks, peers) = (Values::new(DEFAULT_LIMIT), Values::new(DEFAULT_LIMIT));
-        let (labels, last, remainders) = Default::default();
-        Self { labels, tasks, peers, last, remainders }.label("connection", connection)
+        let (labels, last, session, remainders) = Default::default();
+        Self { labels, tasks, peers, last, session, remainders }.label("connection", connection)
     }
 
     /// Adds a label to all its series, such as the job's name. Its key must not be `connection`, `task` or `peer`.
@@ -127,6 +129,10 @@ impl Publisher {
             describe(table::TASK);
             describe(table::CHANNEL);
             describe(table::PEER);
+        }
+        if mem::replace(&mut self.session, stats.session).is_some_and(|before| Some(before) != stats.session) {
+            // Another client has taken its place, and has started from zero.
+            self.last.totals.clear();
         }
         let (mut now, last) = (Readings::default(), &self.last);
         let mut task_label = |task: TaskId| Some(Label::new("task", self.tasks.admit(&task.to_string())));

@@ -84,14 +84,14 @@ fn counters_rise_once_for_each_message_even_when_a_client_is_replaced() {
     with_recorder(|memory| {
         let (mut rig, mut publisher) = (Rig::new(), Publisher::new("b").label("job", "j"));
         let _queue = rig.server.register_queue(TaskId(2)).unwrap();
-        for (count, total) in [(5, 5.0), (2, 7.0)] {
+        for (count, total) in [(5, 5.0), (2, 7.0), (3, 10.0)] {
             let client = rig.client("a", 2, count);
             (0..2).for_each(|_| publisher.publish(&client.stats()));
             assert_eq!(memory.value("taskwire_messages_total{connection=b,job=j}"), total);
         }
         assert_eq!(memory.value("taskwire_round_trip_seconds"), 0.002);
         drop(publisher);
-        assert_eq!((memory.value("taskwire_sessions"), memory.value("taskwire_messages_total")), (0.0, 7.0));
+        assert_eq!((memory.value("taskwire_sessions"), memory.value("taskwire_messages_total")), (0.0, 10.0));
     });
 }
 
