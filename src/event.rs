@@ -56,7 +56,7 @@ pub enum LinkChange {
     Down(Arc<str>),
     /// The session has a new connection.
     Resumed,
-    /// The client closed the session, and the server holds all that it was sent.
+    /// The client closed the session, and the server has received all that it was sent.
     Closed,
     /// The session is over, or was refused. In JStorm's format each connection stands alone, so after
     /// [`Disconnected`](LostReason::Disconnected) a client can come `Up` again.

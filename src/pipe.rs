@@ -35,7 +35,7 @@ const LONGEST_WRITE: usize = 64 * 1024;
 /// are queued. An error wraps an [`Error`](crate::Error).
 ///
 /// Queued bytes are sent without a flush. `flush` only skips the short
-/// [delay for batching](crate::ClientConfig::gather), and never waits. To wait until the server holds the bytes, call
+/// [delay for batching](crate::ClientConfig::gather), and never waits. To wait until the server has the bytes, call
 /// the client's `flush` or `close`.
 ///
 /// If the writer is dropped without [`finish`](Self::finish), its queued bytes are still delivered, and then the reader

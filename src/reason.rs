@@ -21,7 +21,7 @@ pub enum LostReason {
     #[error("the reactor stopped")]
     ReactorStopped,
     /// No session could be opened within the connect timeout, or in JStorm's format no new connection within the
-    /// session timeout. Holds the last attempt's failure.
+    /// session timeout. It carries the last attempt's failure.
     #[error("the server could not be reached: {0}")]
     Unreachable(Arc<str>),
     /// The link stayed broken for longer than the session timeout.
@@ -31,16 +31,16 @@ pub enum LostReason {
     /// get it too when a new process has taken their sender's place.
     #[error("the peer has restarted")]
     ServerRestarted,
-    /// The job name, epoch or worker name differs between the two sides. Holds both values.
+    /// The job name, epoch or worker name differs between the two sides. It carries both values.
     ///
     /// With TLS it can also mean that the client tried to resume with another key than it began with.
     #[error("wrong peer: {0}")]
     WrongPeer(Arc<str>),
-    /// The two sides have no protocol in common. Holds what each one speaks.
+    /// The two sides have no protocol in common. It carries what each one speaks.
     #[error("incompatible peer: {0}")]
     Incompatible(Arc<str>),
     /// One side refused the other's TLS handshake on several dials in a row: a certificate is missing, foreign,
-    /// expired or for another name, say. Holds the last failure.
+    /// expired or for another name, say. It carries the last failure.
     #[error("TLS failed: {0}")]
     Tls(Arc<str>),
     /// The server has as many sessions as it allows.
@@ -59,10 +59,10 @@ pub enum LostReason {
     /// A message that was queued before the server could be reached is above the server's limit.
     #[error("a queued message is larger than the server allows")]
     MessageTooLarge,
-    /// One side broke the protocol. Holds the rule.
+    /// One side broke the protocol. It carries the rule.
     #[error("protocol violation: {0}")]
     Violation(Arc<str>),
-    /// A connection in JStorm's format ended, which has no way to tell whether everything arrived. Holds the cause.
+    /// A connection in JStorm's format ended, which has no way to tell whether everything arrived. It has the cause.
     /// A client dials again, and goes on with what it has not sent.
     #[error("the connection ended, and messages may be missing: {0}")]
     Disconnected(Arc<str>),
@@ -80,7 +80,7 @@ pub enum LostReason {
     /// In a [mesh](crate::mesh), consumers get it too when their sender is found dead in that way.
     #[error("the peer is gone: its port refuses connections")]
     ServerGone,
-    /// A reason that has no variant of its own. Holds its words.
+    /// A reason that has no variant of its own. It carries its words.
     #[error("{0}")]
     Other(Arc<str>),
 }

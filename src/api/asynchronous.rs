@@ -165,7 +165,7 @@ impl Channel {
             .map_err(|error| self.writer.not_sent(error, ()))
     }
 
-    /// The polled form of [`flush_async`](Self::flush_async): ready once the server holds all that this channel has
+    /// The polled form of [`flush_async`](Self::flush_async): ready once the server has all that this channel has
     /// accepted.
     pub fn poll_confirmed(&mut self, context: &mut task::Context<'_>) -> Poll<Result<(), FlushError>> {
         self.waiter.poll(context.waker(), |wait| self.attempt_flush(wait))
@@ -210,7 +210,7 @@ impl AsyncClient {
 }
 
 impl Client {
-    /// Like [`Outbound::send`](crate::Outbound::send), on any executor. `Ok` means that the server holds the message.
+    /// Like [`Outbound::send`](crate::Outbound::send), on any executor. `Ok` means that the server has the message.
     ///
     /// # Cancellation
     ///

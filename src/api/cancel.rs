@@ -47,7 +47,7 @@ impl Channel {
     /// Like [`wait_closed`](Self::wait_closed), on any executor and with no timeout.
     ///
     /// The future does not borrow the channel, so it can wait beside a send. If the channel is finished meanwhile, it
-    /// is `Ok` once the server holds the end.
+    /// is `Ok` once the server has the end.
     pub fn wait_closed_async(&self) -> impl Future<Output = Result<(), Error>> + Send + use<> {
         until(self.attempt_wait_closed())
     }

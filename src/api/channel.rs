@@ -105,7 +105,7 @@ impl Channel {
 
     /// Like [`send`](Self::send), but a payload of 16 KiB or more is not copied.
     ///
-    /// The client keeps such a payload until the server holds it, and so keeps alive any larger allocation that it is a
+    /// The client keeps such a payload until the server has it, and so keeps alive any larger allocation that it is a
     /// slice of. A local client passes it on to the consumer.
     pub fn send_bytes(&mut self, payload: Bytes) -> Result<(), SendError<Bytes>> {
         self.push(Payload::Shared(&payload), Deadline::Never).map_err(|error| self.writer.not_sent(error, payload))
@@ -120,7 +120,7 @@ impl Channel {
     /// gets the message in one piece.
     ///
     /// A message of 16 KiB or more is written to the socket straight from its parts, which are kept until the server
-    /// holds it. Of such a message only the parts below 256 bytes are copied, unless the average part is that small, in
+    /// has it. Of such a message only the parts below 256 bytes are copied, unless the average part is that small, in
     /// which case all are.
     ///
     /// ```
@@ -266,7 +266,7 @@ impl Channel {
         self.writer.push_progress(time).map_err(|error| self.writer.not_sent(error, ()))
     }
 
-    /// Waits up to `timeout` until the server holds everything that was sent on this channel. After a timeout the
+    /// Waits up to `timeout` until the server has everything that was sent on this channel. After a timeout the
     /// messages stay queued.
     pub fn flush(&mut self, timeout: Duration) -> Result<(), FlushError> {
         let mut marks = vec![self.core.outbox().with(|sender, call| sender.mark(&self.writer.name, call))];
@@ -289,7 +289,7 @@ impl Channel {
     /// Ends the channel cleanly, so that the consumer gets [`End`](crate::End) after its data. A new channel between
     /// the same two tasks can then be opened, and delivers after this one.
     ///
-    /// It does not wait. To know that the server holds the end, call the client's `flush` or `close`. It fails if the
+    /// It does not wait. To know that the server has the end, call the client's `flush` or `close`. It fails if the
     /// channel is already lost or its client is closed.
     pub fn finish(mut self) -> Result<(), Error> {
         self.end(Ending::Finished)

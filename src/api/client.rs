@@ -43,7 +43,7 @@ use std::time::Duration;
 #[derive(Clone)]
 pub struct AsyncClient(pub(super) Arc<Core>, #[cfg(feature = "futures")] pub(super) super::sink_state::SinkState);
 
-/// A client whose sends return only when the server holds the message, so that each send takes a round trip.
+/// A client whose sends return only when the server has the message, so that each send takes a round trip.
 ///
 /// Use it for rare messages whose arrival the sender has to know of. Cloning and dropping work as for an
 /// [`AsyncClient`].

@@ -48,7 +48,7 @@ use std::time::Duration;
 /// | Channel | The ordered messages from one task, its *source*, to another, its *target*. |
 /// | Session | Everything that one client sends to one server. If its connection breaks, the client dials again and the session *resumes* with nothing lost. |
 /// | Queued | The client has accepted the message into its own buffers, and will send it. |
-/// | The server holds it | The message is in the server's memory. The consumer may not have taken it yet. |
+/// | Received | The message is in the server's memory. The consumer may not have taken it yet. |
 /// | Credit | The bytes that the server currently allows a channel to send. The server grants more as the consumer takes messages. |
 /// | Window | The most credit that a channel can have at one time. |
 /// | Lost | A channel or session has ended early, so messages may be missing. Both sides get a [`LostReason`](crate::LostReason). |
@@ -133,7 +133,7 @@ impl Context {
         Core::dial(&self.runtime, address.into(), config).map(AsyncClient::new)
     }
 
-    /// Makes a client whose sends return once the server holds the message. It dials as
+    /// Makes a client whose sends return once the server has the message. It dials as
     /// [`connect_async`](Self::connect_async) does.
     pub fn connect(&self, address: impl Into<Address>) -> Result<Client, Error> {
         self.connect_with(address, ClientConfig::default())

@@ -145,7 +145,7 @@ impl Server {
     /// Ends the sessions of all clients with this [name](ClientConfig::name), and returns how many there were. Call it
     /// when you know that a worker is dead, so that consumers need not wait for a timeout. It does not wait.
     ///
-    /// Consumers get the messages that the server already holds, and then [`Lost`](crate::Lost) with
+    /// Consumers get the messages that the server has already received, and then [`Lost`](crate::Lost) with
     /// [`Evicted`](LostReason::Evicted). A client that is disconnected at that moment later finds that its session has
     /// expired. The empty name matches every client that has no name.
     ///
@@ -186,7 +186,7 @@ impl Server {
     /// Every session of another epoch ends as it does with [`evict`](Self::evict), but with the reason
     /// [`WrongPeer`](LostReason::WrongPeer). That includes local clients, which keep the epoch in which they were made.
     ///
-    /// The port stays open, and the queues keep the data that they hold. Use [`Peer::epoch`] to recognise the old data.
+    /// The port stays open, and the queues keep their data. Use [`Peer::epoch`] to recognise the old data.
     ///
     /// An epoch never falls, so that a late order cannot let old workers back in. An earlier one fails with
     /// [`Error::InvalidSetting`], and changes nothing.

@@ -15,14 +15,14 @@ use std::task::{Poll, ready};
 
 /// An item is queued as soon as the sink takes it, so dropping the sink, or any future on it, loses no item.
 ///
-/// An item that finds no room is queued anyway, and the sink then takes no other until the server holds that one. Sinks
+/// An item that finds no room is queued anyway, and the sink then takes no other until the server has that one. Sinks
 /// that are dropped in that state leave their item behind. Once such items add up to the client's whole
 /// [`budget`](crate::ClientConfig::budget), an item without room is handed back as [full](SendError::is_full), if its
 /// task already has one of them.
 ///
 /// - `poll_flush` waits only as long as `poll_ready` does, since items are sent without a flush. It fails if items are
-///   known to be lost. To know that the server holds them, use [`Channel::flush_async`].
-/// - `poll_close` [finishes](Channel::finish) the channel, and waits until the server holds all of its items and its
+///   known to be lost. To know that the server has received them, use [`Channel::flush_async`].
+/// - `poll_close` [finishes](Channel::finish) the channel, and waits until the server has all of its items and its
 ///   end.
 ///
 /// Like [`Channel::try_send`], the sink does not wait to learn the server's size limit.
@@ -65,7 +65,7 @@ impl Sink<Bytes> for Channel {
 /// up only the clones that have sent to it. `poll_flush` waits as `poll_ready` does, and like the client's own `flush`
 /// it fails once any of its channels has lost messages.
 ///
-/// `poll_close` waits as [`flush_async`](AsyncClient::flush_async) does, until the server holds all that the client
+/// `poll_close` waits as [`flush_async`](AsyncClient::flush_async) does, until the server has all that the client
 /// had accepted at the first `poll_close` since this sink's last item. It leaves the client open for its other handles,
 /// so end with [`close_async`](AsyncClient::close_async).
 impl Sink<TaskMessage> for AsyncClient {

@@ -13,7 +13,7 @@ pub trait Sealed {}
 /// have in common. It cannot be implemented outside this crate.
 pub trait IConnection: Sealed + Debug + Send + Sync {
     /// Whether `task` is keeping up with its input. It is false while the task is *under flow control*, which means
-    /// that its backlog has passed the high [watermark](crate::QueueConfig::watermarks) and not yet fallen to the low
+    /// that its backlog has passed the [upper limit](crate::QueueConfig::watermarks) and not yet fallen to the lower
     /// one. It is also false once the connection is closed.
     ///
     /// A client learns this only about tasks that it sends to. A client that is still dialling returns true, since it
@@ -26,7 +26,7 @@ pub trait IConnection: Sealed + Debug + Send + Sync {
     /// Closes the client or server for all of its handles, and waits up to `timeout`. Calling it again does no harm.
     ///
     /// A client first delivers what it has queued. The channels that [`Outbound::send`] opened end cleanly, and an
-    /// unfinished [`Channel`](crate::Channel) ends as lost. `Ok` means that the server holds everything that the client
+    /// unfinished [`Channel`](crate::Channel) ends as lost. `Ok` means that the server has everything that the client
     /// ever accepted. When the timeout passes, the remaining messages are discarded, and the error counts them.
     ///
     /// A server accepts nothing more, and its open channels end as lost. Its queues can still be drained. `Ok` means
@@ -48,7 +48,7 @@ pub trait IConnection: Sealed + Debug + Send + Sync {
 /// send then opens another, which delivers behind the first.
 pub trait Outbound: IConnection {
     /// Sends `message`, and waits while there is no room. A [`Client`](crate::Client) then also waits until the
-    /// server holds it.
+    /// server has received it.
     fn send(&self, message: TaskMessage) -> Result<(), SendError>;
 
     /// Queues `message` if there is room now. It never waits, not even on a [`Client`](crate::Client).
@@ -63,7 +63,7 @@ pub trait Outbound: IConnection {
     /// An error that [`is_unconfirmed`](SendError::is_unconfirmed) hands back nothing, because all were queued.
     fn send_batch(&self, messages: Vec<TaskMessage>) -> Result<(), SendError<Vec<TaskMessage>>>;
 
-    /// Waits up to `timeout` until the server holds everything that this client and its channels had accepted before
+    /// Waits up to `timeout` until the server has everything that this client and its channels had accepted before
     /// the call.
     ///
     /// Messages are sent without a flush, and they stay queued after a timeout. Once any channel has lost messages,

@@ -44,7 +44,7 @@ impl Barrier {
         [*PREFIX, self.0.to_le_bytes()].concat()
     }
 
-    /// The barrier that `payload` holds, if it is one.
+    /// The barrier that `payload` encodes, if it is one.
     pub fn decode(payload: &[u8]) -> Option<Self> {
         Some(Self(u64::from_le_bytes(*payload.strip_prefix(PREFIX)?.first_chunk()?)))
     }

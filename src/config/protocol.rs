@@ -5,7 +5,7 @@ use crate::id::TaskId;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Protocol {
-    /// taskwire's own format, with which all of its guarantees hold.
+    /// taskwire's own format, with which all of its guarantees apply.
     #[default]
     Native,
     /// The format of JStorm's Netty transport, for a link with JStorm at the other end. It needs the feature `jstorm`.

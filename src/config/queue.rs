@@ -105,7 +105,7 @@ impl QueueConfig {
     ///
     /// When the backlog passes `high`, the task is *under flow control*, and
     /// [`available`](crate::IConnection::available) returns false. That lasts until the backlog falls to `low`. The
-    /// watermarks only inform senders, and block no send.
+    /// two limits only inform senders, and block no send.
     pub fn watermarks(mut self, low: f64, high: f64) -> Self {
         self.marks = Some(Marks { low, high });
         self

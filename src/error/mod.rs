@@ -196,7 +196,7 @@ pub enum RecvError {
     /// The timeout passed.
     #[error("timed out")]
     TimedOut,
-    /// The server has closed, and everything that it held has been taken. From a [`Selector`](crate::Selector): it
+    /// The server has closed, and everything in it has been taken. From a [`Selector`](crate::Selector): it
     /// has no queue left.
     #[error("closed and drained")]
     Closed,

@@ -135,7 +135,7 @@ impl<T> std::error::Error for SendError<T> {
     }
 }
 
-/// Counts of accepted messages and markers that the server is not known to hold.
+/// Counts of accepted messages and markers that the server is not known to have.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Shortfall {
     pub not_sent: u64,

@@ -45,7 +45,7 @@ pub enum Change {
     /// This worker and the peer are connected in both directions, and both sessions are with the same process. If the
     /// peer had left or been lost, call [`client`](super::Mesh::client) again, since the client may be a new one.
     Joined,
-    /// The peer has closed its client, and this worker's server holds all that it sent. There is no further event when
+    /// The peer has closed its client, and this worker's server has all that it sent. There is no further event when
     /// its process exits.
     Left,
     /// Messages to or from the peer may be missing. A peer's death ends a session in each direction, but is reported

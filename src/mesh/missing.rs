@@ -39,7 +39,7 @@ impl fmt::Display for Missing {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Why {
-    /// Its server has not taken this worker's client yet. Holds the last dial's failure, once one has failed.
+    /// Its server has not taken this worker's client yet. It carries the last dial's failure, once one has failed.
     Dialling(Option<String>),
     /// Its server answers, but its own client has not arrived here.
     NotArrived,
