@@ -5,7 +5,7 @@
 mod support;
 
 use std::net::SocketAddr;
-use support::links::{Workers, time_delivery};
+use support::links::{Workers, bind, time_delivery};
 use support::proxy::gigabit_link;
 use support::{interleave, is_selected};
 use taskwire::{Bytes, Channel, ClientConfig, Context, QueueConfig, TaskId};
@@ -70,7 +70,7 @@ fn compression() {
     for (link, relay, bytes) in links {
         for (kind, source) in &data {
             let measure = |compresses| {
-                let server = Context::new().unwrap().bind("127.0.0.1:0").unwrap();
+                let server = bind(&Context::new().unwrap());
                 let config = ClientConfig::new().compress(compresses);
                 let client = Context::new().unwrap().connect_async_with(relay(server.local_addr()), config).unwrap();
                 let mut messages = (0..SOURCE).step_by(LEN).cycle().map(|at| source.slice(at..at + LEN));

@@ -11,6 +11,7 @@ use std::hint::black_box;
 use std::marker::PhantomData;
 use std::thread;
 use std::time::{Duration, Instant};
+use support::links::bind;
 use support::{SMALL, interleave, is_selected};
 use taskwire::harness::{
     Bolt, Codec, Collector, Grouping, Next, Spout, SpoutCollector, TaskResult, Topology, TopologyConfig,
@@ -23,7 +24,7 @@ const TUPLES: u64 = 5_000_000;
 
 fn bare_transport() {
     let (sending, receiving) = (Context::new().unwrap(), Context::new().unwrap());
-    let server = receiving.bind("127.0.0.1:0").unwrap();
+    let server = bind(&receiving);
     let queue = server.register_queue(TaskId(1)).unwrap();
     let mut channel = sending.connect_async(server.local_addr()).unwrap().channel(TaskId(0), TaskId(1)).unwrap();
     let sender = thread::spawn(move || {

@@ -3,7 +3,7 @@
 
 use std::error::Error;
 use std::time::{Duration, Instant};
-use taskwire::{Context, IConnection, Outbound, TaskId, TaskMessage};
+use taskwire::{Context, IConnection, LinkConfig, Outbound, ServerConfig, TaskId, TaskMessage};
 
 const CONNECTIONS: u32 = 1000;
 /// A whole number of default heartbeat intervals.
@@ -24,7 +24,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         return Ok(());
     }
     let (receiving, sending) = (Context::new()?, Context::new()?);
-    let server = receiving.bind("127.0.0.1:0")?;
+    let server =
+        receiving.bind_with("127.0.0.1:0", ServerConfig::new().link(LinkConfig::new().shared_memory(false)))?;
     let queue = server.register_queue(TaskId(0))?;
     let mut clients = Vec::new();
     for source in 0..CONNECTIONS {

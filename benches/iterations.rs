@@ -10,6 +10,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
+use support::links::bind;
 use support::{interleave, is_selected};
 use taskwire::{Channel, Context, Delivery, TaskId};
 
@@ -90,7 +91,7 @@ fn bare(per_write: usize) -> f64 {
 fn taskwire() -> f64 {
     let (senders, inboxes): (Vec<_>, _) = (0..THREADS).map(|_| mpsc::channel()).unzip();
     let contexts = [(); WORKERS].map(|()| Context::new().unwrap());
-    let servers = contexts.each_ref().map(|context| context.bind("127.0.0.1:0").unwrap());
+    let servers = contexts.each_ref().map(bind);
     for server in &servers {
         let (queue, senders) = (server.register_queue(TaskId(0)).unwrap(), senders.clone());
         thread::spawn(move || {

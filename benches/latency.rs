@@ -13,7 +13,7 @@ use std::net::SocketAddr;
 use std::sync::OnceLock;
 use std::thread;
 use std::time::{Duration, Instant};
-use support::links::{Receiver, Sender, Workers, bare_tcp};
+use support::links::{Receiver, Sender, Workers, bare_tcp, bind};
 use support::proxy::gigabit_link;
 use support::{SMALL, Samples, interleave, is_selected};
 use taskwire::{Channel, Context, Delivery, Outbound, Reactor, TaskId, TaskMessage, TaskQueue};
@@ -58,7 +58,7 @@ impl Drop for Turned {
 
 fn manual_worker(own: &OnceLock<SocketAddr>, peer: &OnceLock<SocketAddr>) -> (Vec<Channel>, Turned) {
     let (context, reactor) = Context::manual().unwrap();
-    let server = context.bind("127.0.0.1:0").unwrap();
+    let server = bind(&context);
     own.get_or_init(|| server.local_addr());
     let channel = context.connect_async(*peer.wait()).unwrap().channel(TASK, TASK).unwrap();
     (vec![channel], Turned(reactor, server.register_queue(TASK).unwrap()))

@@ -5,7 +5,7 @@
 mod support;
 
 use std::time::{Duration, Instant};
-use support::links::{Receiver, flood, look_at};
+use support::links::{Receiver, bind, flood, look_at};
 use support::{SMALL, interleave_for, is_selected};
 use taskwire::{Channel, Context, Selected, Selector, TaskId};
 
@@ -31,7 +31,7 @@ impl Receiver for Selector {
 }
 
 fn connect(many: Many, count: u32, near: &Context, far: &Context) -> (Vec<Channel>, Selector) {
-    let server = far.bind("127.0.0.1:0").unwrap();
+    let server = bind(far);
     let count_of = |kind| if many == kind { count } else { 1 };
     let clients: Vec<_> =
         (0..count_of(Many::Connections)).map(|_| near.connect_async(server.local_addr()).unwrap()).collect();

@@ -1,6 +1,6 @@
 //! Round trips of a burst each way. Nothing follows a burst until it is answered, so waiting for more is pure loss.
 
-use crate::support::links::{Receiver, Sender, bare_tcp};
+use crate::support::links::{Receiver, Sender, bare_tcp, bind};
 use crate::support::{SMALL, Samples, interleave, is_selected};
 use crate::{TASK, micros};
 use std::sync::mpsc;
@@ -48,7 +48,7 @@ fn bare_sides() -> [(impl Sender, impl Receiver + Send); 2] {
 /// A side sends and receives through one context, as a worker does.
 fn taskwire_sides() -> [(Vec<Channel>, TaskQueue); 2] {
     let contexts = [(); 2].map(|()| Context::new().unwrap());
-    let servers = contexts.each_ref().map(|context| context.bind("127.0.0.1:0").unwrap());
+    let servers = contexts.each_ref().map(bind);
     [0, 1].map(|side| {
         let client = contexts[side].connect_async(servers[1 - side].local_addr()).unwrap();
         (vec![client.channel(TASK, TASK).unwrap()], servers[side].register_queue(TASK).unwrap())

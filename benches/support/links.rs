@@ -6,7 +6,8 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::thread;
 use std::time::{Duration, Instant};
 use taskwire::{
-    AsyncClient, Channel, ClientConfig, Context, Delivery, QueueConfig, Server, ServerConfig, TaskId, TaskQueue,
+    AsyncClient, Channel, ClientConfig, Context, Delivery, LinkConfig, QueueConfig, Server, ServerConfig, TaskId,
+    TaskQueue,
 };
 
 pub const BARE_BUFFER: usize = 256 * 1024;
@@ -55,6 +56,15 @@ pub fn time_delivery(receiver: &mut (impl Receiver + Send), count: u64, send: im
     started.elapsed()
 }
 
+/// A server that keeps its sessions on TCP, as between two hosts.
+pub fn bind(context: &Context) -> Server {
+    bind_with(context, ServerConfig::new())
+}
+
+fn bind_with(context: &Context, config: ServerConfig) -> Server {
+    context.bind_with("127.0.0.1:0", config.link(LinkConfig::new().shared_memory(false))).unwrap()
+}
+
 /// Two contexts, as two workers would have, and one connection between them.
 pub struct Workers {
     pub server: Server,
@@ -67,14 +77,14 @@ impl Workers {
     }
 
     pub fn with(server: ServerConfig, client: ClientConfig) -> Self {
-        let server = Context::new().unwrap().bind_with("127.0.0.1:0", server).unwrap();
+        let server = bind_with(&Context::new().unwrap(), server);
         let client = Context::new().unwrap().connect_async_with(server.local_addr(), client).unwrap();
         Self { server, client }
     }
 
     /// `relay` is given the server's address, and returns the one to dial.
     pub fn through(relay: impl FnOnce(SocketAddr) -> SocketAddr) -> Self {
-        let server = Context::new().unwrap().bind("127.0.0.1:0").unwrap();
+        let server = bind(&Context::new().unwrap());
         Self { client: Context::new().unwrap().connect_async(relay(server.local_addr())).unwrap(), server }
     }
 

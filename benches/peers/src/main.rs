@@ -21,10 +21,12 @@ use std::time::Duration;
 type Runner = fn(&str, usize) -> Result<Metrics>;
 
 const CONTENDERS: &[(&str, Runner)] = &[
-    ("taskwire", run::<contenders::taskwire::Channels>),
+    ("taskwire", run::<contenders::taskwire::Channels<false, 0>>),
+    ("taskwire-host", run::<contenders::taskwire::Channels<true, 0>>),
+    ("taskwire-host-spin", run::<contenders::taskwire::Channels<true, 100>>),
     ("taskwire-message", run::<contenders::taskwire::Messages>),
     ("taskwire-local", run::<contenders::taskwire::Local>),
-    ("taskwire-spin", run::<contenders::taskwire::Spinning>),
+    ("taskwire-spin", run::<contenders::taskwire::Channels<false, 100>>),
     ("raw64", run::<Raw<64, false>>),
     ("raw", run::<Raw<256, false>>),
     ("raw+crc", run::<Raw<256, true>>),
@@ -37,6 +39,10 @@ const CONTENDERS: &[(&str, Runner)] = &[
     ("tokio-batch", run::<Batched<TokioFramed>>),
     ("tonic", run::<Grpc>),
     ("tonic-batch", run::<Batched<Grpc>>),
+    #[cfg(feature = "iceoryx2")]
+    ("iceoryx2", run::<contenders::iceoryx::Iceoryx>),
+    #[cfg(feature = "iceoryx2")]
+    ("iceoryx2-batch", run::<Batched<contenders::iceoryx::Iceoryx>>),
 ];
 const ROUNDS: usize = 3;
 /// Set in the child process that does a single run.

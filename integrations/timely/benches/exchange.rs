@@ -1,6 +1,6 @@
-//! A job that does nothing but exchange, on timely's own TCP and on taskwire.
+//! A job that does nothing but exchange, on timely's own TCP, on taskwire over TCP, and on taskwire in shared memory.
 //!
-//! Both clusters stay up and take turns, a short round each, so that the machine's drift affects them alike.
+//! The clusters stay up and take turns, a short round each, so that the machine's drift affects them alike.
 
 #[path = "../tests/cluster/launch.rs"]
 mod launch;
@@ -9,6 +9,8 @@ use launch::{Child, Orders, Reservation};
 use std::cell::Cell;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
+use taskwire::{LinkConfig, ServerConfig};
+use taskwire_timely::Settings;
 use timely::dataflow::operators::{Exchange, Input, Inspect, Probe};
 use timely::dataflow::{InputHandle, ProbeHandle};
 use timely::worker::Worker;
@@ -39,27 +41,30 @@ fn main() {
         let config = launch::cluster(process, 1, &addresses);
         let guards = match role.as_str() {
             "tcp" => timely::execute(config, job).unwrap(),
-            _ => taskwire_timely::execute(config, job).unwrap(),
+            path => {
+                let server = ServerConfig::new().link(LinkConfig::new().shared_memory(path == "host"));
+                taskwire_timely::execute_with(config, Settings::new().server(server), job).unwrap()
+            }
         };
         return guards.join().into_iter().for_each(Result::unwrap);
     }
-    println!("Million records a second, as medians; the ratio is the median of each round's, with its quartiles.");
-    println!("processes  records/epoch  ahead  rounds     TCP  taskwire  ratio");
+    println!("The median in million records a second, and the median of each round's ratio to it, with its quartiles.");
+    println!("processes  records/epoch  ahead  rounds  its own  taskwire over TCP    taskwire on one host");
     for case @ Case { processes, batch, ahead, .. } in CASES {
-        let mut clusters = ["tcp", "taskwire"].map(|role| Cluster::start(role, processes));
+        let mut clusters = ["tcp", "taskwire", "host"].map(|role| Cluster::start(role, processes));
         clusters.iter_mut().for_each(|cluster| _ = cluster.round(case));
         let (start, mut rounds) = (Instant::now(), Vec::new());
         while start.elapsed() < TIME_PER_CASE {
-            let (mut rates, first) = ([0.0; 2], rounds.len() % 2);
-            [first, 1 - first].into_iter().for_each(|side| rates[side] = clusters[side].round(case));
+            let (mut rates, first) = ([0.0; 3], rounds.len());
+            (first..first + 3).map(|side| side % 3).for_each(|side| rates[side] = clusters[side].round(case));
             rounds.push(rates);
         }
-        let [tcp, taskwire] = [0, 1].map(|side| quartiles(rounds.iter().map(|rates| rates[side]))[1] / 1e6);
-        let [low, ratio, high] = quartiles(rounds.iter().map(|[tcp, taskwire]| taskwire / tcp));
-        let count = rounds.len();
-        println!(
-            "{processes:9}  {batch:13}  {ahead:5}  {count:6}  {tcp:6.1}  {taskwire:8.1}  {ratio:.2} ({low:.2} to {high:.2})"
-        );
+        let (own, count) = (quartiles(rounds.iter().map(|rates| rates[0]))[1] / 1e6, rounds.len());
+        let [tcp, host] = [1, 2].map(|side| {
+            let [low, ratio, high] = quartiles(rounds.iter().map(|rates| rates[side] / rates[0]));
+            format!("{ratio:.2} ({low:.2} to {high:.2})")
+        });
+        println!("{processes:9}  {batch:13}  {ahead:5}  {count:6}  {own:7.1}  {tcp}  {host}");
         clusters.into_iter().for_each(Cluster::stop);
     }
 }
