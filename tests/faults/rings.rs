@@ -6,10 +6,10 @@ use crate::support::{DEADLINE, serve, take_payloads, wait_until};
 use rustix::fs::{self, FallocateFlags, MemfdFlags, SealFlags};
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::{UnixDatagram, UnixStream};
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::task::Poll;
 use taskwire::internals::ring::{
-    CLIENT_RING, Mappings, Memory, OwnMemory, Rings, SERVER_RING, Word, Words, address_of, pass, receive,
+    Allocated, CLIENT_RING, Mappings, Memory, Rings, SERVER_RING, Word, Words, address_of, pass, receive,
 };
 use taskwire::internals::wire::{
     ChannelNumber, FrameKind, Hello, LinkMessage, Offer, Options, Places, Record, Welcome,
@@ -72,7 +72,7 @@ impl Write for Shared {
 /// A client that has said hello with an offer.
 struct Offering {
     tcp: Peer,
-    socket: UnixDatagram,
+    socket: UnixListener,
     offer: Offer,
 }
 
@@ -81,23 +81,25 @@ impl Offering {
         let mut tcp = Peer::connect(server.local_addr());
         let ends = Offer::ends(tcp.stream.local_addr().unwrap(), server.local_addr());
         let offer = Offer { name: fastrand::u128(..), server_proof: 1, client_proof: 2, ends };
-        let socket = UnixDatagram::bind_addr(&address_of(&offer).unwrap()).unwrap();
+        let socket = UnixListener::bind_addr(&address_of(&offer).unwrap()).unwrap();
+        socket.set_nonblocking(true).unwrap();
         tcp.say_hello(&Hello { offer: Some(offer), options: UNCHECKED, ..mock::hello() });
         Self { tcp, socket, offer }
     }
 
-    /// The server's memory, and the bell.
-    fn taken_up(&self) -> (OwnedFd, UnixStream) {
-        let [file, bell] = patiently(|| receive(&self.socket, self.offer.server_proof)).unwrap();
-        let bell = UnixStream::from(bell);
+    /// The bell, once the server has proved itself.
+    fn taken_up(&self) -> UnixStream {
+        let (bell, _) = patiently(|| self.socket.accept()).unwrap();
         bell.set_nonblocking(true).unwrap();
-        (file, bell)
+        let [] = patiently(|| receive(&bell, self.offer.server_proof)).unwrap();
+        bell
     }
 
     fn answer(&self) -> Peer<Shared> {
-        let ((theirs, bell), (own, file)) = (self.taken_up(), OwnMemory::new(CLIENT_RING).unwrap());
-        pass(&bell, self.offer.client_proof, &[file.as_fd()]).unwrap();
-        let mut peer = Peer::over(Shared { rings: Rings::new(own.join(&theirs, SERVER_RING).unwrap()), bell });
+        let (bell, memory) = (self.taken_up(), Allocated::new().unwrap());
+        pass(&bell, self.offer.client_proof, &memory.files()).unwrap();
+        assert_eq!(patiently(|| (&bell).read(&mut [0])).unwrap(), 1);
+        let mut peer = Peer::over(Shared { rings: Rings::new(memory.confirm().unwrap()), bell });
         assert_eq!(peer.answer().unwrap().options, UNCHECKED);
         peer
     }
@@ -160,35 +162,43 @@ fn what_a_client_wrote_before_it_died_is_read_even_if_it_never_rang() {
 #[test]
 fn memory_that_could_raise_a_signal_or_a_wrong_proof_leaves_the_session_on_tcp() {
     let (_context, server) = serve(ServerConfig::new().link(link()));
-    let (len, all) = (4096 + CLIENT_RING as u64, SealFlags::SHRINK | SealFlags::GROW | SealFlags::FUTURE_WRITE);
-    let file = |allocated, len, seals| {
+    let (long, short) = (4096 + CLIENT_RING, 4096 + SERVER_RING);
+    let all = SealFlags::SHRINK | SealFlags::GROW | SealFlags::FUTURE_WRITE | SealFlags::SEAL;
+    let file = |written, len: usize, seals| {
         let file = fs::memfd_create("test", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING).unwrap();
-        fs::fallocate(&file, FallocateFlags::empty(), 0, allocated).and_then(|()| fs::ftruncate(&file, len)).unwrap();
-        fs::fcntl_add_seals(&file, seals | SealFlags::SEAL).unwrap();
-        file
+        let mut file = std::fs::File::from(file);
+        file.write_all(&vec![0; written]).and_then(|()| file.set_len(len as u64)).unwrap();
+        // Blocks beyond its end must not pass for those that it lacks.
+        fs::fallocate(&file, FallocateFlags::KEEP_SIZE, len as u64, len as u64).unwrap();
+        fs::fcntl_add_seals(&file, seals).unwrap();
+        OwnedFd::from(file)
     };
+    let (own, blank) = (|| file(long, long, all), || file(short, short, SealFlags::empty()));
     let cases = [
-        (file(len, len, all - SealFlags::SHRINK), 2),
-        (file(len, len, all - SealFlags::FUTURE_WRITE), 2),
-        (file(4096, 4096, all), 2),
-        (file(4096, len, all), 2),
-        (tempfile::tempfile().unwrap().into(), 2),
-        (file(len, len, all), 3),
+        (file(long, long, all - SealFlags::SHRINK), blank(), 2),
+        (file(long, long, all - SealFlags::FUTURE_WRITE), blank(), 2),
+        (file(4096, 4096, all), blank(), 2),
+        (file(4096, long, all), blank(), 2),
+        (tempfile::tempfile().unwrap().into(), blank(), 2),
+        (own(), file(4096, 4096, SealFlags::empty()), 2),
+        (own(), file(4096, short, SealFlags::empty()), 2),
+        (own(), file(short, short, SealFlags::SEAL), 2),
+        (own(), tempfile::tempfile().unwrap().into(), 2),
+        (own(), blank(), 3),
     ];
-    for (file, proof) in cases {
+    for (own, blank, proof) in cases {
         let mut offering = Offering::to(&server);
-        let (_, bell) = offering.taken_up();
-        pass(&bell, proof, &[file.as_fd()]).unwrap();
+        let bell = offering.taken_up();
+        pass(&bell, proof, &[own.as_fd(), blank.as_fd()]).unwrap();
         offering.expect_tcp();
     }
-    let offering = Offering::to(&server);
-    let (theirs, bell) = offering.taken_up();
-    pass(&bell, 2, &[file(len, len, all).as_fd()]).unwrap();
-    wait_until("a file without those faults is taken", || server.stats().shared_memory_sessions == 1);
+    let (offering, theirs) = (Offering::to(&server), blank());
+    let bell = offering.taken_up();
+    pass(&bell, 2, &[own().as_fd(), theirs.as_fd()]).unwrap();
+    wait_until("files without those faults are taken", || server.stats().shared_memory_sessions == 1);
 
     let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
     assert!(fs::ftruncate(&theirs, 0).is_err() && fs::fallocate(&theirs, punch, 0, 4096).is_err());
-    assert!(std::fs::File::from(theirs).write(b"x").is_err());
 }
 
 #[test]
@@ -207,14 +217,11 @@ fn offer_of(tcp: &mut Peer) -> Offer {
     Hello::decode(&tcp.frame().unwrap().1).unwrap().offer.unwrap()
 }
 
-/// Sends the server's datagram, with `proof`.
-fn take_up(offer: &Offer, proof: u128) -> (OwnMemory, UnixStream) {
-    let (socket, (own, file)) = (UnixDatagram::unbound().unwrap(), OwnMemory::new(SERVER_RING).unwrap());
-    let (bell, far) = UnixStream::pair().unwrap();
-    socket.connect_addr(&address_of(offer).unwrap()).unwrap();
-    pass(&socket, proof, &[file.as_fd(), far.as_fd()]).unwrap();
-    bell.set_nonblocking(true).unwrap();
-    (own, bell)
+/// Calls the client as a server does, with `proof`.
+fn take_up(offer: &Offer, proof: u128) -> UnixStream {
+    let bell = UnixStream::connect_addr(&address_of(offer).unwrap()).unwrap();
+    pass(&bell, proof, &[]).and_then(|()| bell.set_nonblocking(true)).unwrap();
+    bell
 }
 
 fn welcome(peer: &mut Peer<impl Read + Write>, options: Options) {
@@ -226,7 +233,7 @@ fn a_stranger_who_has_seen_the_sockets_name_gets_no_memory() {
     let listener = Listener::new();
     let (client, mut tcp) = (listener.client(client_config(link())), listener.accept());
     let offer = offer_of(&mut tcp);
-    let (_, bell) = take_up(&offer, offer.server_proof ^ 1);
+    let bell = take_up(&offer, offer.server_proof ^ 1);
     assert_eq!(patiently(|| (&bell).read(&mut [0; 16])).unwrap(), 0);
     welcome(&mut tcp, Options::default());
     wait_until("it is connected", || client.stats().connections == 1);
@@ -238,9 +245,9 @@ fn frames_that_went_into_a_ring_are_replayed_over_tcp_with_their_checksums() {
     let listener = Listener::new();
     let (client, mut tcp) = (listener.client(client_config(link())), listener.accept());
     let offer = offer_of(&mut tcp);
-    let (own, bell) = take_up(&offer, offer.server_proof);
-    let [file] = patiently(|| receive(&bell, offer.client_proof)).unwrap();
-    let mut shared = Peer::over(Shared { rings: Rings::new(own.join(&file, CLIENT_RING).unwrap()), bell });
+    let bell = take_up(&offer, offer.server_proof);
+    let files = patiently(|| receive(&bell, offer.client_proof)).unwrap();
+    let mut shared = Peer::over(Shared { rings: Rings::new(Mappings::of_server(&files).unwrap()), bell });
     welcome(&mut shared, UNCHECKED);
     let mut channel = client.channel(SOURCE, TASK).unwrap();
     channel.send_timeout(&[7; 9000], DEADLINE).unwrap();

@@ -4,13 +4,9 @@ use crate::io::service::Readiness;
 use crate::io::socket::{Registrar, SHORT_READ_DRAINS};
 use mio::Interest;
 use mio::net::UnixStream;
-use rustix::net::{self, RecvFlags, SendFlags};
-use std::io::{self, ErrorKind};
+use rustix::net::{self, SendFlags};
+use std::io::{self, ErrorKind, Read};
 use std::net::Shutdown;
-use std::os::fd::OwnedFd;
-
-/// A socket that was passed shares its flags with whoever passed it, so each call says itself that it must not block.
-pub(super) const SEND_NOW: SendFlags = SendFlags::DONTWAIT.union(SendFlags::NOSIGNAL);
 
 pub(in crate::io) struct Bell {
     socket: UnixStream,
@@ -23,8 +19,8 @@ pub(in crate::io) struct Bell {
 }
 
 impl Bell {
-    pub fn new(socket: OwnedFd, registrar: &Registrar) -> io::Result<Self> {
-        let (mut socket, registrar) = (UnixStream::from(socket), registrar.clone());
+    pub fn new(mut socket: UnixStream, registrar: &Registrar) -> io::Result<Self> {
+        let registrar = registrar.clone();
         registrar.register(&mut socket, Interest::READABLE)?;
         Ok(Self { socket, registrar, is_readable: true, hung_up: false, has_rung: false, has_ended: false })
     }
@@ -33,11 +29,12 @@ impl Bell {
         &self.socket
     }
 
-    pub fn ring(&self) -> io::Result<()> {
-        match net::send(&self.socket, &[0], SEND_NOW).map_err(io::Error::from) {
+    /// A failure ends the connection, since the peer might sleep for ever.
+    pub fn ring(&mut self) -> io::Result<()> {
+        match net::send(&self.socket, &[0], SendFlags::NOSIGNAL).map_err(io::Error::from) {
             // The peer has bytes to wake it already, or one side has hung up, which wakes it too.
             Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::BrokenPipe) => Ok(()),
-            sent => sent.map(drop),
+            sent => sent.map(drop).inspect_err(|_| self.has_ended = true),
         }
     }
 
@@ -52,7 +49,7 @@ impl Bell {
             return false;
         }
         let mut bytes = [0; 256];
-        match self.socket.try_io(|| Ok(net::recv(&self.socket, &mut bytes, RecvFlags::DONTWAIT)?.0)) {
+        match self.socket.read(&mut bytes) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => self.is_readable = false,
             Ok(0) | Err(_) => self.has_ended = true,
             Ok(count) => {

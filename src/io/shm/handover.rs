@@ -1,31 +1,26 @@
 //! How the two ends of a TCP connection come to share memory, between its hello and its welcome.
 //!
 //! 1. The client binds an abstract Unix socket, and its hello has the [`Offer`].
-//! 2. The server sends one datagram there, with its proof, its memory and the other end of a [`Bell`].
-//! 3. The client sends its own proof and memory on that.
+//! 2. The server connects there, which makes the [`Bell`], and sends its proof.
+//! 3. The client sends its own proof, and passes the memory.
 //! 4. The server rings. From then on all bytes go through the rings.
 //!
 //! A side that fails at any step closes its Unix socket, and both go on with TCP, where nothing has been read meanwhile.
 
-use super::bell::{Bell, SEND_NOW};
-use super::mapping::{Mappings, OwnMemory};
+use super::bell::Bell;
+use super::mapping::{Allocated, Mappings};
 use crate::io::socket::Registrar;
 use crate::wire::Offer;
 use mio::Interest;
-use mio::net::UnixDatagram;
+use mio::net::{UnixListener, UnixStream};
 use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
-use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage};
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net as unix;
-
-/// The length of the ring that a client writes.
-pub const CLIENT_RING: usize = 1 << 20;
-/// A server sends only notices and acknowledgements.
-pub const SERVER_RING: usize = 1 << 16;
 
 const CONTROL_LEN: usize = rustix::cmsg_space!(ScmRights(2));
 
@@ -39,7 +34,7 @@ pub fn pass(socket: impl AsFd, proof: u128, files: &[BorrowedFd<'_>]) -> io::Res
     let mut space = [MaybeUninit::uninit(); CONTROL_LEN];
     let mut control = SendAncillaryBuffer::new(&mut space);
     control.push(SendAncillaryMessage::ScmRights(files));
-    Ok(net::sendmsg(socket, &[IoSlice::new(&proof.to_le_bytes())], &mut control, SEND_NOW).map(drop)?)
+    Ok(net::sendmsg(socket, &[IoSlice::new(&proof.to_le_bytes())], &mut control, SendFlags::NOSIGNAL).map(drop)?)
 }
 
 /// Takes the next message's files, if it has `proof` and as many as expected.
@@ -52,72 +47,67 @@ pub fn receive<const N: usize>(socket: impl AsFd, proof: u128) -> io::Result<[Ow
         _ => None,
     });
     let files = files.flatten().collect::<Vec<_>>().try_into().ok().filter(|_| bytes == proof.to_le_bytes());
-    files.ok_or_else(|| io::Error::new(io::ErrorKind::InvalidData, "the peer did not pass its proof and its memory"))
+    files
+        .ok_or_else(|| io::Error::new(io::ErrorKind::InvalidData, "the peer did not prove itself, or passed no memory"))
 }
 
-/// A client that has made an offer.
-pub(in crate::io) struct Offered {
-    socket: UnixDatagram,
+/// Where a client waits for its server.
+pub(in crate::io) struct Listener {
+    socket: UnixListener,
     registrar: Registrar,
-    pub offer: Offer,
 }
 
-impl Offered {
-    pub fn new(client: SocketAddr, server: SocketAddr, registrar: &Registrar) -> io::Result<Self> {
+impl Listener {
+    pub fn offer(client: SocketAddr, server: SocketAddr, registrar: &Registrar) -> io::Result<(Self, Offer)> {
         let mut random = [[0; size_of::<u128>()]; 3];
         getrandom::fill(random.as_flattened_mut()).map_err(|error| io::Error::other(error.to_string()))?;
         let [name, server_proof, client_proof] = random.map(u128::from_le_bytes);
         let offer = Offer { name, server_proof, client_proof, ends: Offer::ends(client, server) };
-        let mut socket = UnixDatagram::bind_addr(&address_of(&offer)?)?;
+        let mut socket = UnixListener::bind_addr(&address_of(&offer)?)?;
         registrar.register(&mut socket, Interest::READABLE)?;
-        Ok(Self { socket, registrar: registrar.clone(), offer })
+        Ok((Self { socket, registrar: registrar.clone() }, offer))
     }
 
-    /// It fails with `WouldBlock` until the server's datagram has come. A stranger's ends the attempt.
-    pub fn answer(&self) -> io::Result<(Mappings, Bell)> {
-        let [peer, bell] = self.socket.try_io(|| receive(&self.socket, self.offer.server_proof))?;
-        // The datagram is gone, so whatever fails from here on must not look like a reason to wait.
-        let answer = || {
-            let ((own, file), bell) = (OwnMemory::new(CLIENT_RING)?, Bell::new(bell, &self.registrar)?);
-            let mappings = own.join(&peer, SERVER_RING)?;
-            pass(bell.socket(), self.offer.client_proof, &[file.as_fd()]).map(|()| (mappings, bell))
-        };
-        answer().map_err(io::Error::other)
+    /// Only the first caller is heard. If that is a stranger, the server finds nobody there.
+    pub fn accept(&self) -> io::Result<Bell> {
+        Bell::new(self.socket.accept()?.0, &self.registrar)
     }
 }
 
-impl Drop for Offered {
+impl Drop for Listener {
     fn drop(&mut self) {
         self.registrar.close(&mut self.socket, |_| {});
     }
 }
 
-/// A server that has taken an offer up.
-pub(in crate::io) struct Accepted {
-    own: OwnMemory,
-    bell: Bell,
-    client_proof: u128,
+/// Step 2. Only a process of this host and network namespace can be reached so.
+pub(super) fn call(offer: &Offer, registrar: &Registrar) -> io::Result<Bell> {
+    let bell = Bell::new(UnixStream::connect_addr(&address_of(offer)?)?, registrar)?;
+    pass(bell.socket(), offer.server_proof, &[]).map(|()| bell)
 }
 
-impl Accepted {
-    pub fn new(offer: &Offer, registrar: &Registrar) -> io::Result<Self> {
-        // Only a process of this host and network namespace can be reached there.
-        let client = unix::UnixDatagram::unbound()?;
-        client.connect_addr(&address_of(offer)?)?;
-        let ((own, file), (near, far)) = (OwnMemory::new(SERVER_RING)?, unix::UnixStream::pair()?);
-        let bell = Bell::new(near.into(), registrar)?;
-        pass(&client, offer.server_proof, &[file.as_fd(), far.as_fd()])?;
-        Ok(Self { own, bell, client_proof: offer.client_proof })
-    }
+/// Step 3, or `None` until the server's proof has come.
+pub(super) fn answer(bell: &Bell, offer: &Offer) -> io::Result<Option<Allocated>> {
+    let Some([]) = unless_blocked(bell.socket().try_io(|| receive(bell.socket(), offer.server_proof)))? else {
+        return Ok(None);
+    };
+    let memory = Allocated::new()?;
+    pass(bell.socket(), offer.client_proof, &memory.files())?;
+    Ok(Some(memory))
+}
 
-    /// It fails with `WouldBlock` until the client has answered.
-    pub fn receive(&self) -> io::Result<OwnedFd> {
-        let socket = self.bell.socket();
-        socket.try_io(|| receive(socket, self.client_proof)).map(|[file]| file)
-    }
+/// Step 4, or `None` until the client has answered.
+pub(super) fn conclude(bell: &mut Bell, offer: &Offer) -> io::Result<Option<Mappings>> {
+    let Some(files) = unless_blocked(bell.socket().try_io(|| receive(bell.socket(), offer.client_proof)))? else {
+        return Ok(None);
+    };
+    let mappings = Mappings::of_server(&files)?;
+    bell.ring().map(|()| Some(mappings))
+}
 
-    pub fn conclude(self, file: &OwnedFd) -> io::Result<(Mappings, Bell)> {
-        let mappings = self.own.join(file, CLIENT_RING)?;
-        self.bell.ring().map(|()| (mappings, self.bell))
+pub(super) fn unless_blocked<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
+        outcome => outcome.map(Some),
     }
 }

@@ -1,10 +1,11 @@
-//! The memory that two processes share: a sealed memfd from each, with a header of words and then a ring.
+//! The memory that two processes share: a sealed memfd for each to write, with a header of words and then a ring.
+//! The client makes both, so that a server allocates nothing that a stranger could keep.
 //!
 //! # Invariants
 //!
 //! - Every byte of a mapping can be accessed without a signal. Its file is ordinary memory that is allocated whole, and
 //!   the seals keep anyone from shrinking it or punching a hole in it.
-//! - Only its maker's one mapping can write to a file, which `F_SEAL_FUTURE_WRITE` sees to.
+//! - A side never reads the file that it writes, so nothing that it relies on is within the peer's reach.
 //! - No reference to a ring's bytes is ever formed, since the peer may change its own at any moment. They are copied, and
 //!   any value will do. Words are accessed only as atomics.
 //! - A forked child inherits no mapping, and may put something else at its address. There nothing is accessed or unmapped.
@@ -12,17 +13,24 @@
 
 use crate::io::system::Process;
 use crate::ring::{Memory, Word, Words};
-use rustix::fs::{self, FallocateFlags, MemfdFlags, SealFlags};
+use rustix::fs::{self, FallocateFlags, MemfdFlags, SealFlags, SeekFrom};
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering, fence};
+
+/// The length of the ring that a client writes.
+pub const CLIENT_RING: usize = 1 << 20;
+/// A server sends only notices and acknowledgements.
+pub const SERVER_RING: usize = 1 << 16;
 
 /// Each word has cache lines of its own.
 const WORD_STRIDE: usize = 128;
 const HEADER_LEN: usize = 4096;
-const SEALS: SealFlags = SealFlags::SHRINK.union(SealFlags::GROW).union(SealFlags::FUTURE_WRITE).union(SealFlags::SEAL);
+const FIXED_SIZE: SealFlags = SealFlags::SHRINK.union(SealFlags::GROW);
+/// No further mapping can write, and no hole can be punched.
+const NO_NEW_WRITER: SealFlags = SealFlags::FUTURE_WRITE.union(SealFlags::SEAL);
 
 struct Mapping {
     start: *mut u8,
@@ -46,6 +54,14 @@ impl Mapping {
         Ok(mapping)
     }
 
+    fn to_write(file: &OwnedFd, ring_len: usize) -> io::Result<Self> {
+        // This fails for anything but a memfd. Mapping another kind of file could block.
+        fs::fcntl_add_seals(file, FIXED_SIZE)?;
+        let mapping = Self::new(file, ring_len, ProtFlags::READ | ProtFlags::WRITE)?;
+        fs::fcntl_add_seals(file, NO_NEW_WRITER)?;
+        check(file, ring_len).map(|()| mapping)
+    }
+
     fn word(&self, word: Word) -> Option<&AtomicU32> {
         let address = self.start.wrapping_add(word as usize * WORD_STRIDE).cast();
         // SAFETY: it is aligned, lies in the header, and is mapped for as long as `self` lives in this process.
@@ -67,36 +83,56 @@ impl Drop for Mapping {
     }
 }
 
-/// What this side writes, before it has the peer's.
-pub struct OwnMemory(Mapping);
+/// Fails unless `file` keeps the first invariant.
+fn check(file: &OwnedFd, ring_len: usize) -> io::Result<()> {
+    let len = (HEADER_LEN + ring_len) as u64;
+    // The seals come first, since only they make the rest stay true.
+    let is_sound = fs::fcntl_get_seals(file)?.contains(FIXED_SIZE | NO_NEW_WRITER)
+        && i128::from(fs::fstatfs(file)?.f_type) == libc::TMPFS_MAGIC.into()
+        && fs::seek(file, SeekFrom::Hole(0))? == len
+        && fs::seek(file, SeekFrom::End(0))? == len;
+    let problem = "the shared memory is not sealed and whole";
+    is_sound.then_some(()).ok_or_else(|| io::Error::new(io::ErrorKind::InvalidData, problem))
+}
 
-impl OwnMemory {
-    /// Also returns the file to pass to the peer.
-    pub fn new(ring_len: usize) -> io::Result<(Self, OwnedFd)> {
-        let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-        // SAFETY: it writes one `rlimit`.
-        unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
-        if limit.rlim_cur < (HEADER_LEN + ring_len) as libc::rlim_t {
-            // The limit holds for a memfd too, and trying would raise SIGXFSZ.
-            return Err(io::ErrorKind::FileTooLarge.into());
-        }
-        let file = fs::memfd_create("taskwire", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
-        fs::fallocate(&file, FallocateFlags::empty(), 0, (HEADER_LEN + ring_len) as u64)?;
-        let mapping = Mapping::new(&file, ring_len, ProtFlags::READ | ProtFlags::WRITE)?;
-        fs::fcntl_add_seals(&file, SEALS)?;
-        Ok((Self(mapping), file))
+fn allocate(ring_len: usize) -> io::Result<OwnedFd> {
+    let (len, mut limit) = (HEADER_LEN + ring_len, libc::rlimit { rlim_cur: 0, rlim_max: 0 });
+    // SAFETY: it writes one `rlimit`.
+    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
+    if limit.rlim_cur < len as libc::rlim_t {
+        // The limit holds for a memfd too, and trying would raise SIGXFSZ.
+        return Err(io::ErrorKind::FileTooLarge.into());
+    }
+    let file = fs::memfd_create("taskwire", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+    fs::fallocate(&file, FallocateFlags::empty(), 0, len as u64)?;
+    Ok(file)
+}
+
+/// A client's memory, until its server has sealed the file that it is going to write.
+pub struct Allocated {
+    files: [OwnedFd; 2],
+    headers: Headers,
+}
+
+impl Allocated {
+    /// Takes all of the memory now.
+    pub fn new() -> io::Result<Self> {
+        let [own, peer] = [allocate(CLIENT_RING)?, allocate(SERVER_RING)?];
+        let headers = Headers {
+            own: Mapping::to_write(&own, CLIENT_RING)?,
+            peer: Mapping::new(&peer, SERVER_RING, ProtFlags::READ)?,
+        };
+        Ok(Self { files: [own, peer], headers })
     }
 
-    /// Maps the peer's `file`, if that keeps the invariants and has a ring of this length.
-    pub fn join(self, file: &OwnedFd, ring_len: usize) -> io::Result<Mappings> {
-        // The seals come first, since only they make the rest stay true.
-        let (seals, status, len) = (fs::fcntl_get_seals(file)?, fs::fstat(file)?, (HEADER_LEN + ring_len) as i128);
-        let is_ordinary = i128::from(fs::fstatfs(file)?.f_type) == libc::TMPFS_MAGIC.into();
-        let is_whole = i128::from(status.st_size) == len && i128::from(status.st_blocks) * 512 >= len;
-        if !(seals.contains(SEALS) && is_ordinary && is_whole) {
-            return Err(io::Error::new(io::ErrorKind::InvalidData, "the peer's memory is not sealed and whole"));
-        }
-        Ok(Mappings(Arc::new(Headers { own: self.0, peer: Mapping::new(file, ring_len, ProtFlags::READ)? })))
+    /// What [`Mappings::of_server`] needs.
+    pub fn files(&self) -> [BorrowedFd<'_>; 2] {
+        self.files.each_ref().map(AsFd::as_fd)
+    }
+
+    /// The server says that it has done its part.
+    pub fn confirm(self) -> io::Result<Mappings> {
+        check(&self.files[1], SERVER_RING).map(|()| Mappings(self.headers.into()))
     }
 }
 
@@ -123,6 +159,13 @@ impl Words for Headers {
 pub struct Mappings(Arc<Headers>);
 
 impl Mappings {
+    /// Maps a client's files, if they keep the invariants.
+    pub fn of_server([peer, own]: &[OwnedFd; 2]) -> io::Result<Self> {
+        check(peer, CLIENT_RING)?;
+        let peer = Mapping::new(peer, CLIENT_RING, ProtFlags::READ)?;
+        Ok(Self(Headers { own: Mapping::to_write(own, SERVER_RING)?, peer }.into()))
+    }
+
     /// False in a forked child.
     pub fn are_present(&self) -> bool {
         self.0.own.process.is_current()

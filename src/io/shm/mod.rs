@@ -13,8 +13,8 @@ use crate::proto::session::Want;
 use crate::ring::Rings;
 use crate::wire::Offer;
 use bell::Bell;
-use handover::{Accepted, Offered};
-use mapping::Mappings;
+use handover::{Listener, unless_blocked};
+use mapping::{Allocated, Mappings};
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut, Read, Write};
 use std::task::Poll;
 
@@ -23,10 +23,13 @@ use std::task::Poll;
 pub(super) enum Path {
     #[default]
     Tcp,
-    Offered(Offered),
-    /// The client waits for the bell's first ring or its end, which say where the welcome is.
-    Answered(Mappings, Bell),
-    Accepted(Accepted),
+    /// A client's three steps.
+    Offered(Listener, Offer),
+    Called(Bell, Offer),
+    /// It waits for the bell's first ring or its end, which say where the welcome is.
+    Answered(Allocated, Bell),
+    /// A server's one step.
+    Calling(Bell),
     Shared(Rings<Mappings>, Bell),
 }
 
@@ -38,42 +41,50 @@ fn give_up(cause: &io::Error, turn: &mut Turn<'_>) -> Path {
 }
 
 impl Path {
+    /// Takes a client as far as it can go without waiting.
+    fn answer(self) -> io::Result<Self> {
+        Ok(match self {
+            Self::Offered(listener, offer) => match unless_blocked(listener.accept())? {
+                Some(bell) => {
+                    drop(listener);
+                    Self::Called(bell, offer).answer()?
+                }
+                None => Self::Offered(listener, offer),
+            },
+            Self::Called(bell, offer) => match handover::answer(&bell, &offer)? {
+                Some(memory) => Self::Answered(memory, bell),
+                None => Self::Called(bell, offer),
+            },
+            other => other,
+        })
+    }
+
+    /// The same for a server.
+    fn take_up(self, offer: &Offer, registrar: &Registrar) -> io::Result<Self> {
+        let Self::Calling(mut bell) = self else { return handover::call(offer, registrar).map(Self::Calling) };
+        Ok(match handover::conclude(&mut bell, offer)? {
+            Some(mappings) => Self::Shared(Rings::new(mappings), bell),
+            None => Self::Calling(bell),
+        })
+    }
+
     /// Acts on what has come on the Unix socket, but for a client's answer. Says whether there may be more.
     fn listen(&mut self, turn: &mut Turn<'_>) -> io::Result<bool> {
-        match self {
-            Self::Offered(offered) => match offered.answer() {
-                Ok((mappings, bell)) => *self = Self::Answered(mappings, bell),
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                Err(error) => *self = give_up(&error, turn),
-            },
-            Self::Shared(rings, _) if !rings.memory().are_present() => {
-                return Err(io::Error::other("a forked child has no share in its parent's memory"));
-            }
-            _ => {}
+        if matches!(self, Self::Offered(..) | Self::Called(..)) {
+            *self = std::mem::take(self).answer().unwrap_or_else(|error| give_up(&error, turn));
         }
         let (Self::Answered(_, bell) | Self::Shared(_, bell)) = self else { return Ok(false) };
         let has_more = bell.listen();
-        if let Self::Answered(_, bell) = self
-            && (bell.has_rung() || bell.has_ended())
-        {
+        if matches!(self, Self::Answered(_, bell) if bell.has_rung() || bell.has_ended()) {
             *self = match std::mem::take(self) {
-                Self::Answered(mappings, bell) if bell.has_rung() => Self::Shared(Rings::new(mappings), bell),
+                Self::Answered(memory, bell) if bell.has_rung() => Self::Shared(Rings::new(memory.confirm()?), bell),
                 _ => Self::Tcp,
             };
         }
+        if matches!(self, Self::Shared(rings, _) if !rings.memory().are_present()) {
+            return Err(io::Error::other("a forked child has no share in its parent's memory"));
+        }
         Ok(has_more)
-    }
-
-    /// The server's steps. `Ok` with no change means that it has to wait.
-    fn accept(&mut self, offer: &Offer, registrar: &Registrar) -> io::Result<()> {
-        *self = match std::mem::take(self) {
-            Self::Accepted(accepted) => match accepted.receive() {
-                Err(error) if error.kind() == ErrorKind::WouldBlock => Self::Accepted(accepted),
-                file => accepted.conclude(&file?).map(|(mappings, bell)| Self::Shared(Rings::new(mappings), bell))?,
-            },
-            _ => Self::Accepted(Accepted::new(offer, registrar)?),
-        };
-        Ok(())
     }
 }
 
@@ -81,9 +92,8 @@ impl Layer for Path {
     fn offer(&mut self, socket: &Socket) -> Option<Offer> {
         // Anywhere else an offer would only take a descriptor for each dial.
         let (own, peer) = socket.ends().ok().filter(|(own, peer)| own.ip() == peer.ip() || is_loopback(peer))?;
-        let offered = Offered::new(own, peer, socket.registrar()).ok()?;
-        let offer = offered.offer;
-        *self = Self::Offered(offered);
+        let (listener, offer) = Listener::offer(own, peer, socket.registrar()).ok()?;
+        *self = Self::Offered(listener, offer);
         Some(offer)
     }
 
@@ -105,7 +115,7 @@ impl Layer for Path {
             }
             _ if endpoint.want() == Want::HalfClose => socket.half_close()?,
             // The welcome came over TCP.
-            Self::Offered(_) if endpoint.has_session() => *self = Self::Tcp,
+            Self::Offered(..) | Self::Called(..) if endpoint.has_session() => *self = Self::Tcp,
             _ => {}
         }
         Ok(has_more || more_to_hear)
@@ -131,12 +141,9 @@ impl Stream for Carrier<'_> {
         // A proxy is there for a reason, and makes the two sides see different addresses.
         let is_direct =
             |offer: &&Offer| self.socket.ends().is_ok_and(|(own, peer)| offer.ends == Offer::ends(peer, own));
-        match offer.filter(is_direct).map(|offer| self.path.accept(offer, self.socket.registrar())) {
-            None => *self.path = Path::Tcp,
-            Some(Err(error)) => *self.path = give_up(&error, turn),
-            Some(Ok(())) => {}
-        }
-        if matches!(self.path, Path::Accepted(_)) { Poll::Pending } else { Poll::Ready(()) }
+        let taken = offer.filter(is_direct).map(|it| std::mem::take(self.path).take_up(it, self.socket.registrar()));
+        *self.path = taken.unwrap_or(Ok(Path::Tcp)).unwrap_or_else(|error| give_up(&error, turn));
+        if matches!(self.path, Path::Calling(_)) { Poll::Pending } else { Poll::Ready(()) }
     }
 
     fn is_shared(&self) -> bool {
@@ -144,7 +151,7 @@ impl Stream for Carrier<'_> {
     }
 }
 
-fn ring_if_owed(rings: &mut Rings<Mappings>, bell: &Bell) -> io::Result<()> {
+fn ring_if_owed(rings: &mut Rings<Mappings>, bell: &mut Bell) -> io::Result<()> {
     if rings.take_bell() { bell.ring() } else { Ok(()) }
 }
 
@@ -162,7 +169,8 @@ impl Read for Carrier<'_> {
             Path::Shared(rings, bell) => match rings.read(buffers) {
                 // The end was seen before this read, so all that the peer wrote has been.
                 Err(error) if error.kind() == ErrorKind::WouldBlock && bell.has_ended() => Ok(0),
-                read => ring_if_owed(rings, bell).and(read),
+                // The bytes may hold a goodbye, so a bell that fails ends only a later read.
+                read => read.inspect(|_| _ = ring_if_owed(rings, bell)),
             },
             _ => self.socket.read_vectored(buffers),
         }
