@@ -177,7 +177,7 @@ impl Outbox {
     pub fn in_turn<T>(&self, now: Instant, wakes: &mut Wakes, act: impl FnOnce(&mut Sender, &mut Call<'_>) -> T) -> T {
         let mut sender = self.sender.lock();
         let outcome = act(&mut sender, &mut Call { now, wakes });
-        sender.decide(Caller::default);
+        sender.absorb();
         // A store would take the cache line from every thread that reads it.
         if self.is_all_available.load(Ordering::Relaxed) != sender.is_all_available() {
             self.is_all_available.store(sender.is_all_available(), Ordering::Relaxed);

@@ -1,12 +1,10 @@
 //! Snapshots of what a connection has done.
 
-mod buffers;
 mod meters;
 #[cfg(feature = "serde-stats")]
 mod serialize;
 mod tag;
 
-pub(crate) use buffers::SocketBuffers;
 pub(crate) use meters::{Rate, Stopwatch, Traffic};
 pub use tag::ChannelTag;
 pub(crate) use tag::SessionLabel;
@@ -96,6 +94,13 @@ pub struct Stats {
     pub channels: Vec<ChannelStats>,
     /// A server's live sessions, oldest first.
     pub peers: Vec<PeerStats>,
+}
+
+/// The sizes that the system reports for the socket buffers that were set. It tunes the others as it goes.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct SocketBuffers {
+    pub send: Option<u64>,
+    pub recv: Option<u64>,
 }
 
 /// A snapshot of one session on a server.

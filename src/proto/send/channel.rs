@@ -650,7 +650,7 @@ impl SendChannel {
 
     /// Lists what its writer has appended without a word. The timer passes over a channel that fills chunks by itself.
     pub(super) fn look(&mut self, is_timer: bool, visit: &mut Visit<'_>) {
-        Schedule::stop_gathering(&mut self.listing);
+        self.listing.stop_gathering();
         if std::mem::take(&mut self.has_filled_a_chunk) && is_timer && visit.common.schedule.is_streaming() {
             return visit.common.schedule.gather(&mut self.listing);
         }

@@ -172,7 +172,7 @@ impl Channels {
                 Step::Open { channel, credit } => self.open(channel, credit, sink, visit),
             }
         }
-        visit.common.schedule.begin_pass();
+        visit.common.schedule.absorb();
         for _ in 0..visit.common.schedule.round_len() {
             let Some(number) = (sink.room() > 0).then(|| visit.common.schedule.next_turn()).flatten() else { break };
             self.get(number).into_iter().for_each(|channel| channel.write(sink, filled, visit));

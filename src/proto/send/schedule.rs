@@ -90,6 +90,10 @@ impl Listing {
     pub fn is_in_round(&self) -> bool {
         self.is_in_round
     }
+
+    pub fn stop_gathering(&mut self) {
+        self.is_gathering = false;
+    }
 }
 
 pub(super) struct Schedule {
@@ -151,10 +155,14 @@ impl Schedule {
         self.need = self.need.max(Some(need));
     }
 
+    /// The connection itself has made the calls since the last decision, so nobody has to be told of them.
+    pub fn absorb(&mut self) {
+        self.decide(Caller::default);
+    }
+
     /// Whether the connection has anything to write now.
     pub fn is_due(&mut self) -> bool {
-        // The connection's own calls need no decision.
-        self.decide(Caller::default);
+        self.absorb();
         self.is_flushing || self.ready >= FRAME
     }
 
@@ -196,11 +204,6 @@ impl Schedule {
         self.ready -= std::mem::take(&mut listing.ready);
     }
 
-    /// What has been asked for so far is met by the pass that begins.
-    pub fn begin_pass(&mut self) {
-        self.decide(Caller::default);
-    }
-
     pub fn round_len(&self) -> usize {
         self.round.len()
     }
@@ -215,13 +218,9 @@ impl Schedule {
         }
     }
 
-    /// The caller has to [look](Self::stop_gathering) at each of them.
+    /// The caller has to [look](Listing::stop_gathering) at each of them.
     pub fn take_gathering(&mut self) -> Vec<ChannelNumber> {
         std::mem::take(&mut self.gathering)
-    }
-
-    pub fn stop_gathering(listing: &mut Listing) {
-        listing.is_gathering = false;
     }
 
     /// Says whether it is time to look at what has gathered. A pass follows in any case.
@@ -235,8 +234,7 @@ impl Schedule {
 
     /// A pass over the round has written `data`.
     pub fn end_pass(&mut self, data: Traffic, is_full: bool, now: Instant) {
-        let is_flushing = self.is_flushing || !self.is_streaming();
-        self.is_flushing = is_flushing && !self.round.is_empty() && (is_full || !self.is_streaming());
+        self.is_flushing = !self.round.is_empty() && (!self.is_streaming() || self.is_flushing && is_full);
         let longest_rest = REST_PER_CHANNEL * self.gathering.len().saturating_sub(MANY_CHANNELS) as u32;
         if !self.gather.is_zero() {
             self.pace.observe(data, self.gather + longest_rest, now);

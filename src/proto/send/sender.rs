@@ -140,6 +140,11 @@ impl Sender {
         self.common.schedule.decide(caller)
     }
 
+    /// Takes the place of a decision after the connection's own calls.
+    pub fn absorb(&mut self) {
+        self.common.schedule.absorb();
+    }
+
     pub fn is_streaming(&self) -> bool {
         self.common.schedule.is_streaming()
     }
