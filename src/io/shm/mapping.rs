@@ -44,8 +44,8 @@ unsafe impl Send for Mapping {}
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
-    fn new(file: &OwnedFd, ring_len: usize, access: ProtFlags) -> io::Result<Self> {
-        let (len, flags, process) = (HEADER_LEN + ring_len, MapFlags::SHARED | MapFlags::POPULATE, Process::current());
+    fn new(file: &OwnedFd, ring_len: usize, access: ProtFlags, flags: MapFlags) -> io::Result<Self> {
+        let (len, flags, process) = (HEADER_LEN + ring_len, MapFlags::SHARED | flags, Process::current());
         // SAFETY: the kernel picks an address that nothing else has.
         let start = unsafe { mm::mmap(std::ptr::null_mut(), len, access, flags, file, 0)? };
         let mapping = Self { start: start.cast(), ring_len, process };
@@ -54,10 +54,14 @@ impl Mapping {
         Ok(mapping)
     }
 
-    fn to_write(file: &OwnedFd, ring_len: usize) -> io::Result<Self> {
+    fn to_read(file: &OwnedFd, ring_len: usize) -> io::Result<Self> {
+        Self::new(file, ring_len, ProtFlags::READ, MapFlags::POPULATE)
+    }
+
+    fn to_write(file: &OwnedFd, ring_len: usize, flags: MapFlags) -> io::Result<Self> {
         // This fails for anything but a memfd. Mapping another kind of file could block.
         fs::fcntl_add_seals(file, FIXED_SIZE)?;
-        let mapping = Self::new(file, ring_len, ProtFlags::READ | ProtFlags::WRITE)?;
+        let mapping = Self::new(file, ring_len, ProtFlags::READ | ProtFlags::WRITE, flags)?;
         fs::fcntl_add_seals(file, NO_NEW_WRITER)?;
         check(file, ring_len).map(|()| mapping)
     }
@@ -115,12 +119,12 @@ pub struct Allocated {
 }
 
 impl Allocated {
-    /// Takes all of the memory now.
+    /// Takes all of the memory now. A page counts as a hole until it has been touched, so both files are populated.
     pub fn new() -> io::Result<Self> {
         let [own, peer] = [allocate(CLIENT_RING)?, allocate(SERVER_RING)?];
         let headers = Headers {
-            own: Mapping::to_write(&own, CLIENT_RING)?,
-            peer: Mapping::new(&peer, SERVER_RING, ProtFlags::READ)?,
+            own: Mapping::to_write(&own, CLIENT_RING, MapFlags::POPULATE)?,
+            peer: Mapping::to_read(&peer, SERVER_RING)?,
         };
         Ok(Self { files: [own, peer], headers })
     }
@@ -162,8 +166,9 @@ impl Mappings {
     /// Maps a client's files, if they keep the invariants.
     pub fn of_server([peer, own]: &[OwnedFd; 2]) -> io::Result<Self> {
         check(peer, CLIENT_RING)?;
-        let peer = Mapping::new(peer, CLIENT_RING, ProtFlags::READ)?;
-        Ok(Self(Headers { own: Mapping::to_write(own, SERVER_RING)?, peer }.into()))
+        let peer = Mapping::to_read(peer, CLIENT_RING)?;
+        // Populating it before it is sealed and checked would fill its holes at our cost.
+        Ok(Self(Headers { own: Mapping::to_write(own, SERVER_RING, MapFlags::empty())?, peer }.into()))
     }
 
     /// False in a forked child.

@@ -40,7 +40,8 @@ const MANY_CHANNELS: usize = 128;
 const REST_PER_LOOK: u32 = 16;
 /// The longest rest for each further channel, so that a look that was preempted holds nobody up.
 const REST_PER_CHANNEL: Duration = Duration::from_micros(64);
-/// When to come back for a message that its writer was preempted in the middle of.
+/// When to come back for a message that its writer was preempted in the middle of. A poll cannot time out sooner,
+/// and a tenth of it gained nothing.
 const RECHECK: Duration = Duration::from_millis(1);
 
 /// What a call needs of the connection, from the least to the most.
