@@ -63,11 +63,14 @@ impl Memory for Heap {
     }
 }
 
-fn count(outcome: io::Result<usize>) -> u32 {
-    let kind = outcome.as_ref().err().map(io::Error::kind);
-    assert!(matches!(kind, None | Some(ErrorKind::WouldBlock | ErrorKind::InvalidData)), "{outcome:?}");
-    assert!(!matches!(outcome, Ok(0)), "nothing moved, which would be taken for the end");
-    outcome.unwrap_or(0) as u32
+/// `None` after an error that drops the connection.
+fn count(outcome: io::Result<usize>) -> Option<u32> {
+    match outcome.map_err(|error| error.kind()) {
+        Ok(count @ 1..) => Some(count as u32),
+        Err(ErrorKind::WouldBlock) => Some(0),
+        Err(ErrorKind::InvalidData) => None,
+        other => panic!("{other:?}"),
+    }
 }
 
 /// Whatever the peer shows, no access leaves its ring, the stream neither skips nor repeats, and no call moves more
@@ -86,13 +89,15 @@ pub fn ring(input: &[u8]) {
         let (first, second) = bytes.split_at_mut(cut);
         match dice.index(3) {
             0 => {
-                let count = count(rings.write(&[IoSlice::new(first), IoSlice::new(second)]));
+                let Some(count) = count(rings.write(&[IoSlice::new(first), IoSlice::new(second)])) else { return };
                 assert!((written..written + count).all(|at| rings.memory().own[at as usize % own_len] == at as u8));
                 written += count;
                 assert!(count == 0 || written.wrapping_sub(shown(Word::Read)) as usize <= own_len);
             }
             1 => {
-                let count = count(rings.read(&mut [IoSliceMut::new(first), IoSliceMut::new(second)]));
+                let Some(count) = count(rings.read(&mut [IoSliceMut::new(first), IoSliceMut::new(second)])) else {
+                    return;
+                };
                 assert!((read..).zip(&bytes[..count as usize]).all(|(at, byte)| at as u8 % peer_len == *byte));
                 assert!(count <= shown(Word::Written).wrapping_sub(read).min(peer_len.into()));
                 read += count;
