@@ -23,7 +23,7 @@ struct Arguments {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Case {
-    /// taskwire-arrow, Arrow Flight, and the stream format on a bare socket
+    /// taskwire-arrow over TCP and on one host, Arrow Flight, and the stream format on a bare socket
     Rivals,
     /// With and without lz4, on loopback
     Lz4,
@@ -50,6 +50,7 @@ fn main() -> io::Result<()> {
     let flight = [(1, 4), (1, 16), (2, 16)].map(|(threads, window_mib)| Transport::Flight { threads, window_mib });
     let rivals = [
         ("taskwire", vec![Transport::Taskwire]),
+        ("on one host", vec![Transport::TaskwireOnOneHost]),
         ("Flight", flight.into()),
         ("bare, plain", vec![Transport::BareBuffered]),
         ("bare, tuned", vec![Transport::BareDirect]),
@@ -79,14 +80,16 @@ fn compare(table: &Table, contenders: &[Contender], passes: usize, rounds: u16) 
             ways.iter().zip(rates).for_each(|(way, rates)| rates.push(way.run(table, passes).rows_per_second / 1e6));
         }
     }
+    let is_ours = |(_, ways): &&Contender| matches!(ways[0], Transport::Taskwire | Transport::TaskwireOnOneHost);
+    let ours = contenders.iter().take_while(is_ours).count().max(1);
     let median = |rates: &[f64]| quartiles(rates.to_vec())[1];
     for (index, ((name, ways), their_rates)) in contenders.iter().zip(&rates).enumerate() {
         let best = their_rates.iter().max_by(|a, b| median(a).total_cmp(&median(b))).unwrap();
         let mut line = format!("    {name:12}{:6.2}", median(best));
-        if index > 0 {
+        for ((our_name, _), our_rates) in contenders.iter().zip(&rates).take(index.min(ours)) {
             let [low, middle, high] =
-                quartiles(rates[0][0].iter().zip(best).map(|(ours, theirs)| ours / theirs).collect());
-            line += &format!("   {} has {middle:.2} times that ({low:.2} to {high:.2})", contenders[0].0);
+                quartiles(our_rates[0].iter().zip(best).map(|(ours, theirs)| ours / theirs).collect());
+            line += &format!("   {our_name} has {middle:.2} times that ({low:.2} to {high:.2})");
         }
         for (way, rates) in ways.iter().zip(their_rates).filter(|_| ways.len() > 1) {
             line += &format!("   {way:?}: {:.2}", median(rates));
