@@ -51,6 +51,7 @@ pub struct Offer {
 
 impl Offer {
     /// Writes two addresses alike for an IPv4 socket and for an IPv6 one that takes IPv4 too.
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
     pub fn ends(client: SocketAddr, server: SocketAddr) -> [[u8; 18]; 2] {
         [client, server].map(|address| {
             let ip = match address.ip() {
