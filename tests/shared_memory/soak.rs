@@ -1,8 +1,8 @@
 //! Every kind of traffic at once, while the connections keep breaking.
 
-use crate::support::{DEADLINE, loopback, next};
+use crate::support::{DEADLINE, loopback, next, wait_until};
 use crate::{alone, client_config, server_config};
-use rustix::net::{self, AddressFamily, Shutdown, SocketType, sockopt};
+use rustix::net::{self, Shutdown};
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
@@ -80,7 +80,8 @@ fn consume(queue: &TaskQueue, count: u64) {
     assert_eq!((counts, markers, urgent), ([count; SOURCES as usize], SOURCES * each.0, SOURCES * each.1));
 }
 
-/// Shuts down one of the Unix sockets between this process's own contexts.
+/// Shuts down one of the sockets between this process's own contexts. A break in a handshake leaves the session on TCP,
+/// and only another break brings it back.
 #[expect(unsafe_code, reason = "the library does not lend its sockets")]
 fn break_a_connection(inherited: &[i32], random: &mut fastrand::Rng) {
     let own = open_descriptors().into_iter().filter(|number| !inherited.contains(number));
@@ -88,10 +89,8 @@ fn break_a_connection(inherited: &[i32], random: &mut fastrand::Rng) {
     let copies = own.filter_map(|number| unsafe {
         Some(libc::dup(number)).filter(|it| *it >= 0).map(|it| OwnedFd::from_raw_fd(it))
     });
-    let is_bell = |it: &_| {
-        (sockopt::socket_domain(it), sockopt::socket_type(it)) == (Ok(AddressFamily::UNIX), Ok(SocketType::STREAM))
-    };
-    random.choice(copies.filter(is_bell).collect::<Vec<_>>()).inspect(|bell| _ = net::shutdown(bell, Shutdown::Both));
+    let connected: Vec<_> = copies.filter(|it| net::getpeername(it).is_ok()).collect();
+    random.choice(connected).inspect(|socket| _ = net::shutdown(socket, Shutdown::Both));
 }
 
 /// Without the one that the listing itself takes.
@@ -116,6 +115,16 @@ fn every_message_arrives_once_and_in_order() {
     let config = config.compress(true);
     let client = near.connect_async_with(server.local_addr(), config).unwrap();
     let (count, control) = (total.div_ceil(2 * SOURCES), server.control_queue());
+    let (mut looks, mut shared, mut random) = (0, 0, fastrand::Rng::with_seed(total));
+    // However short the run is, it has a resume and starts in shared memory.
+    wait_until("it has resumed", || {
+        let stats = client.stats();
+        let is_ready = stats.resumes > 0 && stats.shared_memory_sessions == 1;
+        if !is_ready && stats.connections == 1 {
+            break_a_connection(&inherited, &mut random);
+        }
+        is_ready
+    });
     thread::scope(|scope| {
         let (running, stopped) = mpsc::channel::<()>();
         for (task, config) in [TaskId(10), TaskId(11)].into_iter().zip(queues) {
@@ -137,12 +146,12 @@ fn every_message_arrives_once_and_in_order() {
             }
         });
         drop(running);
-        let mut random = fastrand::Rng::with_seed(total);
         while stopped.recv_timeout(Duration::from_millis(random.u64(..40))) == Err(RecvTimeoutError::Timeout) {
+            (looks, shared) = (looks + 1, shared + client.stats().shared_memory_sessions);
             break_a_connection(&inherited, &mut random);
         }
     });
     client.close(DEADLINE).unwrap();
-    println!("{} messages, {} resumes", server.stats().messages, client.stats().resumes);
-    assert!(client.stats().resumes > 0, "no connection broke");
+    let (messages, resumes) = (server.stats().messages, client.stats().resumes);
+    println!("{messages} messages, {resumes} resumes, in shared memory at {shared} of {looks} looks");
 }
