@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::fmt;
 use std::future::poll_fn;
+use std::hash::{BuildHasher, RandomState};
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -18,6 +19,8 @@ pub(super) struct Consumer {
     port: Arc<Port>,
     producers: Mutex<HashMap<Address, Arc<Link>>>,
     next_stream: AtomicU64,
+    /// Makes each request's source a number that only its producer is told.
+    secret: RandomState,
     open_streams: AtomicUsize,
 }
 
@@ -36,7 +39,8 @@ struct Requests {
 
 impl Consumer {
     pub fn new(port: Arc<Port>) -> Arc<Self> {
-        Arc::new(Self { port, producers: Mutex::default(), next_stream: 1.into(), open_streams: 0.into() })
+        let (producers, secret, open_streams) = Default::default();
+        Arc::new(Self { port, producers, next_stream: 1.into(), secret, open_streams })
     }
 
     pub async fn open(self: &Arc<Self>, to: Address, request: Bytes, count: usize) -> Result<Vec<Receiver>, Error> {
@@ -84,7 +88,8 @@ impl Consumer {
     /// Makes the queues before the producer hears of them, so that a missing queue always means a cancelled stream.
     fn register(self: &Arc<Self>, link: &Arc<Link>, count: usize) -> Result<(Header, Vec<Receiver>), crate::Error> {
         loop {
-            let header = self.port.header(self.next_stream.fetch_add(count as u64, Relaxed), count as u16);
+            let number = self.next_stream.fetch_add(count as u64, Relaxed);
+            let header = self.port.header(self.secret.hash_one(number) << 32 | u64::from(number as u32), count as u16);
             let receivers = header.tasks().map(|(source, target)| {
                 let queue = self.port.server.register_queue_with(target, self.port.config.queue.clone())?;
                 let is_within_limit = self.open_streams.fetch_add(1, Relaxed) < self.port.config.most_streams();
@@ -176,7 +181,7 @@ impl Stream {
             let delivery = self.next_delivery().await;
             let lost = |error| self.consumer.port.explain(&self.link.address, &error);
             match delivery.map_err(lost)? {
-                // The answer to a request from 2^32 streams ago.
+                // A stranger's, or the answer to a request from 2^32 streams ago.
                 delivery if delivery.source() != self.source => {}
                 Delivery::Batch(batch) => self.rest = Some(batch.messages()),
                 Delivery::Marker(_) if !self.is_failing => self.is_failing = true,

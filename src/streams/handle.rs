@@ -8,7 +8,7 @@ use crate::{Address, AsyncClient, Bytes, Context, IConnection, LostReason, Peer,
 use std::fmt;
 use std::net::SocketAddr;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::task::{self, Waker};
 use std::time::Duration;
 
@@ -26,12 +26,15 @@ struct Sides {
     port: Arc<Port>,
     consumer: Arc<Consumer>,
     producer: Producer,
+    /// What the first close that failed gave up for.
+    failure: OnceLock<Error>,
 }
 
 impl Sides {
     /// Returns the clients that have begun to deliver their last.
     fn begin_close(&self) -> Vec<AsyncClient> {
         self.port.begin_close();
+        self.producer.give_up_on_departed();
         let (live, lost): (_, Vec<_>) = self.producer.clients().into_iter().partition(|it| it.lost_reason().is_none());
         self.consumer.clients().iter().chain(&lost).for_each(AsyncClient::abort);
         for client in &live {
@@ -51,7 +54,8 @@ impl Streams {
     /// Listens on `address`, for requests and for the answers to its own.
     pub fn bind(context: &Context, address: impl Into<Address>, config: StreamsConfig) -> Result<Self, crate::Error> {
         let port = Arc::new(Port::bind(context, address.into(), config)?);
-        Ok(Self(Arc::new(Sides { consumer: Consumer::new(port.clone()), producer: Producer::new(port.clone()), port })))
+        let (consumer, producer) = (Consumer::new(port.clone()), Producer::new(port.clone()));
+        Ok(Self(Arc::new(Sides { port, consumer, producer, failure: OnceLock::new() })))
     }
 
     /// The address that it listens on.
@@ -113,6 +117,7 @@ impl Streams {
     pub fn close(&self, timeout: Duration) -> Result<(), Error> {
         let outcome = self.0.port.context.block_on(timeout, self.close_async());
         if let Err(crate::Error::TimedOut) = outcome {
+            _ = self.0.failure.set(crate::Error::TimedOut.into());
             self.0.producer.clients().iter().for_each(AsyncClient::abort);
             _ = self.0.port.server.close(Duration::ZERO);
         }
@@ -122,17 +127,16 @@ impl Streams {
     /// Like [`close`](Self::close), on any executor and with no timeout: a stalled consumer keeps it waiting. If the
     /// future is dropped, delivery goes on, and a later call completes the close.
     pub async fn close_async(&self) -> Result<(), Error> {
-        let mut outcome = Ok(());
         for client in self.0.begin_close() {
             let Err(failure) = client.close_async().await else { continue };
             if !matches!(failure.error(), crate::Error::Lost(LostReason::ServerClosed | LostReason::ServerGone)) {
                 let consumer = failure.peer().and_then(Peer::address).map(|it| it.to_string()).unwrap_or_default();
-                outcome = outcome.and(Err(Error::towards(&consumer, failure.error())));
+                _ = self.0.failure.set(Error::towards(&consumer, failure.error()));
             }
         }
         self.0.producer.clients().iter().for_each(AsyncClient::abort);
         _ = self.0.port.server.close_async().await;
-        outcome
+        self.0.failure.get().cloned().map_or(Ok(()), Err)
     }
 }
 

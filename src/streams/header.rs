@@ -53,7 +53,7 @@ impl Header {
         header.filter(|header| (1..=MOST_STREAMS).contains(&header.count.into()))
     }
 
-    /// Each stream's source and target: the halves of its number, which is never used twice.
+    /// Each stream's source and target: the halves of its number. The upper one is random, and the lower one counts.
     pub fn tasks(&self) -> impl Iterator<Item = (TaskId, TaskId)> + use<> {
         let first = self.first;
         (0..self.count).map(move |index| {

@@ -3,7 +3,9 @@
 use super::Error;
 use super::header::Header;
 use super::port::{Listening, Port};
-use crate::{AsyncClient, Batch, Bytes, Channel, ChannelId, Delivery, LinkChange, LinkEvent, LostReason, Peer};
+use crate::{
+    AsyncClient, Batch, Bytes, Channel, ChannelId, Delivery, IConnection, LinkChange, LinkEvent, LostReason, Peer,
+};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::fmt;
@@ -27,8 +29,10 @@ pub(super) struct Producer {
     port: Arc<Port>,
     listening: Arc<Listening>,
     /// By the channel that brings their requests.
-    consumers: Mutex<BTreeMap<ChannelId, Link>>,
+    consumers: Arc<Links>,
 }
+
+type Links = Mutex<BTreeMap<ChannelId, Link>>;
 
 /// The way back to one consumer. It ends when the consumer's own session does, and the other way round.
 struct Link {
@@ -48,9 +52,25 @@ fn unanswerable(address: SocketAddr, reason: &LostReason) -> LostReason {
     LostReason::Other(format!("its answers cannot reach {address}: {reason}").into())
 }
 
+/// Stops answering consumers whose own sessions have ended, since they will read nothing more.
+fn give_up_on(consumers: &Links, has_left: impl Fn(&Peer) -> bool, reason: &LostReason) {
+    let clients: Vec<_> =
+        consumers.lock().values().filter(|it| has_left(&it.peer)).map(|it| it.client.clone()).collect();
+    clients.iter().for_each(|client| client.fail(reason));
+}
+
 impl Producer {
     pub fn new(port: Arc<Port>) -> Self {
-        Self { listening: Listening(port.clone()).into(), port, consumers: Mutex::default() }
+        let consumers = Arc::<Links>::default();
+        let links = consumers.clone();
+        // `accept` would hear of it too, but nobody calls that during a close.
+        port.server.also_on_event(move |event| {
+            // This is how a consumer closes.
+            if *event.change() == LinkChange::Lost(LostReason::Aborted) {
+                give_up_on(&links, |peer| event.remote() == Some(peer), &LostReason::ServerClosed);
+            }
+        });
+        Self { listening: Listening(port.clone()).into(), port, consumers }
     }
 
     pub async fn accept(&self) -> Result<Request, Error> {
@@ -142,6 +162,12 @@ impl Producer {
             client.fail(&reason);
             client.abort();
         }
+    }
+
+    /// For those that had left before their requests were accepted.
+    pub fn give_up_on_departed(&self) {
+        let live = self.port.server.stats().peers;
+        give_up_on(&self.consumers, |peer| live.iter().all(|it| it.peer != *peer), &LostReason::ServerClosed);
     }
 
     pub fn clients(&self) -> Vec<AsyncClient> {

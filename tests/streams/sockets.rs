@@ -332,6 +332,60 @@ fn the_limit_on_open_streams_fails_only_the_call_that_passes_it() {
 }
 
 #[test]
+fn cancelled_requests_beyond_the_limit_harm_no_live_stream() {
+    let (context, mut reactor) = Context::manual().unwrap();
+    let config = StreamsConfig::new().map_server(|server| server.max_channels(8).max_sessions(2));
+    let [consumer, producer] = [(); 2].map(|()| Streams::bind(&context, loopback(), config.clone()).unwrap());
+    let mut open = |count| reactor.block_on(consumer.open_async(producer.local_addr(), "", count)).unwrap().unwrap();
+    let mut live = open(1);
+    (0..5).for_each(|_| drop(open(7)));
+    let mut sender = reactor.block_on(producer.accept_async()).unwrap().unwrap().senders.remove(0);
+    sender.send(b"first").unwrap();
+    reactor.block_on(live[0].recv_async()).unwrap().unwrap();
+
+    // No turn lies between these, so no refusal can come back.
+    let cancelled: Vec<_> = (0..5).map(|_| producer.accept_async().now_or_never().unwrap().unwrap()).collect();
+    for sender in cancelled.iter().flat_map(|request| &request.senders) {
+        assert!(matches!(reactor.block_on(sender.wait_closed_async()).unwrap(), Err(Error::Cancelled)));
+    }
+    sender.finish().unwrap();
+    assert!(matches!(reactor.block_on(live[0].recv_async()).unwrap(), Ok(None)));
+}
+
+#[test]
+fn another_client_cannot_write_to_a_stream_or_end_it() {
+    let pair = Pair::new();
+    let mut receiver = pair.open("", 1).unwrap().remove(0);
+    let task = pair.consumer.stats()[0].tasks[1].task;
+    let stranger = pair.context.connect_async(pair.consumer.local_addr()).unwrap();
+    let mut channel = stranger.channel(TaskId(0), task).unwrap();
+    channel.send(b"forged").unwrap();
+    channel.finish().unwrap();
+    taskwire::IConnection::close(&stranger, DEADLINE).unwrap();
+    let mut sender = pair.accept().senders.remove(0);
+    sender.send(b"real").and_then(|()| sender.finish()).unwrap();
+    assert!(matches!(pair.read(&mut receiver), (messages, Ok(())) if messages == ["real"]));
+}
+
+#[test]
+fn two_processes_with_unread_streams_from_each_other_can_close_at_once() {
+    let there = Pair::new();
+    let back =
+        Pair { context: there.context.clone(), consumer: there.producer.clone(), producer: there.consumer.clone() };
+    let _unread = [&there, &back].map(|pair| {
+        let (mut sender, receiver) = pair.stream();
+        wait_until("more is sent than any window holds", || {
+            fill(&mut sender, &receiver);
+            sender.queued_bytes() + receiver.queued_bytes() > 5 * MIB as u64
+        });
+        sender.finish().unwrap();
+        receiver
+    });
+    let (near, far) = there.soon(futures::future::join(there.consumer.close_async(), there.producer.close_async()));
+    near.and(far).unwrap();
+}
+
+#[test]
 fn a_client_that_sends_no_proper_requests_is_dismissed() {
     let pair = Pair::new();
     for has_marker in [true, false] {
@@ -371,6 +425,7 @@ fn a_close_that_times_out_is_no_clean_end() {
     sender.finish().unwrap();
     assert!(matches!(pair.producer.close(Duration::ZERO), Err(Error::Local(taskwire::Error::TimedOut))));
     assert!(matches!(pair.read(&mut receiver).1, Err(Error::Lost { .. })));
+    assert!(pair.producer.close(DEADLINE).is_err(), "a second close hides the loss");
     assert!(matches!(pair.producer.accept(), Err(Error::Local(taskwire::Error::Closed))));
     assert!(matches!(
         pair.producer.open(pair.consumer.local_addr(), "", 1),

@@ -69,7 +69,8 @@ impl Channels {
         common: &mut Common,
     ) -> Poll<ChannelRef> {
         let (number, targets) = (self.next_number, &mut common.targets);
-        if common.guaranteed_window.is_some() && targets.is_at_limit(pair.1) {
+        // A channel that its consumer has cancelled gives its place up with no help from its user.
+        if common.guaranteed_window.is_some() && !common.lets_consumers_cancel && targets.is_at_limit(pair.1) {
             self.next_number.0 += 1;
             let (name, reason, nothing) = (ChannelRef::new(number), LostReason::ChannelLimit, Point::default());
             name.set_lost_reason(&reason);
