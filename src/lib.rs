@@ -1,6 +1,6 @@
 //! Moves messages between the tasks of a stream engine's worker processes, over TCP.
 //!
-//! It is about as fast as a bare socket. Unlike a socket, it bounds memory, keeps a slow task from stalling the others,
+//! On one channel it is about as fast as a bare socket. Unlike a socket, it bounds memory, keeps a slow task from stalling the others,
 //! and loses nothing when a connection breaks. It needs no async runtime.
 //!
 //! ```

@@ -1,6 +1,5 @@
 //! `peers <scenario> <contender[,contender..]|all> [size]`: see README.md.
 
-mod chart;
 mod contenders;
 mod link;
 #[path = "../../../tests/support/loopback.rs"]
@@ -14,7 +13,6 @@ mod sys;
 use contenders::{batched::Batched, grpc::Grpc, raw::Raw, timely::Timely, tokio_framed::TokioFramed, zeromq::ZeroMq};
 use link::Result;
 use scenarios::{FAILURE, Metrics, run};
-use std::io;
 use std::process::{Command, exit};
 use std::time::Duration;
 
@@ -51,7 +49,6 @@ const CHILD: &str = "PEERS_CHILD";
 fn main() -> Result {
     let args: Vec<String> = std::env::args().skip(1).collect();
     let (scenario, names, size) = match &args[..] {
-        [command] if command == "chart" => return chart::draw(&io::read_to_string(io::stdin())?, io::stdout()),
         [scenario, names] => (scenario.as_str(), names, 100),
         [scenario, names, size] => (scenario.as_str(), names, size.parse().unwrap_or_else(|_| usage())),
         _ => usage(),
@@ -82,7 +79,6 @@ fn main() -> Result {
 fn usage() -> ! {
     let names: Vec<_> = CONTENDERS.iter().map(|c| c.0).collect();
     eprintln!("usage: peers <scenario> <contender[,contender..]|all> [size, 16 to 1048576, default 100]");
-    eprintln!("       peers chart < results.tsv > chart.svg");
     eprintln!("scenarios: {}\ncontenders: {}", scenarios::NAMES.join(" "), names.join(" "));
     exit(2)
 }

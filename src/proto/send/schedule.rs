@@ -23,7 +23,7 @@ use std::time::{Duration, Instant};
 const FRAME: u64 = FRAME_TARGET as u64;
 /// A stream has this many messages in a gather time. With 16, an iterative job lost a seventh of its rate to tries.
 const FEWEST_MESSAGES: f64 = 64.0;
-/// A try that ends within this many gather times or frames has failed.
+/// A try that ends within this many gather times or frames has failed. With 2, a flood of 1 KiB messages was no faster.
 const LASTING: u32 = 8;
 /// The evidence then takes half a second by default. Without the doubling, an iterative job has a quarter of its rate.
 const MOST_FAILURES: u32 = 11;

@@ -28,7 +28,8 @@ impl Contender for Iceoryx {
             let service = service.enable_safe_overflow(false).max_publishers(1).max_subscribers(1).history_size(0);
             let service = service.subscriber_max_buffer_size(shape.depth()).create()?;
             let subscriber = service.subscriber_builder().create()?;
-            let publisher = service.publisher_builder().initial_max_slice_len(shape.size);
+            // A batch is closed by the message that passes its size.
+            let publisher = service.publisher_builder().initial_max_slice_len(2 * shape.size + 8);
             let publisher = publisher.backpressure_strategy(BackpressureStrategy::RetryUntilDelivered).create()?;
             // Until it has looked, a subscriber is not connected.
             subscriber.receive()?;
