@@ -1,5 +1,5 @@
 //! What the harness costs: 100-byte tuples from a spout to a bolt on another worker, with and without acking, beside
-//! the bare transport between two contexts.
+//! the bare transport between two contexts. Both take the default path within one host.
 //!
 //! An `array` tuple allocates nothing. A `vec` tuple is a `Vec<u8>` of its own, which the spout allocates and the bolt's
 //! worker decodes. Every sample starts its workers and drains them inside the timed part, and checks that all has
@@ -11,7 +11,6 @@ use std::hint::black_box;
 use std::marker::PhantomData;
 use std::thread;
 use std::time::{Duration, Instant};
-use support::links::bind;
 use support::{SMALL, interleave, is_selected};
 use taskwire::harness::{
     Bolt, Codec, Collector, Grouping, Next, Spout, SpoutCollector, TaskResult, Topology, TopologyConfig,
@@ -24,7 +23,7 @@ const TUPLES: u64 = 5_000_000;
 
 fn bare_transport() {
     let (sending, receiving) = (Context::new().unwrap(), Context::new().unwrap());
-    let server = bind(&receiving);
+    let server = receiving.bind("127.0.0.1:0").unwrap();
     let queue = server.register_queue(TaskId(1)).unwrap();
     let mut channel = sending.connect_async(server.local_addr()).unwrap().channel(TaskId(0), TaskId(1)).unwrap();
     let sender = thread::spawn(move || {

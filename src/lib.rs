@@ -1,7 +1,7 @@
-//! Moves messages between the tasks of a stream engine's worker processes, over TCP.
+//! Moves messages between the tasks of a stream engine's worker processes, over TCP or through shared memory.
 //!
-//! On one channel it is about as fast as a bare socket. Unlike a socket, it bounds memory, keeps a slow task from stalling the others,
-//! and loses nothing when a connection breaks. It needs no async runtime.
+//! On one channel it is about as fast as a bare socket. Unlike a socket, it bounds memory, keeps a slow task from
+//! stalling the others, and loses nothing when a connection breaks. It needs no async runtime.
 //!
 //! ```
 //! use taskwire::{Context, Delivery, TaskId};
