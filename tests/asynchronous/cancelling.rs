@@ -152,6 +152,8 @@ async fn a_cancelled_send_stops_counting_as_blocked_on_both_ends(_: Executor) {
     let mut channel = rig.channel();
     channel.send_marker_async(b"barrier").await.unwrap();
     let _held = as_marker(rig.queue.recv_async().await.unwrap());
+    // Or the first grant could wake the send at once, and it counts as blocked again only when it is polled.
+    channel.flush_async().await.unwrap();
     let ends = || [&rig.client as &dyn IConnection, &rig.server].map(|end| channel_stats(end, SOURCE).unwrap());
     cancel_when(&rig, channel.send_async(&[0; LARGE]), || ends().iter().all(|end| !end.stalled.is_zero()));
     wait_until("neither end is stalled", || ends().iter().all(|end| end.stalled.is_zero()));
