@@ -93,7 +93,9 @@ fn a_fault_in_the_input_is_named() {
     complains(SALES.repeat(2).as_bytes(), BY_CITY, "line 10 repeats the names");
     complains(format!("{SALES}Total,,1227,\n").as_bytes(), BY_CITY, "line 10 counts as a row");
     complains(b"city\nS\xe3o Paulo\n", BY_CITY, "line 2 is not text in UTF-8");
-    complains(b"city;units\nOslo;4\nLima;1.200\n", BY_CITY, r#""units" has "1.200" in line 3"#);
+    complains(b"city;units\nOslo;4.125\nLima;1.200\n", BY_CITY, r#""units" has "4.125" in line 2"#);
+    let refusal = run(b"city;units\nOslo;4\nLima;1.200\n", BY_CITY).unwrap_err();
+    assert!(refusal.contains(r#""units" has whole numbers, and "1.200" in line 3"#), "{refusal}");
     complains(b"city,units\nOslo,1\nOSLO,2\n", BY_CITY, r#""Oslo" and "OSLO", which look alike"#);
     complains(b"", BY_CITY, "it is empty");
 }

@@ -1,5 +1,6 @@
 //! Finds the type of a CSV column from all of its values.
 
+use anyhow::{Result, bail};
 use datafusion::arrow::compute::kernels::cast_utils::Parser;
 use datafusion::arrow::datatypes::{DataType, Date32Type, Field, TimeUnit, TimestampMicrosecondType};
 use icu_normalizer::ComposingNormalizer;
@@ -121,20 +122,25 @@ impl Column {
         Some(Field::new(name, data_type, true))
     }
 
-    /// How it may differ from what the user means.
-    pub fn doubt(&self) -> Option<String> {
+    /// How it may differ from what the user means. It fails where a wrong reading is as likely as the right one.
+    pub fn doubt(&self) -> Result<Option<String>> {
         const ADVICE: &str = "write numbers as in -1234.5 and dates as in 2024-12-31, and leave a missing value empty";
         let doubt = match (&self.misfit, &self.grouped, &self.look_alikes) {
             // Text compares and sorts by other rules than the numbers or dates that it looks like.
             (Some((_, value, line)), ..) if 2 * self.numeric_values >= self.values => {
                 format!("is read as text, since line {line} has {value:?}; {ADVICE}")
             }
+            (None, Some((value, line)), _) if !self.has_decimals && self.magnitude > 0 => bail!(
+                "column {:?} has whole numbers, and {value:?} in line {line}; drop the point if it separates thousands, or else \
+                 add a 0",
+                self.name
+            ),
             (None, Some((value, line)), _) if !self.has_decimals => {
                 format!("has {value:?} in line {line}, whose point is read as a decimal one; {ADVICE}")
             }
             (.., Some([one, other])) => format!("has {one:?} and {other:?}, which look alike and are kept apart"),
-            _ => return None,
+            _ => return Ok(None),
         };
-        Some(format!("column {:?} {doubt}", self.name))
+        Ok(Some(format!("column {:?} {doubt}", self.name)))
     }
 }

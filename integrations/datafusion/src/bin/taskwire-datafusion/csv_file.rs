@@ -38,8 +38,9 @@ pub fn convert(path: &Path, parquet: &Path, sql: &str) -> Result<Vec<String>> {
             doubts.push(format!("line {} counts as a row, and may be one of totals", line(&row)));
         }
     }
-    let named = columns.iter().filter(|column| sql.to_lowercase().contains(&column.name.to_lowercase()));
-    doubts.extend(named.filter_map(Column::doubt));
+    for column in columns.iter().filter(|column| sql.to_lowercase().contains(&column.name.to_lowercase())) {
+        doubts.extend(column.doubt()?);
+    }
     write(rows(path, separator)?.skip(1), &columns, parquet)?;
     Ok(doubts)
 }
