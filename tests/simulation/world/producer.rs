@@ -28,7 +28,7 @@ pub enum Job {
     Finish,
 }
 
-#[expect(clippy::large_enum_variant, reason = "a world has only a few")]
+#[allow(clippy::large_enum_variant, reason = "a world has only a few, and their sizes depend on the features")]
 enum Handle {
     Leased(Channel),
     /// It calls `send` on the client.
