@@ -270,10 +270,9 @@ impl Channel {
     /// messages stay queued.
     pub fn flush(&mut self, timeout: Duration) -> Result<(), FlushError> {
         let mut marks = vec![self.core.outbox().with(|sender, call| sender.mark(&self.writer.name, call))];
-        let waited = self
-            .core
-            .runtime
-            .wait(Deadline::after(timeout), |wait| self.core.outbox().poll_confirmed(&mut marks, wait));
+        let waited = self.core.wait_for(Some(self.writer.target), Deadline::after(timeout), |wait| {
+            self.core.outbox().poll_confirmed(&mut marks, wait)
+        });
         waited.map_err(|error| self.flush_error(error))
     }
 
@@ -313,8 +312,8 @@ impl Channel {
     }
 
     fn push(&mut self, payload: Payload<'_>, deadline: Deadline) -> Result<(), Error> {
-        self.core
-            .wait_for_room(payload.len(), deadline, |wait| self.writer.push(payload, wait, &mut Followup::default()))
+        let room = (self.writer.target, payload.len());
+        self.core.wait_for_room(room, deadline, |wait| self.writer.push(payload, wait, &mut Followup::default()))
     }
 
     #[inline]
@@ -322,7 +321,8 @@ impl Channel {
         if self.writer.has_room_in_chunk(len) {
             return Ok(());
         }
-        self.core.wait_for_room(len, deadline, |wait| self.writer.reserve(len, wait, &mut Followup::default()))
+        let room = (self.writer.target, len);
+        self.core.wait_for_room(room, deadline, |wait| self.writer.reserve(len, wait, &mut Followup::default()))
     }
 
     #[inline]
@@ -353,7 +353,8 @@ impl Channel {
     }
 
     fn push_marker(&mut self, payload: &[u8], deadline: Deadline) -> Result<(), SendError<()>> {
-        let pushed = self.core.runtime.wait(deadline, |wait| self.writer.push_marker(payload, wait));
+        let pushed =
+            self.core.wait_for(Some(self.writer.target), deadline, |wait| self.writer.push_marker(payload, wait));
         pushed.map_err(|error| self.writer.not_sent(error, ()))
     }
 

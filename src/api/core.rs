@@ -3,6 +3,7 @@
 use super::blocking::Deadline;
 use super::protocols;
 use super::protocols::Randomness;
+use super::reading::lifting_targets;
 use super::runtime::Runtime;
 use crate::address::Address;
 use crate::config::{ClientConfig, LinkConfig, Protocol};
@@ -97,21 +98,31 @@ impl Core {
     }
 
     pub fn close(runtime: &Runtime, outbox: &Outbox, deadline: Deadline) -> Result<(), FlushError> {
-        match runtime.wait(deadline, outbox.begin_close()) {
+        match runtime.wait(deadline, lifting_targets(outbox, None, outbox.begin_close())) {
             // Nothing is given up: the client goes on draining, and a later call has the outcome.
             Err(Error::WouldDeadlock) => Err(FlushError::new(Error::WouldDeadlock, Shortfall::default())),
             waited => outbox.conclude_close(waited),
         }
     }
 
-    /// Repeats `push` until a message of `len` bytes is queued.
+    /// Repeats an `attempt` that depends on the consumer of `target`, or with `None` on those of all tasks.
+    pub fn wait_for(
+        &self,
+        target: Option<TaskId>,
+        deadline: Deadline,
+        attempt: impl FnMut(Wait<'_>) -> Poll<Result<(), Error>>,
+    ) -> Result<(), Error> {
+        self.runtime.wait(deadline, lifting_targets(self.outbox(), target, attempt))
+    }
+
+    /// Repeats `push` until a message of `len` bytes to `target` is queued.
     pub fn wait_for_room(
         &self,
-        len: usize,
+        (target, len): (TaskId, usize),
         deadline: Deadline,
         mut push: impl FnMut(Wait<'_>) -> Poll<Result<(), Error>>,
     ) -> Result<(), Error> {
-        let outcome = self.runtime.wait(deadline, &mut push);
+        let outcome = self.wait_for(Some(target), deadline, &mut push);
         // A caller that has waited only to learn the server's size limit does without, as a `try_` call would.
         if matches!(outcome, Err(Error::TimedOut | Error::WouldDeadlock))
             && len > LinkConfig::SMALLEST_MESSAGE_LIMIT
@@ -159,7 +170,8 @@ impl Core {
         if confirm.is_some() && self.runtime.is_driven_by_this_thread() {
             return Err(Error::WouldDeadlock);
         }
-        self.wait_for_room(message.payload().len(), deadline, |wait| self.pairs.push(message, confirm.as_mut(), wait))
+        let room = (message.target(), message.payload().len());
+        self.wait_for_room(room, deadline, |wait| self.pairs.push(message, confirm.as_mut(), wait))
     }
 
     fn await_confirmation<T>(
@@ -169,8 +181,7 @@ impl Core {
         deadline: Deadline,
     ) -> Result<(), SendError<T>> {
         let Some(mut marks) = confirm else { return Ok(()) };
-        self.runtime
-            .wait(deadline, |wait| self.outbox().poll_confirmed(&mut marks, wait))
+        self.wait_for(task, deadline, |wait| self.outbox().poll_confirmed(&mut marks, wait))
             .map_err(|error| self.unconfirmed(error, task))
     }
 
@@ -185,7 +196,8 @@ impl Core {
 
     pub fn flush(&self, timeout: Duration) -> Result<(), FlushError> {
         let mut marks = self.outbox().with(|sender, call| sender.mark_all(call));
-        let waited = self.runtime.wait(Deadline::after(timeout), |wait| self.outbox().poll_confirmed(&mut marks, wait));
+        let waited =
+            self.wait_for(None, Deadline::after(timeout), |wait| self.outbox().poll_confirmed(&mut marks, wait));
         self.outbox().look(|sender| sender.conclude_flush(waited))
     }
 }

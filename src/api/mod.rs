@@ -13,6 +13,7 @@ mod manual;
 mod model;
 pub(crate) mod protocols;
 mod queues;
+mod reading;
 mod routes;
 mod runtime;
 mod selector;
@@ -28,6 +29,7 @@ pub use client::{AsyncClient, Client};
 pub use context::Context;
 pub use manual::Reactor;
 pub use queues::{ControlQueue, TaskQueue};
+pub(crate) use reading::Reading;
 pub use routes::Routes;
 #[cfg(feature = "testing")]
 pub(crate) use runtime::{LocalPlace, Runtime, Simulator};

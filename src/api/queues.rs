@@ -1,6 +1,7 @@
 //! The consumers' handles.
 
 use super::blocking::Deadline;
+use super::reading::Reading;
 use super::runtime::Runtime;
 use crate::error::RecvError;
 use crate::id::TaskId;
@@ -104,6 +105,11 @@ impl TaskQueue {
     /// Gives the queue a target delay from its next receive on, unless it has one.
     pub(crate) fn default_target_delay(&self, delay: Duration) {
         self.0.queue.set_default_target(delay);
+    }
+
+    /// Says that this thread reads it.
+    pub(crate) fn read_here(&self) -> Reading {
+        Reading::here(self.0.queue.clone())
     }
 
     pub(super) fn poll_closed(&self, wait: Wait<'_>) -> Poll<()> {

@@ -2,6 +2,7 @@
 
 use super::state::State;
 use super::{AlignerConfig, Barrier, Event, Input};
+use crate::api::Reading;
 use crate::clock::Clock;
 use crate::{RecvError, Selected, Selector, TaskId, TaskQueue};
 use std::fmt;
@@ -67,6 +68,7 @@ struct Queue {
     task: TaskId,
     /// `None` once it is closed and drained.
     handle: Option<TaskQueue>,
+    reading: Reading,
     /// Whether its server has closed. A held marker keeps it from draining.
     is_closed: bool,
 }
@@ -95,7 +97,8 @@ impl Aligner {
         queue.default_target_delay(TARGET_DELAY);
         let task = queue.task();
         let index = self.queues.iter().position(|known| known.task == task).unwrap_or(self.queues.len());
-        let new = Queue { task, handle: Some(queue.clone()), is_closed: false };
+        self.move_here();
+        let new = Queue { task, handle: Some(queue.clone()), reading: queue.read_here(), is_closed: false };
         match self.queues.get_mut(index) {
             Some(old) => *old = new,
             None => self.queues.push(new),
@@ -210,7 +213,13 @@ impl Aligner {
         }
     }
 
+    /// All its queues have one thread, so the first tells.
+    fn move_here(&mut self) {
+        _ = self.queues.iter_mut().all(|queue| queue.reading.move_here());
+    }
+
     fn next_event(&mut self) -> Option<Event> {
+        self.move_here();
         if self.deadline().is_some_and(|deadline| self.clock.now() >= deadline) {
             self.state.stop_aligning();
         }

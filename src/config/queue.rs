@@ -66,6 +66,9 @@ impl QueueConfig {
     /// and the batches all shrink to fit, but there is always room for one message on each side of a channel. A link
     /// with a long round trip adds about two round trips to the delay.
     ///
+    /// If an aligner's own thread would block in sending to its queue, the limit is lifted until the next receive. Before the
+    /// first receive, that gives each channel 512 bytes.
+    ///
     /// A sender learns of the limit when the server first answers on its channel. Until then it may fill its whole
     /// [`max_buffer`](crate::ClientConfig::max_buffer). To prevent that, flush the channel after its first message.
     pub fn target_delay(mut self, delay: Duration) -> Self {

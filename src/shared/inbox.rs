@@ -11,6 +11,7 @@ use crate::id::TaskId;
 use crate::message::TaskMessage;
 use crate::pool::BufferPool;
 use crate::proto::recv::{Access, Call, Common, Key, Resource, Stage, Task, Tasks};
+use crate::stats::SessionLabel;
 use crate::stats::{Stats, Traffic};
 use crate::sync::{Mutex, MutexGuard};
 use crate::wake::{Wait, WaitList, Waiter, Wakes};
@@ -279,6 +280,11 @@ impl Queue {
 
     pub fn set_default_target(&self, target: Duration) {
         self.task.lock().set_default_target(target);
+    }
+
+    /// See [`Task::lift_target_for`].
+    pub fn lift_target_for(&self, session: SessionLabel) {
+        self.inbox.with(&self.task, |task, call| task.lift_target_for(session, call));
     }
 
     pub fn queued_bytes(&self) -> u64 {

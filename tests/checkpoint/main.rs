@@ -6,6 +6,7 @@ mod support;
 mod barriers;
 mod exactness;
 mod inputs;
+mod own_queue;
 mod progress;
 mod rig;
 mod unaligned;

@@ -21,6 +21,9 @@ const ROUND_TRIPS: u32 = 3;
 const FOR_WINDOW: f64 = 0.75;
 const FOR_LEAD: f64 = 0.125;
 const FOR_BATCH: f64 = 0.125;
+/// The window while a target is lifted for a thread that has yet to receive. It is small, since that thread may only have
+/// set the queue up for another.
+const BEFORE_THE_START: u64 = 512;
 
 /// What the rule needs to know of a task.
 pub(super) struct Load {
@@ -28,6 +31,8 @@ pub(super) struct Load {
     pub guaranteed_window: u64,
     max_window: Cap,
     pub target: Option<Duration>,
+    /// Whether the target is out of force, since the consumer's own thread waits to send to it.
+    pub is_lifted: bool,
     /// The data on its channels that no marker holds.
     pub level: u64,
     pub channels: u64,
@@ -60,6 +65,7 @@ impl Load {
             guaranteed_window: config.guaranteed_window as u64,
             max_window: config.max_window,
             target: None,
+            is_lifted: false,
             level: 0,
             channels: 0,
             borrowers: 0,
@@ -112,8 +118,9 @@ impl Load {
         let drained = channel.estimate.drained.within(horizon, now);
         let in_flight = (drained * time_in_flight(channel).div_duration_f64(horizon)) as u64;
         let largest = self.capacity.stretch(of_capacity, in_flight).min(self.max_window.stretched_to(in_flight));
-        let (largest, lead, is_timed) = match self.target {
+        let (largest, lead, is_timed) = match self.target.filter(|_| !(self.is_lifted && self.consumer_has_started)) {
             None => (largest, untimed_lead, largest > usual.max(ServerConfig::DEFAULT_MAX_WINDOW as u64)),
+            Some(_) if self.is_lifted => (BEFORE_THE_START, 0, true),
             Some(_) => (
                 // Room for one message of the usual size lets a lone one leave without asking.
                 largest.min((drained * FOR_WINDOW) as u64).max(channel.estimate.usual_cost),

@@ -18,7 +18,7 @@ use crate::proto::data::Passed;
 use crate::proto::log;
 use crate::proto::log::ChannelName;
 use crate::reason::LostReason;
-use crate::stats::{ChannelStats, Rate, TaskStats, Traffic};
+use crate::stats::{ChannelStats, Rate, SessionLabel, TaskStats, Traffic};
 use crate::wake::{Consumers, Wait, Waiter, Wakes};
 use crate::wire::{ChannelNumber, Ending, LinkMessage, Payment, Tenure, WireError, require};
 use slab::Slab;
@@ -203,7 +203,8 @@ impl Task {
         if let Wait::InLine(waiter) = wait {
             self.waiters.remove(waiter);
         }
-        if let Some(target) = self.default_target.take().filter(|_| self.load.target.is_none()) {
+        let default_target = self.default_target.take().filter(|_| self.load.target.is_none());
+        if let Some(target) = default_target.or(self.load.target.filter(|_| self.load.is_lifted)) {
             self.set_target(target, call);
         }
         if self.may_have_missed {
@@ -577,12 +578,26 @@ impl Task {
 
     /// Puts the channels under a target delay, and has their senders stop filling their buffers.
     fn set_target(&mut self, target: Duration, call: &mut Call<'_>) {
-        self.load.target = Some(target);
+        (self.load.target, self.load.is_lifted) = (Some(target), false);
         call.server.common().places.set_credit(self.id, 0);
         call.request_sweep();
         for (_, channel) in &mut self.channels {
             channel.grant.recalls += 1;
             channel.post_share(&self.load.share_of(channel, true, call.now), call);
+        }
+    }
+
+    /// The consumer itself waits for `session` to deliver, so a target would leave it no room until the next receive.
+    pub fn lift_target_for(&mut self, session: SessionLabel, call: &mut Call<'_>) {
+        let is_sending = || self.channels.iter().any(|(_, channel)| channel.label.digest == session.digest);
+        if self.load.target.is_none() || self.load.is_lifted || !is_sending() {
+            return;
+        }
+        self.load.is_lifted = true;
+        for index in self.indices() {
+            self.settle(index, false, call);
+            let channel = &mut self.channels[index];
+            channel.post_share(&self.load.share_of(channel, false, call.now), call);
         }
     }
 

@@ -1,0 +1,75 @@
+//! Keeps a target delay from making a thread wait for itself.
+//!
+//! Under a target, a queue has room only for what its consumer has lately taken. A thread that sends to a queue which it
+//! reads itself takes nothing while it waits for room, so the target is lifted until the queue's next receive.
+
+use crate::id::TaskId;
+use crate::shared::{Outbox, Queue};
+use crate::wake::Wait;
+use std::cell::RefCell;
+use std::sync::{Arc, Weak};
+use std::task::Poll;
+use std::thread::{self, ThreadId};
+
+thread_local! {
+    static READ_HERE: RefCell<Vec<Weak<Claim>>> = const { RefCell::new(Vec::new()) };
+}
+
+struct Claim {
+    queue: Arc<Queue>,
+    thread: ThreadId,
+}
+
+/// Says which thread reads a queue, until it is dropped.
+pub(crate) struct Reading(Arc<Claim>);
+
+impl Reading {
+    pub(super) fn here(queue: Arc<Queue>) -> Self {
+        let claim = Arc::new(Claim { queue, thread: thread::current().id() });
+        _ = READ_HERE.try_with(|claims| {
+            let mut claims = claims.borrow_mut();
+            // Pruning only when the list would grow keeps the cost constant.
+            if claims.len() == claims.capacity() {
+                claims.retain(|claim| claim.strong_count() > 0);
+                let len = claims.len();
+                claims.reserve(len);
+            }
+            claims.push(Arc::downgrade(&claim));
+        });
+        Self(claim)
+    }
+
+    /// Moves it to this thread. Says whether it was elsewhere.
+    pub fn move_here(&mut self) -> bool {
+        let was_elsewhere = self.0.thread != thread::current().id();
+        if was_elsewhere {
+            *self = Self::here(self.0.queue.clone());
+        }
+        was_elsewhere
+    }
+}
+
+/// Wraps a blocking call's `attempt` that waits for `outbox` to deliver to `target`, or with `None` to all its tasks.
+pub(super) fn lifting_targets<T>(
+    outbox: &Outbox,
+    target: Option<TaskId>,
+    mut attempt: impl FnMut(Wait<'_>) -> Poll<T>,
+) -> impl FnMut(Wait<'_>) -> Poll<T> {
+    move |wait| {
+        let outcome = attempt(wait);
+        if outcome.is_pending() && matches!(wait, Wait::With(_)) {
+            lift_own_targets(outbox, target);
+        }
+        outcome
+    }
+}
+
+fn lift_own_targets(outbox: &Outbox, target: Option<TaskId>) {
+    let is_awaited = |claim: &Arc<Claim>| target.is_none_or(|target| target == claim.queue.id);
+    let own =
+        READ_HERE.try_with(|all| Vec::from_iter(all.borrow().iter().filter_map(Weak::upgrade).filter(is_awaited)));
+    for claim in own.unwrap_or_default() {
+        // Another server may have a task of the same id.
+        claim.queue.lift_target_for(outbox.look(|sender| sender.health().session));
+    }
+}

@@ -1,0 +1,97 @@
+//! A thread that sends to the queue of its own aligner, which a target delay must not stop.
+
+use crate::support::{DEADLINE, serve};
+use std::time::Duration;
+use taskwire::checkpoint::{Aligner, AlignerConfig, Event};
+use taskwire::{AsyncClient, Channel, Context, Outbound, QueueConfig, Server, ServerConfig, TaskId};
+
+const SOURCE: TaskId = TaskId(1);
+const TARGET: TaskId = TaskId(7);
+const SHORT: Duration = Duration::from_millis(20);
+
+fn clients(context: &Context, server: &Server) -> [AsyncClient; 2] {
+    [server.local_client(), context.connect_async(server.local_addr()).unwrap()]
+}
+
+fn aligner_of(server: &Server, config: QueueConfig) -> Aligner {
+    let mut aligner = Aligner::new(AlignerConfig::new());
+    aligner.add_queue(&server.register_queue_with(TARGET, config).unwrap(), [SOURCE]);
+    aligner
+}
+
+fn timed() -> QueueConfig {
+    QueueConfig::new().target_delay(Duration::from_millis(100))
+}
+
+/// A channel that has heard of its queue's terms.
+fn open(client: &AsyncClient) -> Channel {
+    let mut channel = client.channel(SOURCE, TARGET).unwrap();
+    channel.send_progress(0).unwrap();
+    std::thread::scope(|scope| scope.spawn(|| channel.flush(DEADLINE)).join()).unwrap().unwrap();
+    channel
+}
+
+fn take(aligner: &mut Aligner, mut count: usize) {
+    while count > 0 {
+        if let Event::Batch(batch) = aligner.recv_timeout(DEADLINE).unwrap() {
+            count -= batch.len();
+        }
+    }
+}
+
+/// How many messages of 100 B it takes before a blocking send times out. A target leaves room for one on each side.
+fn room(channel: &mut Channel) -> usize {
+    (0..100_000).take_while(|_| channel.send_timeout(&[0; 100], SHORT).is_ok()).count()
+}
+
+#[test]
+fn a_few_messages_fit_before_the_first_receive() {
+    for path in 0..2 {
+        let (context, server) = serve(ServerConfig::new());
+        let mut aligner = aligner_of(&server, timed());
+        let mut channel = open(&clients(&context, &server)[path]);
+        (0..10).for_each(|_| channel.send_timeout(b"record", DEADLINE).unwrap());
+        let more = room(&mut channel);
+        assert!(more < 10, "{more}");
+        take(&mut aligner, 10 + more);
+    }
+}
+
+#[test]
+fn bursts_and_flushes_take_turns_with_receives() {
+    for (path, config) in [(0, QueueConfig::new()), (1, QueueConfig::new()), (0, timed()), (1, timed())] {
+        let (context, server) = serve(ServerConfig::new());
+        // The aligner is set up elsewhere, and is then this thread's by receiving.
+        let mut aligner = std::thread::scope(|scope| scope.spawn(|| aligner_of(&server, config)).join()).unwrap();
+        assert!(aligner.try_recv().is_err());
+        let client = &clients(&context, &server)[path];
+        let mut channel = open(client);
+        for (round, count) in [1000, 2, 5000, 10, 10_000, 20_000].into_iter().enumerate() {
+            (0..count).for_each(|_| channel.send_timeout(&[0; 100], DEADLINE).unwrap());
+            match round % 3 {
+                0 => {}
+                1 => channel.flush(DEADLINE).unwrap(),
+                _ => client.flush(DEADLINE).unwrap(),
+            }
+            take(&mut aligner, count);
+        }
+    }
+}
+
+#[test]
+fn the_target_holds_for_a_thread_that_has_given_its_aligner_away() {
+    let (_context, server) = serve(ServerConfig::new());
+    let mut aligner = aligner_of(&server, timed());
+    std::thread::scope(|scope| _ = scope.spawn(|| assert!(aligner.try_recv().is_err())));
+    assert!(room(&mut open(&server.local_client())) <= 2);
+}
+
+#[test]
+fn waiting_for_another_servers_task_of_the_same_id_lifts_nothing() {
+    let [(_near, own), (_far, other)] = [(); 2].map(|()| serve(ServerConfig::new()));
+    let (mut aligner, _stalled) = (aligner_of(&own, timed()), other.register_queue_with(TARGET, timed()).unwrap());
+    assert!(aligner.try_recv().is_err());
+    let mut input = open(&own.local_client());
+    assert!(room(&mut open(&other.local_client())) <= 2);
+    assert!(std::thread::scope(|scope| scope.spawn(|| room(&mut input)).join()).unwrap() <= 2);
+}
