@@ -241,7 +241,9 @@ impl Window {
             Lending::Frozen => return false,
         };
         let Some(demand) = self.demand else { return false };
-        let size = self.size.saturating_add(demand.backlog.max(demand.cost).max(self.size)).min(largest);
+        // After a forfeit more can be queued than the size, and growth that only covered that would grant nothing.
+        let used = self.size.max(self.limit - self.consumed);
+        let size = used.saturating_add(demand.backlog.max(demand.cost).max(self.size)).min(largest);
         // Room for a part of a message would be of no use to anyone.
         if size <= self.size || size < demand.cost {
             return false;
@@ -312,6 +314,19 @@ mod tests {
         let mut window = Window::new(FLOOR, 0);
         assert!(window.review(terms(Lending::Backlogged), budget));
         window
+    }
+
+    #[test]
+    fn a_window_grows_again_after_a_forfeit_behind_a_backlog() {
+        let mut budget = with_budget(100 << 20);
+        let mut window = opened(&mut budget);
+        window.demand(100, 50 * FLOOR);
+        assert!(window.review(terms(Lending::Backlogged), &mut budget));
+        window.receive(40 * FLOOR).unwrap();
+        window.forfeit(window.unused()).unwrap();
+        window.demand(100, 2 * FLOOR);
+        assert!(window.review(terms(Lending::Backlogged), &mut budget));
+        assert_eq!(window.unused(), 2 * FLOOR);
     }
 
     #[test]
