@@ -270,7 +270,7 @@ impl Channel {
     /// messages stay queued.
     pub fn flush(&mut self, timeout: Duration) -> Result<(), FlushError> {
         let mut marks = vec![self.core.outbox().with(|sender, call| sender.mark(&self.writer.name, call))];
-        let waited = self.core.wait_for(Some(self.writer.target), Deadline::after(timeout), |wait| {
+        let waited = self.core.wait_for(self.is_target(), Deadline::after(timeout), |wait| {
             self.core.outbox().poll_confirmed(&mut marks, wait)
         });
         waited.map_err(|error| self.flush_error(error))
@@ -311,9 +311,15 @@ impl Channel {
         self.push(Payload::Borrowed(payload), deadline).map_err(|error| self.writer.not_sent(error, ()))
     }
 
+    fn is_target(&self) -> impl Fn(TaskId) -> bool + use<> {
+        let target = self.writer.target;
+        move |task| task == target
+    }
+
     fn push(&mut self, payload: Payload<'_>, deadline: Deadline) -> Result<(), Error> {
-        let room = (self.writer.target, payload.len());
-        self.core.wait_for_room(room, deadline, |wait| self.writer.push(payload, wait, &mut Followup::default()))
+        self.core.wait_for_room(payload.len(), self.is_target(), deadline, |wait| {
+            self.writer.push(payload, wait, &mut Followup::default())
+        })
     }
 
     #[inline]
@@ -321,8 +327,9 @@ impl Channel {
         if self.writer.has_room_in_chunk(len) {
             return Ok(());
         }
-        let room = (self.writer.target, len);
-        self.core.wait_for_room(room, deadline, |wait| self.writer.reserve(len, wait, &mut Followup::default()))
+        self.core.wait_for_room(len, self.is_target(), deadline, |wait| {
+            self.writer.reserve(len, wait, &mut Followup::default())
+        })
     }
 
     #[inline]
@@ -353,8 +360,7 @@ impl Channel {
     }
 
     fn push_marker(&mut self, payload: &[u8], deadline: Deadline) -> Result<(), SendError<()>> {
-        let pushed =
-            self.core.wait_for(Some(self.writer.target), deadline, |wait| self.writer.push_marker(payload, wait));
+        let pushed = self.core.wait_for(self.is_target(), deadline, |wait| self.writer.push_marker(payload, wait));
         pushed.map_err(|error| self.writer.not_sent(error, ()))
     }
 

@@ -36,6 +36,10 @@ impl Success {
     }
 }
 
+fn is_data_for(message: &TaskMessage, task: TaskId) -> bool {
+    !message.is_control() && message.target() == task
+}
+
 /// One session, shared by all its handles.
 pub(super) struct Core {
     pub pairs: Pairs,
@@ -98,31 +102,32 @@ impl Core {
     }
 
     pub fn close(runtime: &Runtime, outbox: &Outbox, deadline: Deadline) -> Result<(), FlushError> {
-        match runtime.wait(deadline, lifting_targets(outbox, None, outbox.begin_close())) {
+        match runtime.wait(deadline, lifting_targets(outbox, |_| true, outbox.begin_close())) {
             // Nothing is given up: the client goes on draining, and a later call has the outcome.
             Err(Error::WouldDeadlock) => Err(FlushError::new(Error::WouldDeadlock, Shortfall::default())),
             waited => outbox.conclude_close(waited),
         }
     }
 
-    /// Repeats an `attempt` that depends on the consumer of `target`, or with `None` on those of all tasks.
+    /// Repeats an `attempt` that depends on the consumers of the tasks that are `awaited`.
     pub fn wait_for(
         &self,
-        target: Option<TaskId>,
+        awaited: impl Fn(TaskId) -> bool,
         deadline: Deadline,
         attempt: impl FnMut(Wait<'_>) -> Poll<Result<(), Error>>,
     ) -> Result<(), Error> {
-        self.runtime.wait(deadline, lifting_targets(self.outbox(), target, attempt))
+        self.runtime.wait(deadline, lifting_targets(self.outbox(), awaited, attempt))
     }
 
-    /// Repeats `push` until a message of `len` bytes to `target` is queued.
+    /// Repeats `push` until a message of `len` bytes is queued.
     pub fn wait_for_room(
         &self,
-        (target, len): (TaskId, usize),
+        len: usize,
+        awaited: impl Fn(TaskId) -> bool,
         deadline: Deadline,
         mut push: impl FnMut(Wait<'_>) -> Poll<Result<(), Error>>,
     ) -> Result<(), Error> {
-        let outcome = self.wait_for(Some(target), deadline, &mut push);
+        let outcome = self.wait_for(awaited, deadline, &mut push);
         // A caller that has waited only to learn the server's size limit does without, as a `try_` call would.
         if matches!(outcome, Err(Error::TimedOut | Error::WouldDeadlock))
             && len > LinkConfig::SMALLEST_MESSAGE_LIMIT
@@ -146,7 +151,7 @@ impl Core {
     fn send_slowly(&self, message: TaskMessage, success: Success, deadline: Deadline) -> Result<(), SendError> {
         let mut confirm = success.confirmation();
         match self.queue(&message, &mut confirm, deadline) {
-            Ok(()) => self.await_confirmation(confirm, Some(message.target()), deadline),
+            Ok(()) => self.await_confirmation(confirm, &[message], deadline),
             Err(error) => Err(self.not_sent(error, message)),
         }
     }
@@ -163,25 +168,27 @@ impl Core {
                 return Err(self.outbox().explain(SendError::not_sent(error, messages.split_off(index)), task));
             }
         }
-        self.await_confirmation(confirm, None, Deadline::Never)
+        self.await_confirmation(confirm, &messages, Deadline::Never)
     }
 
     fn queue(&self, message: &TaskMessage, confirm: &mut Option<Vec<Mark>>, deadline: Deadline) -> Result<(), Error> {
         if confirm.is_some() && self.runtime.is_driven_by_this_thread() {
             return Err(Error::WouldDeadlock);
         }
-        let room = (message.target(), message.payload().len());
-        self.wait_for_room(room, deadline, |wait| self.pairs.push(message, confirm.as_mut(), wait))
+        let (len, awaited) = (message.payload().len(), |task| is_data_for(message, task));
+        self.wait_for_room(len, awaited, deadline, |wait| self.pairs.push(message, confirm.as_mut(), wait))
     }
 
     fn await_confirmation<T>(
         &self,
         confirm: Option<Vec<Mark>>,
-        task: Option<TaskId>,
+        messages: &[TaskMessage],
         deadline: Deadline,
     ) -> Result<(), SendError<T>> {
         let Some(mut marks) = confirm else { return Ok(()) };
-        self.wait_for(task, deadline, |wait| self.outbox().poll_confirmed(&mut marks, wait))
+        let task = if let [only] = messages { Some(only.target()) } else { None };
+        let awaited = |task| messages.iter().any(|message| is_data_for(message, task));
+        self.wait_for(awaited, deadline, |wait| self.outbox().poll_confirmed(&mut marks, wait))
             .map_err(|error| self.unconfirmed(error, task))
     }
 
@@ -197,7 +204,7 @@ impl Core {
     pub fn flush(&self, timeout: Duration) -> Result<(), FlushError> {
         let mut marks = self.outbox().with(|sender, call| sender.mark_all(call));
         let waited =
-            self.wait_for(None, Deadline::after(timeout), |wait| self.outbox().poll_confirmed(&mut marks, wait));
+            self.wait_for(|_| true, Deadline::after(timeout), |wait| self.outbox().poll_confirmed(&mut marks, wait));
         self.outbox().look(|sender| sender.conclude_flush(waited))
     }
 }

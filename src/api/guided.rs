@@ -1,5 +1,6 @@
 //! What the mesh and the streams do to their servers and clients beyond the public calls.
 
+use super::reading::lift_own_targets;
 use super::{AsyncClient, Server};
 use crate::error::FlushError;
 use crate::peer::Peer;
@@ -14,6 +15,11 @@ impl AsyncClient {
     /// What `take_loss` would return.
     pub(crate) fn loss(&self) -> Option<FlushError> {
         self.0.outbox().look(|sender| sender.total_loss())
+    }
+
+    /// This thread is about to wait for it to deliver everything.
+    pub(crate) fn lift_own_targets(&self) {
+        lift_own_targets(self.0.outbox(), |_| true);
     }
 
     /// Has the connection look at its guide.

@@ -49,23 +49,23 @@ impl Reading {
     }
 }
 
-/// Wraps a blocking call's `attempt` that waits for `outbox` to deliver to `target`, or with `None` to all its tasks.
+/// Wraps a blocking call's `attempt` that waits for `outbox` to deliver to the tasks that are `awaited`.
 pub(super) fn lifting_targets<T>(
     outbox: &Outbox,
-    target: Option<TaskId>,
+    awaited: impl Fn(TaskId) -> bool,
     mut attempt: impl FnMut(Wait<'_>) -> Poll<T>,
 ) -> impl FnMut(Wait<'_>) -> Poll<T> {
     move |wait| {
         let outcome = attempt(wait);
         if outcome.is_pending() && matches!(wait, Wait::With(_)) {
-            lift_own_targets(outbox, target);
+            lift_own_targets(outbox, &awaited);
         }
         outcome
     }
 }
 
-fn lift_own_targets(outbox: &Outbox, target: Option<TaskId>) {
-    let is_awaited = |claim: &Arc<Claim>| target.is_none_or(|target| target == claim.queue.id);
+pub(super) fn lift_own_targets(outbox: &Outbox, awaited: impl Fn(TaskId) -> bool) {
+    let is_awaited = |claim: &Arc<Claim>| awaited(claim.queue.id);
     let own =
         READ_HERE.try_with(|all| Vec::from_iter(all.borrow().iter().filter_map(Weak::upgrade).filter(is_awaited)));
     for claim in own.unwrap_or_default() {

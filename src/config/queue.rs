@@ -67,7 +67,7 @@ impl QueueConfig {
     /// with a long round trip adds about two round trips to the delay.
     ///
     /// If an aligner's own thread would block in sending to its queue, the limit is lifted until the next receive. Before the
-    /// first receive, that gives each channel 512 bytes.
+    /// first receive, that gives each channel 512 bytes. Its own thread is the last that has received or added a queue.
     ///
     /// A sender learns of the limit when the server first answers on its channel. Until then it may fill its whole
     /// [`max_buffer`](crate::ClientConfig::max_buffer). To prevent that, flush the channel after its first message.

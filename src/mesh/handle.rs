@@ -8,6 +8,8 @@ use super::table::Table;
 use super::{Error, Event, MeshConfig};
 use crate::{Address, AsyncClient, Context, IConnection, RecvError, Server};
 use std::fmt;
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
 use std::task::{self, Poll};
 use std::time::Duration;
@@ -201,7 +203,13 @@ impl Mesh {
     /// passes, the remaining messages are discarded and the mesh closes anyway. With `Duration::ZERO` it closes without
     /// waiting.
     pub fn close(&self, timeout: Duration) -> Result<(), Error> {
-        match self.0.context.block_on(timeout, self.close_async()) {
+        let (own, mut closing) = (self.client(self.name()), pin!(self.close_async()));
+        let closing = poll_fn(|context| {
+            let outcome = closing.as_mut().poll(context);
+            own.iter().filter(|_| outcome.is_pending()).for_each(AsyncClient::lift_own_targets);
+            outcome
+        });
+        match self.0.context.block_on(timeout, closing) {
             Ok(outcome) => outcome,
             Err(crate::Error::TimedOut) => self.conclude_close(),
             Err(error) => Err(error.into()),

@@ -3,11 +3,18 @@
 use crate::support::{DEADLINE, serve};
 use std::time::Duration;
 use taskwire::checkpoint::{Aligner, AlignerConfig, Event};
-use taskwire::{AsyncClient, Channel, Context, Outbound, QueueConfig, Server, ServerConfig, TaskId};
+use taskwire::mesh::{Mesh, MeshConfig};
+use taskwire::{
+    AsyncClient, Channel, Context, IConnection, Outbound, QueueConfig, Server, ServerConfig, TaskId, TaskMessage,
+};
 
 const SOURCE: TaskId = TaskId(1);
 const TARGET: TaskId = TaskId(7);
 const SHORT: Duration = Duration::from_millis(20);
+
+fn elsewhere<T: Send>(call: impl FnOnce() -> T + Send) -> T {
+    std::thread::scope(|scope| scope.spawn(call).join().unwrap())
+}
 
 fn clients(context: &Context, server: &Server) -> [AsyncClient; 2] {
     [server.local_client(), context.connect_async(server.local_addr()).unwrap()]
@@ -27,7 +34,7 @@ fn timed() -> QueueConfig {
 fn open(client: &AsyncClient) -> Channel {
     let mut channel = client.channel(SOURCE, TARGET).unwrap();
     channel.send_progress(0).unwrap();
-    std::thread::scope(|scope| scope.spawn(|| channel.flush(DEADLINE)).join()).unwrap().unwrap();
+    elsewhere(|| channel.flush(DEADLINE)).unwrap();
     channel
 }
 
@@ -62,7 +69,7 @@ fn bursts_and_flushes_take_turns_with_receives() {
     for (path, config) in [(0, QueueConfig::new()), (1, QueueConfig::new()), (0, timed()), (1, timed())] {
         let (context, server) = serve(ServerConfig::new());
         // The aligner is set up elsewhere, and is then this thread's by receiving.
-        let mut aligner = std::thread::scope(|scope| scope.spawn(|| aligner_of(&server, config)).join()).unwrap();
+        let mut aligner = elsewhere(|| aligner_of(&server, config));
         assert!(aligner.try_recv().is_err());
         let client = &clients(&context, &server)[path];
         let mut channel = open(client);
@@ -82,7 +89,7 @@ fn bursts_and_flushes_take_turns_with_receives() {
 fn the_target_holds_for_a_thread_that_has_given_its_aligner_away() {
     let (_context, server) = serve(ServerConfig::new());
     let mut aligner = aligner_of(&server, timed());
-    std::thread::scope(|scope| _ = scope.spawn(|| assert!(aligner.try_recv().is_err())));
+    assert!(elsewhere(|| aligner.try_recv().is_err()));
     assert!(room(&mut open(&server.local_client())) <= 2);
 }
 
@@ -93,5 +100,45 @@ fn waiting_for_another_servers_task_of_the_same_id_lifts_nothing() {
     assert!(aligner.try_recv().is_err());
     let mut input = open(&own.local_client());
     assert!(room(&mut open(&other.local_client())) <= 2);
-    assert!(std::thread::scope(|scope| scope.spawn(|| room(&mut input)).join()).unwrap() <= 2);
+    assert!(elsewhere(|| room(&mut input)) <= 2);
+}
+
+#[test]
+fn a_close_delivers_a_channel_that_the_server_has_yet_to_hear_of() {
+    let (context, server) = serve(ServerConfig::new());
+    let mut aligner = aligner_of(&server, QueueConfig::new());
+    assert!(aligner.try_recv().is_err());
+    let client = context.connect_async(server.local_addr()).unwrap();
+    let mut channel = client.channel(SOURCE, TARGET).unwrap();
+    let count = (0..10).take_while(|_| channel.try_send(&[0; 100]).is_ok()).count();
+    channel.finish().unwrap();
+    client.close(DEADLINE).unwrap();
+    take(&mut aligner, count);
+}
+
+#[test]
+fn the_close_of_a_mesh_delivers_to_the_closing_thread() {
+    let mesh = Mesh::bind(&Context::new().unwrap(), "a", [("a", "127.0.0.1:0")], MeshConfig::new()).unwrap();
+    let mut aligner = aligner_of(mesh.server(), QueueConfig::new());
+    assert!(aligner.try_recv().is_err());
+    let mut channel = open(&mesh.client("a").unwrap());
+    let count = elsewhere(|| room(&mut channel));
+    channel.finish().unwrap();
+    mesh.close(DEADLINE).unwrap();
+    take(&mut aligner, count);
+}
+
+#[test]
+fn a_confirmed_batch_for_another_task_lifts_nothing() {
+    let (context, server) = serve(ServerConfig::new());
+    let (mut aligner, _next) = (aligner_of(&server, timed()), server.register_queue(TaskId(8)).unwrap());
+    assert!(aligner.try_recv().is_err());
+    let client = context.connect(server.local_addr()).unwrap();
+    let feed = |timeout| client.send_timeout(TaskMessage::new(SOURCE, TARGET, vec![0; 100]), timeout).is_ok();
+    assert!(elsewhere(|| feed(DEADLINE)));
+    for _ in 0..20 {
+        let control = TaskMessage::control(TARGET, TARGET, "order");
+        client.send_batch(vec![TaskMessage::new(TARGET, TaskId(8), "result"), control]).unwrap();
+    }
+    assert!(elsewhere(|| (0..10).take_while(|_| feed(SHORT)).count()) <= 1);
 }

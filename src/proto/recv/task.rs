@@ -590,7 +590,7 @@ impl Task {
     /// The consumer itself waits for `session` to deliver, so a target would leave it no room until the next receive.
     pub fn lift_target_for(&mut self, session: SessionLabel, call: &mut Call<'_>) {
         let is_sending = || self.channels.iter().any(|(_, channel)| channel.label.digest == session.digest);
-        if self.load.target.is_none() || self.load.is_lifted || !is_sending() {
+        if self.load.target.is_none() || self.load.is_lifted || session.digest.is_none() || !is_sending() {
             return;
         }
         self.load.is_lifted = true;

@@ -576,6 +576,10 @@ impl Sender {
         match notice {
             LinkMessage::Grant(number, grant) => {
                 self.visit(call, |all, visit| all.opened(number).map(|channel| channel.on_grant(&grant, visit)));
+                // The thread that waits for the close may be this channel's consumer, and has to lift the target.
+                if grant.window.is_some() && !self.is_open() {
+                    self.closers.wake_all(call.wakes);
+                }
             }
             LinkMessage::Refuse { channel, accepted, reason } => {
                 self.visit(call, |channels, visit| channels.on_refusal(channel, &reason, accepted, visit));
