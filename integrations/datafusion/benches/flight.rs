@@ -202,18 +202,20 @@ impl Cluster {
             // Makes the connections, and reads the files into the page cache.
             sessions[contender].sql(&tpch::query(12)).await.unwrap().collect().await.unwrap();
         }
-        let mut times = vec![vec![0.0; self.rounds]; CONTENDERS.len()];
+        let mut times = vec![Vec::new(); CONTENDERS.len()];
         for round in 0..self.rounds {
+            let mut totals = [0.0; CONTENDERS.len()];
             for (number, sql) in queries.iter().enumerate() {
                 let mut first_result = None;
                 for contender in (0..CONTENDERS.len()).map(|turn| (turn + round + number) % CONTENDERS.len()) {
                     let started = Instant::now();
                     let batches = sessions[contender].sql(sql).await.unwrap().collect().await.unwrap();
-                    times[contender][round] += started.elapsed().as_secs_f64();
+                    totals[contender] += started.elapsed().as_secs_f64();
                     let result = lines(&batches);
                     assert!(*first_result.get_or_insert_with(|| result.clone()) == result, "the results differ: {sql}");
                 }
             }
+            times.iter_mut().zip(totals).for_each(|(times, total)| times.push(total));
         }
         let median = |contender: usize| spread(times[contender].clone())[1];
         let best = (0..FLIGHTS).min_by(|&one, &other| median(one).total_cmp(&median(other))).unwrap();
