@@ -101,7 +101,7 @@ impl DirectoryStore {
     fn publish(&self, sealed: &Path, checkpoint: u64) -> Result<(), StoreError> {
         let (manifest, folder) = (check_states(sealed, checkpoint)?, self.folder(checkpoint));
         write(sealed, COMMIT_FILE, [&format::header(checkpoint, "", manifest.as_bytes()), manifest.as_bytes()])?;
-        // The first release kept its drafts under their final names.
+        // A store of version 1 can have a draft under its final name.
         if self.checkpoints()?.contains(&checkpoint) && self.manifest(checkpoint)?.is_none() {
             disk::remove_folder(&folder).map_err(StoreError::io(&folder))?;
         }
