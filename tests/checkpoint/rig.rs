@@ -1,7 +1,7 @@
 //! An aligner with a few sources. Each call returns once the server holds what it sent, so a test knows all that the
 //! aligner can yield.
 
-use crate::support::{DEADLINE, KIB, serve};
+use crate::support::{DEADLINE, KIB, MIB, serve};
 use std::time::Duration;
 use taskwire::checkpoint::{Aligner, AlignerConfig, Barrier, Cause, Event, Input};
 use taskwire::{AsyncClient, Channel, Outbound, Overtaken, QueueConfig, RecvError, Server, ServerConfig, TaskId};
@@ -83,6 +83,13 @@ impl Source {
     pub fn send(&mut self, message: &str) -> &mut Self {
         self.channel.send(message.as_bytes()).unwrap();
         self.flush()
+    }
+
+    /// Queues a message that a held channel cannot get credit for, so that it stays in the sender's view. A refused
+    /// `try_send` would not show that, since a grant may be on its way.
+    pub fn strand(&mut self) -> &mut Self {
+        self.channel.send(&vec![0; MIB]).unwrap();
+        self
     }
 
     pub fn marker(&mut self, id: u64) -> &mut Self {

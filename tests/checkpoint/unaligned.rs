@@ -1,7 +1,7 @@
 //! What an unaligned checkpoint stores.
 
 use crate::rig::Rig;
-use crate::support::{DEADLINE, KIB};
+use crate::support::DEADLINE;
 use taskwire::checkpoint::{AlignerConfig, Barrier, Event};
 
 #[test]
@@ -55,9 +55,7 @@ fn an_upgrade_of_a_marker_that_was_taken_stores_nothing() {
     let (mut rig, [mut a, mut b]) = Rig::new();
     a.marker(1).send("a1");
     rig.expect(&["started 1"]);
-    // More than a held channel has credit for, so that the sender's view is not empty.
-    while a.channel.try_send(&[0; KIB]).is_ok() {}
-    assert!(a.upgrade(1).is_empty());
+    assert!(a.strand().upgrade(1).is_empty());
     assert!(matches!(rig.aligner.recv_timeout(DEADLINE), Ok(Event::Snapshot { aligned: false, .. })));
     b.marker(1);
     assert_eq!(stored(&mut rig), 0);
@@ -74,14 +72,11 @@ fn an_upgrade_stops_at_the_marker_in_the_receivers_view() {
 #[test]
 fn an_upgrade_stops_at_the_marker_in_the_senders_view() {
     let (mut rig, [mut only]) = Rig::new();
-    // A marker of the engine's own holds the channel, so that its credit runs out.
+    // A marker of the engine's own holds the channel.
     only.channel.send_marker(b"hold").unwrap();
     let _held = rig.aligner.recv_timeout(DEADLINE).unwrap();
-    let before = (0..).take_while(|_| only.channel.try_send(&[0; KIB]).is_ok()).count();
-    only.channel.send_marker(&Barrier::new(1).encode()).unwrap();
-    let unsent = only.upgrade(1);
-    assert!(!unsent.is_empty());
-    assert_eq!(stored(&mut rig) + unsent.len(), before);
+    only.send("m1").send("m2").strand().channel.send_marker(&Barrier::new(1).encode()).unwrap();
+    assert_eq!((only.upgrade(1).len(), stored(&mut rig)), (1, 2));
 }
 
 /// How many messages the next complete checkpoint has.
