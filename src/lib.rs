@@ -62,6 +62,7 @@ mod pool;
 // Some of what these two offer is only for sinks, or for senders without credit.
 #[cfg_attr(not(all(feature = "futures", feature = "jstorm")), allow(dead_code, unused_imports))]
 mod proto;
+mod prune;
 mod reason;
 // Only Linux has the memory for one.
 #[cfg_attr(not(target_os = "linux"), allow(dead_code))]

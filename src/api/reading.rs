@@ -4,6 +4,7 @@
 //! reads itself takes nothing while it waits for room, so the target is lifted until the queue's next receive.
 
 use crate::id::TaskId;
+use crate::prune::push_pruning;
 use crate::shared::{Outbox, Queue};
 use crate::wake::Wait;
 use std::cell::RefCell;
@@ -26,16 +27,8 @@ pub(crate) struct Reading(Arc<Claim>);
 impl Reading {
     pub(super) fn here(queue: Arc<Queue>) -> Self {
         let claim = Arc::new(Claim { queue, thread: thread::current().id() });
-        _ = READ_HERE.try_with(|claims| {
-            let mut claims = claims.borrow_mut();
-            // Pruning only when the list would grow keeps the cost constant.
-            if claims.len() == claims.capacity() {
-                claims.retain(|claim| claim.strong_count() > 0);
-                let len = claims.len();
-                claims.reserve(len);
-            }
-            claims.push(Arc::downgrade(&claim));
-        });
+        let entry = Arc::downgrade(&claim);
+        _ = READ_HERE.try_with(|all| push_pruning(&mut all.borrow_mut(), entry, |other| other.strong_count() > 0));
         Self(claim)
     }
 

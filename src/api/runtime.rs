@@ -8,6 +8,7 @@ use crate::endpoint::{LocalLink, Wakers};
 use crate::error::{Error, FlushError};
 use crate::io::{EventLoop, Owner, Resolver, Spawner};
 use crate::pool::BufferPool;
+use crate::prune::push_pruning;
 use crate::shared::{Inbox, Outbox};
 use crate::wake::Wait;
 use parking_lot::Mutex;
@@ -58,11 +59,7 @@ impl Registry {
     }
 
     pub fn add_server(&mut self, inbox: &Arc<Inbox>) {
-        if self.servers.len() == self.servers.capacity() {
-            self.servers.retain(|inbox| inbox.strong_count() > 0);
-            self.servers.reserve(self.servers.len());
-        }
-        self.servers.push(Arc::downgrade(inbox));
+        push_pruning(&mut self.servers, Arc::downgrade(inbox), |other| other.strong_count() > 0);
     }
 }
 

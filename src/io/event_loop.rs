@@ -7,6 +7,7 @@
 
 use super::reactor::{Mail, Reactor, Stop};
 use super::system::Process;
+use crate::prune::push_pruning;
 use crate::sync::{AtomicBool, Condvar, Mutex, MutexGuard, Ordering, Poller, PollerWaker, spin_loop, thread_local};
 use crate::wake::{Waiter, contain_panic};
 use mio::{Registry, Token};
@@ -200,12 +201,9 @@ impl EventLoop {
 
 impl State {
     pub(super) fn follow(&mut self, waiter: &Arc<Waiter>, since: Instant) {
-        // Pruning only when the list would grow keeps the cost constant.
-        if self.followers.len() == self.followers.capacity() {
-            self.followers.retain(|(other, _)| other.strong_count() > 0 && other.as_ptr() != Arc::as_ptr(waiter));
-            self.followers.reserve(self.followers.len());
-        }
-        self.followers.push((Arc::downgrade(waiter), since));
+        push_pruning(&mut self.followers, (Arc::downgrade(waiter), since), |(other, _)| {
+            other.strong_count() > 0 && other.as_ptr() != Arc::as_ptr(waiter)
+        });
     }
 
     /// A sleeping thread to pass the loop on to. An idle one gets it only if there is work: it would keep the loop from

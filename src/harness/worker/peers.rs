@@ -64,13 +64,13 @@ impl Drop for Transport {
 /// A message replaces an unsent one on the same subject, which bounds what gathers for a worker that is away.
 type Subject = (Discriminant<Message>, Option<TaskId>);
 
-struct Absence {
+struct Outage {
     since: Instant,
     /// `None` for a worker that has yet to come.
     loss: Option<LostReason>,
 }
 
-impl Absence {
+impl Outage {
     fn begin() -> Self {
         Self { since: Instant::now(), loss: None }
     }
@@ -80,7 +80,7 @@ pub struct Peers {
     state: Arc<WorkerState>,
     routes: Routes,
     /// The workers that are not joined.
-    absent: BTreeMap<usize, Absence>,
+    absent: BTreeMap<usize, Outage>,
     /// Those that need no farewell.
     pub gone: BTreeSet<usize>,
     /// How many lost sessions this worker has replaced, and the last such count of each other worker.
@@ -97,7 +97,7 @@ impl Peers {
     pub fn new(state: Arc<WorkerState>, transport: Transport, routes: Routes) -> Self {
         Self {
             routes,
-            absent: state.placement.peers().map(|worker| (worker, Absence::begin())).collect(),
+            absent: state.placement.peers().map(|worker| (worker, Outage::begin())).collect(),
             gone: BTreeSet::new(),
             losses: 0,
             losses_heard: BTreeMap::new(),
@@ -141,7 +141,7 @@ impl Peers {
         if !may_return || !self.state.plan.can_recover() {
             return Err(self.give_up(worker, reason));
         }
-        self.absent.entry(worker).or_insert_with(Absence::begin).loss = Some(reason.clone());
+        self.absent.entry(worker).or_insert_with(Outage::begin).loss = Some(reason.clone());
         self.state.events.report(&Event::Redialling { worker, reason });
         self.check_drain()
     }

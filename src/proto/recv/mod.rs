@@ -14,6 +14,7 @@ mod routes;
 mod server;
 mod share;
 mod task;
+mod turns;
 mod watermark;
 mod window;
 

@@ -7,6 +7,7 @@ use super::notices::SessionId;
 use super::reservations::Reservations;
 use super::server::{Call, Common};
 use super::share::{Load, Spare};
+use super::turns::{Turn, Turns, turns_owed_for};
 use super::watermark::{Crossing, Watermark};
 use super::window::{Lending, Window};
 use crate::alignment::Alignment;
@@ -22,7 +23,7 @@ use crate::stats::{ChannelStats, Rate, SessionLabel, TaskStats, Traffic};
 use crate::wake::{Consumers, Wait, Waiter, Wakes};
 use crate::wire::{ChannelNumber, Ending, LinkMessage, Payment, Tenure, WireError, require};
 use slab::Slab;
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
@@ -252,7 +253,7 @@ impl Task {
     }
 
     fn take_item(&mut self, index: usize, call: &mut Call<'_>) -> Option<Item> {
-        if let Some(len) = self.load.largest_batch(self.turns.ordinary.len() + 1, call.now) {
+        if let Some(len) = self.load.largest_batch(self.turns.waiting() + 1, call.now) {
             self.channels[index].items.shorten_first(len);
         }
         let item = self.update(index, |channel| channel.take(call.now))?;
@@ -260,7 +261,7 @@ impl Task {
         channel.turns_owed = 0;
         match &item {
             Item::Data(data, _) => {
-                channel.turns_owed = data.cost().saturating_sub(1) / QUANTUM;
+                channel.turns_owed = turns_owed_for(data.cost());
                 self.rate.add(data.cost(), call.now);
                 self.load.note_taken(channel, data.count(), data.cost(), call.now);
             }
@@ -507,14 +508,7 @@ impl Task {
         if self.stage != Stage::Registered {
             return;
         }
-        if !channel.is_listed && channel.is_deliverable() && !channel.items.is_empty() {
-            channel.is_listed = true;
-            self.turns.ordinary.push_back(index);
-            self.waiters.wake_one(call.wakes);
-        }
-        if !channel.is_listed_as_urgent && channel.has_urgent_turn() {
-            channel.is_listed_as_urgent = true;
-            self.turns.urgent.push_back(index);
+        for _ in 0..self.turns.list(index, channel) {
             self.waiters.wake_one(call.wakes);
         }
         self.grant(index, consumer_is_present, call);
@@ -737,51 +731,5 @@ impl Task {
         if look_again {
             call.request_sweep();
         }
-    }
-}
-
-/// After this many urgent markers in a row, data gets a turn. A flood of them would otherwise starve it.
-const MOST_URGENT_IN_A_ROW: u32 = 1024;
-/// The bytes that one turn is worth. A channel that delivers more sits out further turns, so that its share does not
-/// depend on the size of its batches. Shorter runs are joined.
-const QUANTUM: u64 = super::SHORTEST_SEPARATE_RUN as u64;
-
-/// Channels are named by their index in the task. One can be in both lines, and is in each at most once.
-#[derive(Default)]
-struct Turns {
-    /// Those that have an urgent marker.
-    pub urgent: VecDeque<usize>,
-    /// Those that have something to deliver in order.
-    pub ordinary: VecDeque<usize>,
-    urgent_in_a_row: u32,
-}
-
-#[derive(Clone, Copy)]
-enum Turn {
-    Urgent(usize),
-    Ordinary(usize),
-}
-
-impl Turns {
-    pub fn is_empty(&self) -> bool {
-        self.urgent.is_empty() && self.ordinary.is_empty()
-    }
-
-    pub fn next(&mut self, channels: &mut Slab<Box<RecvChannel>>) -> Option<Turn> {
-        if self.urgent.is_empty() || self.urgent_in_a_row >= MOST_URGENT_IN_A_ROW {
-            self.urgent_in_a_row = 0;
-            // Nothing on a channel may pass its own urgent marker.
-            while let Some(at) = self.ordinary.iter().position(|&index| channels[index].urgent.is_empty()) {
-                let index = self.ordinary.remove(at)?;
-                let turns_owed = &mut channels[index].turns_owed;
-                if *turns_owed == 0 || self.ordinary.is_empty() {
-                    return Some(Turn::Ordinary(index));
-                }
-                *turns_owed -= 1;
-                self.ordinary.push_back(index);
-            }
-        }
-        self.urgent_in_a_row += 1;
-        self.urgent.pop_front().map(Turn::Urgent)
     }
 }
