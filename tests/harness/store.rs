@@ -209,6 +209,20 @@ fn a_save_that_races_with_the_commit_never_damages_it() {
 }
 
 #[test]
+fn a_rename_that_is_under_way_at_the_commit_finds_nothing_to_rename() {
+    let (root, store) = fresh();
+    store.save(1, "a", b"first").unwrap();
+    let late = file(&root, 1, "a-").with_extension("0123456789abcdef.draft");
+    fs::write(&late, "another state").unwrap();
+    store.commit(1).unwrap();
+    // The kernel has found the folder already, so its new name does not stop the rename.
+    let state = file(&root, 1, "a-");
+    let renamed = fs::rename(state.with_file_name(late.file_name().unwrap()), &state);
+    assert_eq!(renamed.map_err(|error| error.kind()), Err(std::io::ErrorKind::NotFound));
+    assert_eq!(store.load(1, "a").unwrap().unwrap(), b"first");
+}
+
+#[test]
 fn a_damaged_checkpoint_is_not_committed() {
     let (root, store) = fresh();
     store.save(1, "a", b"state").unwrap();

@@ -92,13 +92,15 @@ impl DirectoryStore {
             failed.for_each(|(.., folder)| _ = disk::remove_folder(&folder));
         }
         if is_first_try {
-            disk::remove_drafts(&draft, &name);
+            disk::remove_drafts(&draft, Some(&name));
         }
         write(&draft, &name, [&format::header(checkpoint, task, state), state])
     }
 
     /// Checks a folder that no writer can reach any more, and gives it its final name.
     fn publish(&self, sealed: &Path, checkpoint: u64) -> Result<(), StoreError> {
+        // A rename that has found the folder under its old name would still replace a state.
+        disk::remove_drafts(sealed, None);
         let (manifest, folder) = (check_states(sealed, checkpoint)?, self.folder(checkpoint));
         write(sealed, COMMIT_FILE, [&format::header(checkpoint, "", manifest.as_bytes()), manifest.as_bytes()])?;
         // A store of version 1 can have a draft under its final name.

@@ -26,9 +26,10 @@ pub fn write_atomically(folder: &Path, name: &str, parts: [&[u8]; 2]) -> io::Res
     sync_folder(folder)
 }
 
-/// Deletes what other writers of the file `name` have begun. One that is still alive then fails with `NotFound`.
-pub fn remove_drafts(folder: &Path, name: &str) {
-    for draft in list(folder).iter().flatten().filter(|it| stem(it) == stem(name) && it.ends_with(".draft")) {
+/// Deletes what other writers have begun of the file `name`, or of any. One that is still alive then fails with `NotFound`.
+pub fn remove_drafts(folder: &Path, name: Option<&str>) {
+    let is_meant = |draft: &str| name.is_none_or(|name| stem(draft) == stem(name));
+    for draft in list(folder).iter().flatten().filter(|it| it.ends_with(".draft") && is_meant(it)) {
         _ = fs::remove_file(folder.join(draft));
     }
 }
