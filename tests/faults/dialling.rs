@@ -1,6 +1,6 @@
 //! Names, addresses and the pace of redials. No test asks a real resolver.
 
-use crate::mock::Listener;
+use crate::mock::{Listener, link_frame};
 use crate::rig::*;
 use crate::support::proxy::Proxy;
 use crate::support::{DEADLINE, take_payloads, wait_until};
@@ -9,6 +9,7 @@ use std::net::SocketAddr;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::Instant;
+use taskwire::internals::wire::LinkMessage;
 use taskwire::{ContextConfig, IConnection, LostReason, Outbound, Protocol};
 
 const NAME: &str = "worker.invalid:1";
@@ -41,7 +42,8 @@ fn addresses_that_refuse_hang_up_or_say_nothing_do_not_hide_the_live_one() {
     let context = resolving(move |_| Ok(addresses.clone()));
     let client = context.connect_async_with(NAME, client_config(quiet_link().handshake_timeout(ms(200)))).unwrap();
     assert_flows(&client, &rig.queue);
-    assert!(hanging_up.connections_accepted() > 0 && mute.try_accept().is_some());
+    wait_until("the one that hangs up has been tried", || hanging_up.connections_accepted() > 0);
+    assert!(mute.try_accept().is_some());
 }
 
 #[test]
@@ -188,6 +190,26 @@ fn a_closed_client_stops_dialling() {
     };
     assert!(dials_during_ten_of_the_other() <= 1, "only a dial that was under way may still land");
     assert_eq!(dials_during_ten_of_the_other(), 0);
+}
+
+#[test]
+fn a_client_that_closes_between_its_hello_and_the_welcome_says_goodbye() {
+    at_some_pace(ms(50), |pause| {
+        let listener = Listener::new();
+        let client = listener.client(client_config(quiet_link()));
+        let mut peer = listener.accept();
+        peer.stream.peek(&mut [0]).unwrap();
+        // The close has this long to overtake the welcome.
+        let closing = std::thread::spawn(move || client.close(DEADLINE));
+        let started = Instant::now();
+        wait_until("the close has had its time", || closing.is_finished() || started.elapsed() > pause);
+        peer.admit();
+        let goodbye = link_frame(&[LinkMessage::Goodbye(None)]);
+        let mut said = Vec::new();
+        _ = peer.stream.read_to_end(&mut said);
+        closing.join().unwrap().unwrap();
+        said.ends_with(&goodbye).then_some(()).ok_or(format!("it said {said:?}"))
+    });
 }
 
 #[test]

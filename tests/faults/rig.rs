@@ -1,6 +1,7 @@
 //! The set-ups and checks that the tests share.
 
 use crate::log;
+pub use crate::support::at_some_pace;
 use crate::support::proxy::{Direction, Faults, Proxy};
 use crate::support::{DEADLINE, next, payload, serve, take_payloads, wait_until};
 use socket2::{Domain, Socket, Type};
@@ -52,14 +53,6 @@ pub fn refusing_port() -> (Socket, SocketAddr) {
     socket.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
     let address = socket.local_addr().unwrap().as_socket().unwrap();
     (socket, address)
-}
-
-/// For what holds only on a machine that keeps up with a timeout: tries again with a longer one. A real fault fails
-/// at every pace.
-#[track_caller]
-pub fn at_some_pace(first: Duration, attempt: impl Fn(Duration) -> Result<(), String>) {
-    let failures: Vec<_> = [1, 4, 16, 64].iter().map_while(|&factor| attempt(first * factor).err()).collect();
-    assert!(failures.len() < 4, "{failures:#?}");
 }
 
 #[track_caller]

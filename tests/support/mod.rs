@@ -24,6 +24,14 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     }
 }
 
+/// For what holds only on a machine that keeps up with a timeout: tries again with a longer one. A real fault fails
+/// at every pace.
+#[track_caller]
+pub fn at_some_pace(first: Duration, attempt: impl Fn(Duration) -> Result<(), String>) {
+    let failures: Vec<_> = [1, 4, 16, 64].iter().map_while(|&factor| attempt(first * factor).err()).collect();
+    assert!(failures.len() < 4, "{failures:#?}");
+}
+
 /// A server on a free loopback port, and the context that runs it.
 pub fn serve(config: ServerConfig) -> (Context, Server) {
     let context = Context::new().unwrap();

@@ -23,7 +23,7 @@ use std::time::{Duration, Instant};
 /// When two connections in a row cannot get one frame through, the replay is cut into frames of this size. A link
 /// that breaks every few kilobytes then still makes progress.
 const RESCUE_FRAME_LEN: usize = 4096;
-/// How long a mesh's client that closes waits for the answer to a dial, so that its peer hears a goodbye.
+/// How long a client that closes waits for the answer to a dial, so that its server hears a goodbye.
 const LAST_DIAL: Duration = Duration::from_secs(1);
 
 /// What a [`ClientSession`] has learnt, in the order in which it has to be acted on.
@@ -74,7 +74,7 @@ pub(crate) struct ClientSession<R> {
     refusal: Option<LostReason>,
     /// Of the latest connection.
     certainty: Certainty,
-    /// When a clean close stops waiting for the first welcome.
+    /// When a clean close stops waiting for a welcome.
     leave_by: Option<Instant>,
     was_standing_by: bool,
     last_progress: Instant,
@@ -240,11 +240,15 @@ impl<R> ClientSession<R> {
         }
     }
 
-    /// Whether a clean close can go ahead. A mesh's peer would take a handshake that is cut short for a death, and
-    /// would wait for a worker that it has never heard from.
+    /// Whether a clean close can go ahead. A server would take a handshake that is cut short for a break, and a mesh's
+    /// peer would also wait for a worker that it has never heard from.
     pub fn may_close(&mut self, now: Instant) -> bool {
-        let is_opening = self.incarnation.is_none() && !matches!(self.state, State::Resting { .. });
-        !is_opening || self.guide().is_none() || now >= *self.leave_by.get_or_insert(now + LAST_DIAL)
+        let awaits_answer = match &self.state {
+            State::Resting { .. } => false,
+            State::Dialling => self.incarnation.is_none() && self.guide().is_some(),
+            State::Connected(link) => !link.is_open(),
+        };
+        !awaits_answer || now >= *self.leave_by.get_or_insert(now + LAST_DIAL)
     }
 
     /// Ends the session, with a goodbye if there is a connection to say it on. No reason means a clean close.
