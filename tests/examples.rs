@@ -132,7 +132,8 @@ fn word_count_reads_a_file_a_dash_and_a_pipe_alike() {
 #[test]
 fn word_count_with_few_descriptors_succeeds_or_names_the_cause() {
     let program = example("word_count", &[]).get_program().to_owned();
-    let statuses = Vec::from_iter((6..60).step_by(4).map(|limit| {
+    // The last is enough even if every connection is in the middle of its move to shared memory.
+    let statuses = Vec::from_iter((6..60).step_by(4).chain([128]).map(|limit| {
         let mut shell = Command::new("sh");
         shell.args(["-c", &format!(r#"ulimit -n {limit} && exec "$0" --workers 4"#)]).arg(&program);
         let (status, _, err) = run(shell.stdin(Stdio::null()));

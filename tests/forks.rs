@@ -7,12 +7,15 @@ mod support;
 use std::io::ErrorKind;
 use std::net::TcpStream;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Barrier};
+use std::task::{self, Wake};
 use std::time::Duration;
 use support::{DEADLINE, loopback, serve, take_payloads, wait_until};
-use taskwire::{Context, IConnection, Outbound, RecvError, ServerConfig, TaskId, TaskMessage};
+use taskwire::{AsyncClient, Context, IConnection, Outbound, RecvError, ServerConfig, TaskId, TaskMessage, TaskQueue};
 
 const SOURCE: TaskId = TaskId(1);
 const TASK: TaskId = TaskId(2);
+const PROBE: TaskId = TaskId(3);
 const MOMENT: Duration = Duration::from_millis(1);
 
 /// They are one test, since another that ran beside them could hold a lock at the moment of a fork.
@@ -64,15 +67,37 @@ fn a_child_neither_writes_on_its_parents_connection_nor_waits_for_it() {
     channel.send(b"before").unwrap();
     channel.flush(DEADLINE).unwrap();
     assert_eq!(take_payloads(&queue, 1), [b"before"]);
-    wait_until("no thread holds a lock", other_threads_sleep);
+    let probe = server.register_queue(PROBE).unwrap();
+    let hold = Hold::on(&probe, &client);
 
     let mut channel = in_child(channel, |mut channel| {
         channel.send(b"child").unwrap();
         assert_eq!(queue.recv_timeout(DEADLINE / 2).unwrap_err(), RecvError::WouldDeadlock);
     });
+    hold.0.wait();
     channel.send(b"after").unwrap();
     assert_eq!(take_payloads(&queue, 1), [b"after"]);
     assert_eq!(client.stats().resumes, 0);
+}
+
+/// Keeps the I/O thread in a waker. Anywhere else, a timer could have it take a lock at the moment of the fork.
+struct Hold(Barrier);
+
+impl Hold {
+    fn on(probe: &TaskQueue, client: &AsyncClient) -> Arc<Self> {
+        let hold = Arc::new(Self(Barrier::new(2)));
+        assert!(probe.poll_recv(&mut task::Context::from_waker(&hold.clone().into())).is_pending());
+        client.try_send(TaskMessage::new(SOURCE, PROBE, "hold")).unwrap();
+        hold.0.wait();
+        wait_until("no thread holds a lock", other_threads_sleep);
+        hold
+    }
+}
+
+impl Wake for Hold {
+    fn wake(self: Arc<Self>) {
+        (0..2).for_each(|_| _ = self.0.wait());
+    }
 }
 
 fn other_threads_sleep() -> bool {

@@ -96,7 +96,8 @@ fn by_default_little_lies_in_front_of_a_barrier_once_the_aligner_reads() {
     aligner.add_queue(&server.register_queue(TARGET).unwrap(), [TaskId(0)]);
     assert_eq!(aligner.try_recv().unwrap_err(), RecvError::Empty);
     let mut source = Source::open(&server.local_client(), input(0));
-    source.progress(0);
+    // A flush on the aligner's own thread could lift the target.
+    std::thread::scope(|scope| _ = scope.spawn(|| _ = source.progress(0)));
     let accepted = (0..1000).take_while(|_| source.channel.try_send(&[0; KIB]).is_ok()).count();
     assert!(accepted < 10, "{accepted} messages lie before a consumer that has taken none");
 }

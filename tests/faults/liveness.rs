@@ -19,8 +19,10 @@ fn a_link_that_swallows_everything_is_found_and_replaced_when_idle_and_when_busy
 
         rig.swallow(Direction::ToClient);
         rig.swallow(Direction::ToServer);
+        let dials = rig.proxy.connections_accepted();
         sequence.send(&mut channel, 1..1 + sent_into_the_void);
         events.wait_for_down("silent");
+        wait_until("that link is replaced", || rig.proxy.connections_accepted() > dials);
         rig.clear_faults();
         sequence.send(&mut channel, 1 + sent_into_the_void..50);
         sequence.take_until(&rig.queue, 50);

@@ -12,6 +12,8 @@ static LINES: Mutex<Vec<(ThreadId, String)>> = Mutex::new(Vec::new());
 pub fn start(level: Level) {
     // It fails if another test has started it.
     _ = tracing::subscriber::set_global_default(Collector(level));
+    // Another test may have reached a line meanwhile, which would then stay disabled.
+    tracing::callsite::rebuild_interest_cache();
 }
 
 pub fn lines_of(thread: ThreadId) -> Vec<String> {

@@ -200,7 +200,13 @@ fn overrun(config: TopologyConfig, workers: usize) -> (Replaying, Running) {
     let numbers = Replaying::new(500);
     let mut topology = Topology::builder_with("test", config.ackers(1).ack_timeout(400 * MILLISECOND));
     topology.spout("numbers", 1, clones(&numbers));
-    topology.bolt("slow", 1, sink(|_: u64| thread::sleep(2 * MILLISECOND))).input("numbers", Grouping::shuffle());
+    let failed = numbers.failed.clone();
+    let slow = sink(move |number: u64| {
+        // However late the spout runs, the bolt does not finish first.
+        wait_until("some have timed out", || number != 300 || failed.len() > 0);
+        thread::sleep(2 * MILLISECOND);
+    });
+    topology.bolt("slow", 1, slow).input("numbers", Grouping::shuffle());
     (numbers, topology.build().unwrap().start(workers).unwrap())
 }
 

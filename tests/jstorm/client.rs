@@ -1,7 +1,7 @@
 //! What a JStorm server gets from a client, and what the client makes of its answers.
 
 use crate::peer::*;
-use crate::support::{DEADLINE, KIB, MIB, payload, wait_until};
+use crate::support::{DEADLINE, KIB, MIB, at_some_pace, payload, wait_until};
 use std::sync::mpsc;
 use std::task::{self, Poll, Waker};
 use std::thread;
@@ -173,9 +173,8 @@ fn close_counts_what_a_pause_kept_back() {
 
 #[test]
 fn a_pause_before_or_after_the_last_write_gives_the_server_longer_to_hang_up() {
-    const SILENCE: Duration = Duration::from_millis(300);
-    for is_early in [true, false] {
-        let link = LinkConfig::new().heartbeat(SILENCE / 4).silence_timeout(SILENCE);
+    let attempt = |is_early, silence| {
+        let link = LinkConfig::new().heartbeat(silence / 4).silence_timeout(silence);
         let (client, listener) = client(ClientConfig::new().link(link));
         let mut peer = Peer::accept(&listener);
         if is_early {
@@ -188,10 +187,15 @@ fn a_pause_before_or_after_the_last_write_gives_the_server_longer_to_hang_up() {
             scope.spawn(move || closed.send(client.close(DEADLINE)));
             assert!(!peer.rest().is_empty());
             peer.send(&[flow(1, 8), flow(0, 8)].concat());
-            assert!(outcome.recv_timeout(3 * SILENCE).is_err(), "it left a server that is behind");
+            if outcome.recv_timeout(3 * silence).is_ok() {
+                return Err("it left a server that is behind".into());
+            }
             drop(peer);
-            outcome.recv_timeout(DEADLINE).unwrap().unwrap();
-        });
+            outcome.recv_timeout(DEADLINE).unwrap().map_err(|error| error.to_string())
+        })
+    };
+    for is_early in [true, false] {
+        at_some_pace(Duration::from_millis(100), |silence| attempt(is_early, silence));
     }
 }
 

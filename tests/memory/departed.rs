@@ -70,9 +70,9 @@ fn a_sessions_refusals_and_requests_stay_within_the_formula_and_end_with_it() {
         stream.write_all(&goodbye.finish().to_vec()).unwrap();
         wait_until("the visitor has left", || server.stats().connections == 0);
     }
-    let (most, left_behind) = (side.meter.peak() - before, side.meter.live().saturating_sub(before));
+    let most = side.meter.peak() - before;
     assert!(most < 2 * CHANNELS as usize * REMEMBERED + 640 * KIB, "{most} bytes");
-    assert!(left_behind < VISITORS * 4 * KIB + MIB / 2, "{left_behind} bytes");
+    wait_until("it is freed", || side.meter.live().saturating_sub(before) < VISITORS * 4 * KIB + MIB / 2);
 }
 
 #[test]

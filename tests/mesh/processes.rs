@@ -4,11 +4,9 @@ use crate::child::{Child, play_child_if_asked};
 use crate::kit::*;
 use crate::support::proxy::Proxy;
 use crate::support::{DEADLINE, loopback, wait_until};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 use taskwire::mesh::{Cause, Change, Why};
-use taskwire::{IConnection, LinkChange, LostReason};
+use taskwire::{IConnection, LostReason};
 
 /// Joins `child` to `workers`, and leaves a channel open from it to each of them.
 #[track_caller]
@@ -152,21 +150,18 @@ fn without_trust_in_refusals_a_killed_worker_is_only_away_until_it_is_declared_d
 #[test]
 fn a_stopped_worker_loses_nothing() {
     play_child_if_asked();
-    let breaks = Arc::new(AtomicUsize::new(0));
-    let counter = breaks.clone();
-    let hasty = link().silence_timeout(Duration::from_millis(250)).on_event(move |event| {
-        counter.fetch_add(matches!(event.change(), LinkChange::Down(_)).into(), SeqCst);
-    });
+    let hasty = link().silence_timeout(Duration::from_millis(250));
     let (a, mut child) = (Worker::with("a", config_with(hasty)), Child::start("c", loopback()));
     let table = table_with(&child, &[&a]);
     join_child(&mut child, 0, &table, &[&a]);
     let mut channel = a.channel_to("c");
 
     child.run("send a 10 1000");
-    let before = breaks.load(SeqCst);
     child.signal(libc::SIGSTOP);
     send(&mut channel, 0..1000);
-    wait_until("both connections are given up", || breaks.load(SeqCst) >= before + 2);
+    wait_until("both connections are given up", || {
+        a.client("c").unwrap().stats().connections == 0 && a.server().stats().peers.iter().all(|it| !it.connected)
+    });
     child.signal(libc::SIGCONT);
 
     child.run("expect 0 1000");

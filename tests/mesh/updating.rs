@@ -5,6 +5,7 @@ use crate::support::proxy::Proxy;
 use crate::support::{DEADLINE, loopback, next, wait_until};
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 use taskwire::mesh::{Cause, Change, Error, Mesh, Why};
 use taskwire::{Context, ContextConfig, Delivery, IConnection, LostReason};
 
@@ -99,7 +100,10 @@ fn a_peer_with_a_new_address_is_replaced() {
 
 #[test]
 fn a_peer_that_is_declared_dead_is_cut_off_and_comes_back_if_it_lives() {
-    let [a, b] = joined(["a", "b"]);
+    // A successor that dialled sooner could end the old sessions itself, for another reason.
+    let config = config().client(client_config(link()).redial(Duration::from_millis(5), Duration::from_secs(2)));
+    let [a, b] = ["a", "b"].map(|name| Worker::with(name, config.clone()));
+    join(0, &table_of(&[&a, &b]), &[&a, &b]);
     let (_channel, old) = (b.open_channel_to(&a), [a.client("b"), b.client("a")]);
     a.declare_dead("b").unwrap();
     assert_eq!(a.expect_loss("b"), Cause::Declared);

@@ -36,7 +36,7 @@ pub enum Direction {
 }
 
 /// What happens to the bytes of one direction. Offsets count all that was read in that direction, over all
-/// connections.
+/// connections. One that has just gone by when it is set means the next byte.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Faults {
     /// Reads and discards everything, the end of the stream too.
@@ -184,9 +184,13 @@ impl Shared {
             };
             let mut faults = self.faults[direction].lock().unwrap();
             let start = self.read[direction].fetch_add(len as u64, SeqCst);
-            let within = |offset: &mut u64| (start..start + len as u64).contains(offset);
-            faults.flip_at.take_if(within).inspect(|offset| buffer[(offset - start) as usize] ^= 0x10);
-            let cut = faults.cut_at.take_if(within).map(|offset| (offset - start) as usize);
+            let take_due = |offset: &mut Option<u64>| {
+                offset
+                    .take_if(|offset| *offset < start + len as u64)
+                    .map(|offset| offset.saturating_sub(start) as usize)
+            };
+            take_due(&mut faults.flip_at).inspect(|&at| buffer[at] ^= 0x10);
+            let cut = take_due(&mut faults.cut_at);
             let Faults { swallow, delay, bytes_per_second, fragment, .. } = *faults;
             drop(faults);
             let passed = if swallow { 0 } else { cut.unwrap_or(len) };

@@ -128,7 +128,10 @@ fn one_peer_borrows_no_more_than_its_part_of_the_budget() {
     let borrowed = |name| -> u64 {
         rig.server.stats().peers.iter().filter(|it| it.peer.name() == name).map(|it| it.borrowed_bytes).sum()
     };
-    assert!(["greedy", "other"].iter().all(|name| (1..=MIB as u64 / 4).contains(&borrowed(*name))));
+    for name in ["greedy", "other"] {
+        wait_until("it has borrowed", || borrowed(name) > 0);
+        assert!(borrowed(name) <= MIB as u64 / 4, "{name}");
+    }
     drain(&rig.queue, &flows[8..]);
 }
 

@@ -5,7 +5,8 @@ use crate::support::{DEADLINE, next, serve, take_payloads, wait_until};
 use std::thread;
 use std::time::{Duration, Instant};
 use taskwire::{
-    ClientConfig, Context, IConnection, LinkConfig, LostReason, Outbound, ServerConfig, TaskId, TaskMessage,
+    AsyncClient, ClientConfig, Context, IConnection, LinkConfig, LostReason, Outbound, ServerConfig, TaskId,
+    TaskMessage,
 };
 
 const UNREGISTERED: TaskId = TaskId(404);
@@ -14,10 +15,15 @@ fn impatient() -> ClientConfig {
     ClientConfig::new().queue_timeout(BRIEF)
 }
 
+/// The timeout cannot end the channel before it has its message.
+fn send_to_nobody(context: &Context, client: &AsyncClient) {
+    while_io_is_frozen(context, || client.send(TaskMessage::new(SOURCE, UNREGISTERED, "lost")).unwrap());
+}
+
 #[test]
 fn a_loss_fails_every_later_flush_on_every_clone() {
     let rig = Rig::with(ServerConfig::new(), impatient());
-    rig.client.send(TaskMessage::new(SOURCE, UNREGISTERED, "lost")).unwrap();
+    send_to_nobody(&rig.context, &rig.client);
     wait_until("the channel has failed", || rig.client.stats().channels.is_empty());
     for (client, timeout) in [(&rig.client, Duration::ZERO), (&rig.client.clone(), DEADLINE), (&rig.client, DEADLINE)] {
         client.send(TaskMessage::control(SOURCE, TARGET, "outstanding")).unwrap();
@@ -32,7 +38,7 @@ fn shutdown_reports_what_dropped_clients_lost_long_before() {
     // Enough of them for the context to prune its list.
     for _ in 0..10 {
         let client = context.connect_async_with(server.local_addr(), impatient()).unwrap();
-        client.send(TaskMessage::new(SOURCE, UNREGISTERED, "lost")).unwrap();
+        send_to_nobody(&context, &client);
         wait_until("the channel has failed", || client.stats().channels.is_empty());
         drop(client);
         wait_until("the client has gone", || server.stats().sessions == 0);
@@ -67,7 +73,9 @@ fn a_shutdown_that_runs_out_of_time_still_says_goodbye() {
 #[test]
 fn channels_finished_to_tasks_without_a_queue_fail_and_leave_nothing_behind() {
     let rig = Rig::with(ServerConfig::new().max_channels(8), impatient());
-    (0..8).for_each(|target| rig.client.channel(SOURCE, TaskId(target)).unwrap().finish().unwrap());
+    while_io_is_frozen(&rig.context, || {
+        (0..8).for_each(|target| rig.client.channel(SOURCE, TaskId(target)).unwrap().finish().unwrap());
+    });
     assert_failed_with(rig.client.close(DEADLINE).unwrap_err().error(), LostReason::NoQueue);
     assert!(rig.server.stats().channels.is_empty());
 }

@@ -152,13 +152,17 @@ pub fn stall(server: &Server, flows: &mut [Flow]) {
     });
 }
 
-/// Tops stalled flows up until each has something that cannot leave. Until its acknowledgement, what has left can fill
-/// a small buffer.
+/// Tops stalled flows up until each has something that cannot leave, and is full for good. Until its acknowledgement,
+/// what has left can fill a small buffer.
 pub fn back_up(client: &AsyncClient, flows: &mut [Flow]) {
     wait_until("the senders have a backlog", || {
         flows.iter_mut().for_each(Flow::top_up);
-        flows.iter().all(|flow| channel_stats(client, flow.source()).is_some_and(|it| it.queued_bytes > it.credit))
+        flows.iter_mut().all(|flow| {
+            channel_stats(client, flow.source()).is_some_and(|it| it.queued_bytes > it.credit)
+                && flow.channel.flush(Duration::ZERO).is_err_and(|error| error.unconfirmed() == 0)
+        })
     });
+    flows.iter_mut().for_each(Flow::top_up);
 }
 
 /// Sends `count` more messages while this thread takes and checks them. Nothing else may be deliverable.

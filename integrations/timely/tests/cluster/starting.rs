@@ -261,8 +261,11 @@ fn a_process_that_gives_up_on_a_peer_has_the_others_name_that_peer() {
     let nobody = Proxy::without_target();
     let (_, [first, second], [hasty, patient]) = bound();
     let addresses = [first, second, nobody.address().to_string()];
-    let hasty = Process::start(cluster(0, 1, &addresses), hasty.client(ClientConfig::new().connect_timeout(BRIEF)));
+    // The timeout also holds for the dial to the patient one, so that has to answer in time.
     let patient = Process::start(cluster(1, 1, &addresses), patient);
+    wait_until("the patient one has started", || nobody.connections_accepted() > 0);
+    let client = ClientConfig::new().connect_timeout(10 * BRIEF);
+    let hasty = Process::start(cluster(0, 1, &addresses), hasty.client(client));
     assert!(matches!(hasty.loss(), (2, LostReason::Unreachable(_))));
     let (blamed, reason) = patient.loss();
     assert!(blamed == 2 && reason.to_string().ends_with("says process 0"), "{blamed}: {reason}");
