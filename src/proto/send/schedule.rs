@@ -280,6 +280,8 @@ impl Pace {
         let (rate, periods) = (bytes as f64 / elapsed.as_secs_f64(), self.periods);
         self.since = Some(now);
         let goes_on = match self.least_rate {
+            // Markers alone would start a stream whose rate cannot fall.
+            _ if bytes == 0 => false,
             Some(least) => rate >= least,
             None => {
                 let per_gather = messages as f64 * gather.div_duration_f64(elapsed);
@@ -298,5 +300,22 @@ impl Pace {
             }
             _ => self.periods = self.periods.min(1 << 30),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_burst_of_markers_leaves_no_stream_and_no_timer() {
+        let (mut schedule, start) = (Schedule::new(Duration::from_millis(1)), Instant::now());
+        for micros in [0, 300] {
+            schedule.end_pass(Traffic { messages: 32, bytes: 0 }, false, start + Duration::from_micros(micros));
+        }
+        let later = start + Duration::from_secs(1);
+        schedule.on_timeout(later);
+        schedule.end_pass(Traffic::default(), false, later);
+        assert_eq!((schedule.is_streaming(), schedule.deadline()), (false, None));
     }
 }
