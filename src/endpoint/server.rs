@@ -130,7 +130,8 @@ impl ServerEndpoint {
         let is_in_time = self.offer_deadline().is_some_and(|deadline| turn.now < deadline);
         let (Some(hello), Some((_, permit))) = (&self.hello, &mut self.connection) else { return };
         let (inbox, (epoch, worker)) = (&self.membership.inbox, self.membership.inbox.place());
-        let is_welcome = matches!(judge_hello(hello, &inbox.config.link, epoch, worker), Ok(true));
+        let is_welcome =
+            matches!(judge_hello(hello, &inbox.config.link, epoch, worker), Ok(true)) && !inbox.is_closing();
         let has_rings = permit.want_rings(is_welcome && is_in_time && hello.offer.is_some());
         if stream.answer(hello.offer.as_ref().filter(|_| has_rings), turn).is_pending() {
             return;

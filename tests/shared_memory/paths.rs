@@ -1,14 +1,16 @@
 //! Which path a session takes.
 
 use crate::support::proxy::Proxy;
-use crate::support::{DEADLINE, KIB, serve, take_payloads, wait_until};
+use crate::support::{DEADLINE, KIB, at_some_pace, serve, take_payloads, wait_until};
 use crate::{alone, client_config, descriptors, link, mapped, server_config};
+use futures::FutureExt;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::net::SocketAddr;
 use std::sync::mpsc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use taskwire::{
-    ClientConfig, Context, ContextConfig, IConnection, LinkChange, LinkConfig, Server, ServerConfig, TaskId,
+    AsyncClient, ClientConfig, Context, ContextConfig, IConnection, LinkChange, LinkConfig, LostReason, Reactor,
+    Server, ServerConfig, TaskId,
 };
 
 const TASK: TaskId = TaskId(7);
@@ -67,6 +69,77 @@ fn it_works_with_several_io_threads_and_with_busy_polling() {
         let server = far.bind_with(crate::support::loopback(), server_config()).unwrap();
         assert!(is_shared(&near, &server, server.local_addr(), client_config()));
     }
+}
+
+/// A client and a server that run only when they are turned.
+struct Turned {
+    client: AsyncClient,
+    server: Server,
+    near: Reactor,
+    far: Reactor,
+}
+
+impl Turned {
+    fn new(link: LinkConfig) -> Self {
+        let [(dialling, near), (serving, far)] = [(); 2].map(|()| Context::manual().unwrap());
+        let server = serving.bind_with(crate::support::loopback(), ServerConfig::new().link(link.clone())).unwrap();
+        let client = dialling.connect_async_with(server.local_addr(), ClientConfig::new().link(link)).unwrap();
+        Self { client, server, near, far }
+    }
+
+    /// Has the client say hello, and the server make its call, which the client has yet to answer.
+    fn begin_move(&mut self) {
+        wait_until("the client has dialled", || {
+            turn(&mut self.near);
+            turn(&mut self.far);
+            self.server.stats().connections == 1
+        });
+    }
+
+    fn run_until(&mut self, what: &str, is_done: impl Fn(&Self) -> bool) {
+        wait_until(what, || {
+            turn(&mut self.near);
+            turn(&mut self.far);
+            is_done(self)
+        });
+    }
+}
+
+/// Until it has nothing to do.
+fn turn(reactor: &mut Reactor) {
+    assert!((0..1000).any(|_| !reactor.turn(Some(Duration::ZERO)).unwrap()));
+}
+
+#[test]
+fn a_move_that_takes_the_server_too_long_is_not_tried_in_the_next_dial() {
+    let _alone = alone();
+    at_some_pace(Duration::from_millis(200), |timeout| {
+        let mut pair = Turned::new(link().handshake_timeout(timeout));
+        pair.begin_move();
+        let called = Instant::now();
+        wait_until("the client is in its second dial", || {
+            turn(&mut pair.near);
+            called.elapsed() > timeout * 3 / 2
+        });
+        pair.run_until("there is a session", |pair| pair.client.stats().sessions == 1);
+        (pair.client.stats().shared_memory_sessions == 0).then_some(()).ok_or("it has moved".into())
+    });
+}
+
+#[test]
+fn a_server_that_closes_in_the_middle_of_a_resumes_move_says_so() {
+    let _alone = alone();
+    let mut pair = Turned::new(link().silence_timeout(Duration::from_millis(300)));
+    pair.run_until("there is a session", |pair| pair.client.stats().sessions == 1);
+    wait_until("the server gives the connection up", || {
+        turn(&mut pair.far);
+        pair.server.stats().connections == 0
+    });
+    pair.begin_move();
+    assert!(pair.server.close_async().now_or_never().is_none());
+    turn(&mut pair.far);
+    pair.run_until("the client has heard", |pair| pair.client.is_closed());
+    assert_eq!(pair.client.lost_reason(), Some(LostReason::ServerClosed));
 }
 
 fn with_limit<T>(resource: Resource, limit: usize, act: impl FnOnce() -> T) -> T {

@@ -16,13 +16,22 @@ pub(in crate::io) struct Bell {
     hung_up: bool,
     has_rung: bool,
     has_ended: bool,
+    failure: Option<ErrorKind>,
 }
 
 impl Bell {
     pub fn new(mut socket: UnixStream, registrar: &Registrar) -> io::Result<Self> {
         let registrar = registrar.clone();
         registrar.register(&mut socket, Interest::READABLE)?;
-        Ok(Self { socket, registrar, is_readable: true, hung_up: false, has_rung: false, has_ended: false })
+        Ok(Self {
+            socket,
+            registrar,
+            is_readable: true,
+            hung_up: false,
+            has_rung: false,
+            has_ended: false,
+            failure: None,
+        })
     }
 
     pub fn socket(&self) -> &UnixStream {
@@ -34,8 +43,13 @@ impl Bell {
         match net::send(&self.socket, &[0], SendFlags::NOSIGNAL).map_err(io::Error::from) {
             // The peer has bytes to wake it already, or one side has hung up, which wakes it too.
             Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::BrokenPipe) => Ok(()),
-            sent => sent.map(drop).inspect_err(|_| self.has_ended = true),
+            sent => sent.map(drop).inspect_err(|error| (self.has_ended, self.failure) = (true, Some(error.kind()))),
         }
+    }
+
+    /// Fails once a ring has.
+    pub fn check(&self) -> io::Result<()> {
+        self.failure.map_or(Ok(()), |kind| Err(kind.into()))
     }
 
     pub fn note(&mut self, ready: Readiness) {

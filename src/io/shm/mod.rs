@@ -23,6 +23,9 @@ use std::task::Poll;
 pub(super) enum Path {
     #[default]
     Tcp,
+    /// A client's last connection ended in the middle of its move. The move takes the server one more turn than TCP
+    /// does, which may be one too many, so the next dial makes no offer.
+    Interrupted,
     /// A client's three steps.
     Offered(Listener, Offer),
     Called(Bell, Offer),
@@ -90,6 +93,9 @@ impl Path {
 
 impl Layer for Path {
     fn offer(&mut self, socket: &Socket) -> Option<Offer> {
+        if matches!(std::mem::take(self), Self::Interrupted) {
+            return None;
+        }
         // Anywhere else an offer would only take a descriptor for each dial.
         let (own, peer) = socket.ends().ok().filter(|(own, peer)| own.ip() == peer.ip() || is_loopback(peer))?;
         let (listener, offer) = Listener::offer(own, peer, socket.registrar()).ok()?;
@@ -122,7 +128,7 @@ impl Layer for Path {
     }
 
     fn close(&mut self, _: &mut Socket) {
-        *self = Self::Tcp;
+        *self = if matches!(self, Self::Called(..) | Self::Answered(..)) { Self::Interrupted } else { Self::Tcp };
     }
 }
 
@@ -184,6 +190,8 @@ impl Write for Carrier<'_> {
 
     fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
         let Path::Shared(rings, bell) = self.path else { return self.socket.write_vectored(slices) };
+        // The write that the bell failed for is in the ring, though its caller was told otherwise and may repeat it.
+        bell.check()?;
         let written = rings.write(slices)?;
         ring_if_owed(rings, bell).map(|()| written)
     }

@@ -235,6 +235,7 @@ impl<R> ClientSession<R> {
 
     pub fn excuse(&mut self, absence: Absence) {
         self.broken_since.iter_mut().chain([&mut self.last_progress]).for_each(|since| absence.shift(since));
+        self.leave_by.iter_mut().for_each(|deadline| absence.extend(deadline, LAST_DIAL));
         if let State::Connected(link) = &mut self.state {
             link.excuse(absence);
         }
