@@ -27,6 +27,7 @@ mod traits;
 pub use channel::Channel;
 pub use client::{AsyncClient, Client};
 pub use context::Context;
+pub(crate) use guided::ChannelKey;
 pub use manual::Reactor;
 pub use queues::{ControlQueue, TaskQueue};
 pub(crate) use reading::Reading;

@@ -43,6 +43,8 @@ pub struct ClientConfig {
     pub(crate) waits_for_epoch: bool,
     /// Whether dropping a queue cancels its channels, so that what they still had is no loss. Only for streams.
     pub(crate) lets_consumers_cancel: bool,
+    /// Whether any other server that answers under the name ends the session. Only for streams, whose queries wait.
+    pub(crate) trusts_successors: bool,
     /// Only a mesh's clients have one.
     pub(crate) guide: Option<Arc<Guide>>,
     pub(crate) compresses: bool,
@@ -70,6 +72,7 @@ impl Default for ClientConfig {
             trusts_refusals: false,
             waits_for_epoch: false,
             lets_consumers_cancel: false,
+            trusts_successors: false,
             guide: None,
             compresses: false,
             has_tls: false,

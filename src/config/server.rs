@@ -46,6 +46,8 @@ pub struct ServerConfig {
     pub(crate) reuse_address: bool,
     /// Whether a channel may wait for its task's queue. For streams the queue comes first, so a missing one was dropped.
     pub(crate) awaits_queues: bool,
+    /// Whether a refusal counts only what the consumer has taken as accepted. Only for streams' requests.
+    pub(crate) refuses_unread: bool,
     /// Unlike `tls`, it stays in a copy [without hooks](Self::without_hooks).
     pub(crate) has_tls: bool,
     #[cfg(feature = "tls")]
@@ -69,6 +71,7 @@ impl Default for ServerConfig {
             backlog: 1024,
             reuse_address: cfg!(unix),
             awaits_queues: true,
+            refuses_unread: false,
             has_tls: false,
             #[cfg(feature = "tls")]
             tls: None,

@@ -179,6 +179,8 @@ impl Dialler {
             self.failure = Some(error);
             Vec::new()
         });
+        // The server dials back over the same version of IP.
+        addresses.sort_by_key(|address| self.config.source.is_some_and(|own| own.is_ipv4() != address.is_ipv4()));
         addresses.sort_by_key(|address| Some(*address) != self.proven);
         addresses.extend(self.proven.filter(|proven| !addresses.contains(proven)));
         let latest = self.current.take();

@@ -108,7 +108,7 @@ impl Socket {
         configure_stream(&socket, config)?;
         let can_reach =
             |ip: &IpAddr| ip.is_ipv4() == address.is_ipv4() && (address.ip().is_loopback() || !ip.is_loopback());
-        if let Some(ip) = config.source.filter(can_reach) {
+        if let Some(ip) = config.source.filter(|ip| !ip.is_unspecified()).filter(can_reach) {
             socket.bind(&SocketAddr::new(ip, 0).into())?;
         }
         match socket.connect(&address.into()) {

@@ -105,7 +105,12 @@ impl StreamsConfig {
     /// for every stream, finished or not, and admits them all.
     pub(super) fn server(&self) -> ServerConfig {
         let places = (2 * (self.server.max_channels + self.server.max_sessions)).min(ServerConfig::MOST_COUNT);
-        let config = ServerConfig { awaits_queues: false, max_channels_per_peer: None, ..self.server.clone() };
+        let config = ServerConfig {
+            awaits_queues: false,
+            refuses_unread: true,
+            max_channels_per_peer: None,
+            ..self.server.clone()
+        };
         let config = config.max_channels(places);
         match config.admit.clone() {
             Some(admit) => config.admit(move |peer, source, target| target != REQUESTS || admit(peer, source, target)),
@@ -115,8 +120,9 @@ impl StreamsConfig {
 
     /// For requests. They have to come from the address that the process listens on, since their answers go there.
     pub(super) fn asking_from(&self, own: IpAddr) -> ClientConfig {
-        let source = Some(own).filter(|own| !own.is_unspecified());
-        self.client.clone().map_link(|link| LinkConfig { source, ..link.worker("") })
+        let config = ClientConfig { lets_consumers_cancel: true, trusts_successors: true, ..self.client.clone() };
+        // `max_buffer` bounds its one channel. A request that had to wait for a reservation would lose it to any other.
+        config.budget(usize::MAX).map_link(|link| LinkConfig { source: Some(own), ..link.worker("") })
     }
 
     /// For answers, which only the server of that incarnation may get.

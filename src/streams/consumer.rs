@@ -4,6 +4,7 @@ use super::Error;
 use super::header::{Header, MOST_STREAMS, REQUESTS};
 use super::port::Port;
 use super::turns::Turns;
+use crate::api::ChannelKey;
 use crate::{Address, AsyncClient, Bytes, Channel, Delivery, LostReason, Messages, TaskId, TaskQueue};
 use parking_lot::Mutex;
 use std::collections::HashMap;
@@ -13,7 +14,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::task::Poll;
+use std::task::{self, Poll, ready};
 
 pub(super) struct Consumer {
     port: Arc<Port>,
@@ -29,12 +30,47 @@ struct Link {
     address: Address,
     client: AsyncClient,
     requests: Turns<Requests>,
+    channel: ChannelKey,
 }
 
 struct Requests {
     channel: Channel,
-    /// Whether the producer has taken the channel. From then on it can be lost only with the session.
+    /// Whether the producer has taken the channel. From then on it can be lost only with the session, or to a close.
     is_admitted: bool,
+    /// The first stream of the last header.
+    announced: Option<u64>,
+    /// How many markers and messages the channel has carried.
+    position: u64,
+}
+
+impl Requests {
+    /// Returns the request's position.
+    fn poll_send(
+        &mut self,
+        context: &mut task::Context<'_>,
+        header: &Header,
+        request: &Bytes,
+    ) -> Poll<Result<u64, crate::Error>> {
+        if !self.is_admitted {
+            if self.announced.is_none() {
+                ready!(self.poll_announce(context, header))?;
+            }
+            ready!(self.channel.poll_confirmed(context)).map_err(|error| error.error().clone())?;
+            self.is_admitted = true;
+        }
+        if self.announced != Some(header.first) {
+            ready!(self.poll_announce(context, header))?;
+        }
+        ready!(self.channel.poll_send_bytes(context, request)).map_err(|error| error.error().clone())?;
+        self.position += 1;
+        Poll::Ready(Ok(self.position))
+    }
+
+    fn poll_announce(&mut self, context: &mut task::Context<'_>, header: &Header) -> Poll<Result<(), crate::Error>> {
+        ready!(self.channel.poll_send_marker(context, &header.encode())).map_err(|error| error.error().clone())?;
+        (self.announced, self.position) = (Some(header.first), self.position + 1);
+        Poll::Ready(Ok(()))
+    }
 }
 
 impl Consumer {
@@ -49,22 +85,26 @@ impl Consumer {
             return Err(crate::Error::invalid_setting("count", problem).into());
         }
         let link = self.link_to(to)?;
-        let mut turn = link.requests.join();
-        let Requests { channel, is_admitted } = turn.wait().await;
-        let (header, receivers) = self.register(&link, count)?;
-        let fail = |error: &crate::Error| {
-            if let crate::Error::Lost(reason) = error {
+        let (header, mut streams) = self.register(&link, count)?;
+        let sent = link.requests.until(|requests, context| requests.poll_send(context, &header, &request)).await;
+        let position = sent.map_err(|error| {
+            // A producer that is closing still delivers the streams that have ended.
+            if let crate::Error::Lost(reason) = &error
+                && *reason != LostReason::QueueDropped
+            {
                 link.client.fail(reason);
             }
-            self.port.explain(&link.address, error)
-        };
-        channel.send_marker_async(&header.encode()).await.map_err(|error| fail(error.error()))?;
-        if !*is_admitted {
-            channel.flush_async().await.map_err(|error| fail(error.error()))?;
-            *is_admitted = true;
+            self.explain(&link, error)
+        })?;
+        streams.iter_mut().for_each(|stream| stream.position = position);
+        Ok(streams.into_iter().map(|stream| Receiver { port: self.port.clone(), state: State::Open(stream) }).collect())
+    }
+
+    fn explain(&self, link: &Link, error: crate::Error) -> Error {
+        match error {
+            crate::Error::Lost(LostReason::QueueDropped) => self.explain(link, LostReason::ServerClosed.into()),
+            other => self.port.explain(&link.address, &other),
         }
-        channel.send_bytes_async(request).await.map_err(|error| fail(error.error()))?;
-        Ok(receivers)
     }
 
     fn link_to(&self, address: Address) -> Result<Arc<Link>, Error> {
@@ -79,29 +119,29 @@ impl Consumer {
         let config = self.port.config.asking_from(self.port.server.local_addr().ip());
         let client = self.port.context.connect_async_with(address.clone(), config)?;
         let channel = client.try_channel(REQUESTS, REQUESTS).map_err(|error| Error::towards(&address, &error))?;
-        let requests = Turns::new(Requests { channel, is_admitted: false });
-        let link = Arc::new(Link { address: address.clone(), client, requests });
+        let key = channel.key();
+        let requests = Turns::new(Requests { channel, is_admitted: false, announced: None, position: 0 });
+        let link = Arc::new(Link { address: address.clone(), client, requests, channel: key });
         lost.extend(producers.insert(address.clone(), link.clone()).map(|link| (address, link)));
         Ok(link)
     }
 
     /// Makes the queues before the producer hears of them, so that a missing queue always means a cancelled stream.
-    fn register(self: &Arc<Self>, link: &Arc<Link>, count: usize) -> Result<(Header, Vec<Receiver>), crate::Error> {
+    fn register(self: &Arc<Self>, link: &Arc<Link>, count: usize) -> Result<(Header, Vec<Stream>), crate::Error> {
         loop {
             let number = self.next_stream.fetch_add(count as u64, Relaxed);
             let header = self.port.header(self.secret.hash_one(number) << 32 | u64::from(number as u32), count as u16);
-            let receivers = header.tasks().map(|(source, target)| {
+            let streams = header.tasks().map(|(source, target)| {
                 let queue = self.port.server.register_queue_with(target, self.port.config.queue.clone())?;
                 let is_within_limit = self.open_streams.fetch_add(1, Relaxed) < self.port.config.most_streams();
                 let (link, consumer) = (link.clone(), self.clone());
-                let stream = Stream { queue, source, rest: None, is_failing: false, link, consumer };
-                let receiver = Receiver { port: self.port.clone(), state: State::Open(stream) };
-                is_within_limit.then_some(receiver).ok_or(crate::Error::Lost(LostReason::ChannelLimit))
+                let stream = Stream { queue, source, position: 0, rest: None, is_failing: false, link, consumer };
+                is_within_limit.then_some(stream).ok_or(crate::Error::Lost(LostReason::ChannelLimit))
             });
-            match receivers.collect() {
+            match streams.collect() {
                 // The targets have wrapped around, and met a stream that is still open.
                 Err(crate::Error::AlreadyRegistered(_)) => {}
-                receivers => return Ok((header, receivers?)),
+                streams => return Ok((header, streams?)),
             }
         }
     }
@@ -132,6 +172,8 @@ enum State {
 struct Stream {
     queue: TaskQueue,
     source: TaskId,
+    /// That of its request, once it is sent.
+    position: u64,
     /// What is left of the last batch.
     rest: Option<Messages>,
     /// Whether the next message is the producer's error.
@@ -179,7 +221,7 @@ impl Stream {
             }
             self.rest = None;
             let delivery = self.next_delivery().await;
-            let lost = |error| self.consumer.port.explain(&self.link.address, &error);
+            let lost = |error| self.consumer.explain(&self.link, error);
             match delivery.map_err(lost)? {
                 // A stranger's, or the answer to a request from 2^32 streams ago.
                 delivery if delivery.source() != self.source => {}
@@ -192,9 +234,10 @@ impl Stream {
         }
     }
 
-    /// A producer that dies before it has answered leaves nothing in the queue, so this watches its session too.
+    /// A producer that dies or closes before it has answered leaves nothing in the queue, so this watches the request too.
     async fn next_delivery(&self) -> Result<Delivery, crate::Error> {
-        let (mut delivery, mut closed) = (pin!(self.queue.recv_async()), pin!(self.link.client.wait_closed_async()));
+        let mut delivery = pin!(self.queue.recv_async());
+        let mut closed = pin!(self.link.client.wait_closed_before(&self.link.channel, self.position));
         poll_fn(|context| match delivery.as_mut().poll(context) {
             Poll::Ready(delivery) => Poll::Ready(delivery.map_err(|_| crate::Error::Closed)),
             // A producer delivers before it closes, and may have done both since the look at the queue.

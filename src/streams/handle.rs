@@ -54,7 +54,7 @@ impl Streams {
     /// Listens on `address`, for requests and for the answers to its own.
     pub fn bind(context: &Context, address: impl Into<Address>, config: StreamsConfig) -> Result<Self, crate::Error> {
         let port = Arc::new(Port::bind(context, address.into(), config)?);
-        let (consumer, producer) = (Consumer::new(port.clone()), Producer::new(port.clone()));
+        let (consumer, producer) = (Consumer::new(port.clone()), Producer::new(port.clone())?);
         Ok(Self(Arc::new(Sides { port, consumer, producer, failure: OnceLock::new() })))
     }
 
@@ -68,7 +68,6 @@ impl Streams {
     ///
     /// It returns once the request is queued, and does not wait for an answer. It waits for the first connection to a
     /// producer, and while that producer has about 200 requests from this process still to accept, or fewer large ones.
-    /// Calls that wait are served in order.
     ///
     /// It fails with [`ChannelLimit`](LostReason::ChannelLimit) if this process would have
     /// [too many streams](StreamsConfig::map_server) open.
@@ -110,7 +109,7 @@ impl Streams {
     }
 
     /// Delivers what the senders have queued, and then closes the port, all within `timeout`. Streams that are still open
-    /// in either direction are lost, and so are the requests that wait.
+    /// in either direction are lost at once, and so are the requests that wait or come meanwhile.
     ///
     /// `Ok` means that each consumer holds all of its ended streams, or has cancelled them or gone. After a timeout the
     /// rest is discarded, and its consumers get [`Error::Lost`].
@@ -127,6 +126,7 @@ impl Streams {
     /// Like [`close`](Self::close), on any executor and with no timeout: a stalled consumer keeps it waiting. If the
     /// future is dropped, delivery goes on, and a later call completes the close.
     pub async fn close_async(&self) -> Result<(), Error> {
+        self.0.producer.stop_accepting().await;
         for client in self.0.begin_close() {
             let Err(failure) = client.close_async().await else { continue };
             if !matches!(failure.error(), crate::Error::Lost(LostReason::ServerClosed | LostReason::ServerGone)) {

@@ -2,7 +2,8 @@
 //!
 //! A consumer has one channel to each producer's task 0. A request on it is a marker with the [`Header`], and then one
 //! message. Markers have 16 KiB of credit and of buffer, which limits the waiting requests to about 100 on each side. A
-//! marker without a message is what a cancelled `open` leaves.
+//! marker without a message is what an `open` leaves that was cancelled or overtaken. A producer that closes drops the
+//! queue, and its refusal counts the markers and messages that it has taken.
 //!
 //! A stream is a channel back. Its messages are the stream's, up to a marker: the message after that is the error.
 

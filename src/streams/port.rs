@@ -1,9 +1,8 @@
 //! What a process's consumer and producer share.
 
-use super::header::{Header, REQUESTS, worker_name};
-use super::turns::Turns;
+use super::header::{Header, worker_name};
 use super::{Error, StreamsConfig};
-use crate::{Address, Context, IConnection, Server, TaskQueue};
+use crate::{Address, Context, IConnection, Server};
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -13,8 +12,6 @@ pub(super) struct Port {
     pub context: Context,
     pub server: Server,
     pub config: StreamsConfig,
-    /// One caller at a time, or a header could be paired with another request's message.
-    pub requests: Turns<TaskQueue>,
     is_closed: AtomicBool,
 }
 
@@ -23,8 +20,7 @@ impl Port {
         config.check()?;
         let server = context.bind_with(address, config.server())?;
         server.set_worker(&worker_name(server.incarnation()));
-        let requests = Turns::new(server.register_queue(REQUESTS)?);
-        Ok(Self { context: context.clone(), server, config, requests, is_closed: false.into() })
+        Ok(Self { context: context.clone(), server, config, is_closed: false.into() })
     }
 
     pub fn header(&self, first: u64, count: u16) -> Header {

@@ -1,16 +1,19 @@
 //! The side that accepts requests and writes streams.
 
 use super::Error;
-use super::header::Header;
+use super::header::{Header, REQUESTS};
 use super::port::{Listening, Port};
+use super::turns::Turns;
 use crate::{
     AsyncClient, Batch, Bytes, Channel, ChannelId, Delivery, IConnection, LinkChange, LinkEvent, LostReason, Peer,
+    TaskQueue,
 };
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::task::{Poll, ready};
 use std::time::Duration;
 
 /// What a consumer has asked for.
@@ -28,6 +31,9 @@ pub struct Request {
 pub(super) struct Producer {
     port: Arc<Port>,
     listening: Arc<Listening>,
+    /// One caller at a time, or a header could be paired with another request's message. Dropping the queue tells each
+    /// consumer which of its requests were never accepted.
+    requests: Turns<Option<TaskQueue>>,
     /// By the channel that brings their requests.
     consumers: Arc<Links>,
 }
@@ -60,7 +66,8 @@ fn give_up_on(consumers: &Links, has_left: impl Fn(&Peer) -> bool, reason: &Lost
 }
 
 impl Producer {
-    pub fn new(port: Arc<Port>) -> Self {
+    pub fn new(port: Arc<Port>) -> Result<Self, crate::Error> {
+        let requests = Turns::new(Some(port.server.register_queue(REQUESTS)?));
         let consumers = Arc::<Links>::default();
         let links = consumers.clone();
         // `accept` would hear of it too, but nobody calls that during a close.
@@ -70,27 +77,40 @@ impl Producer {
                 give_up_on(&links, |peer| event.remote() == Some(peer), &LostReason::ServerClosed);
             }
         });
-        Self { listening: Listening(port.clone()).into(), port, consumers }
+        Ok(Self { listening: Listening(port.clone()).into(), port, requests, consumers })
     }
 
     pub async fn accept(&self) -> Result<Request, Error> {
-        let mut turn = self.port.requests.join();
-        let queue = turn.wait().await;
-        loop {
-            let delivery = queue.recv_async().await.map_err(|_| Error::CLOSED)?;
-            self.port.check_open()?;
-            let outcome = match &delivery {
-                Delivery::Marker(marker) => self.on_header(&delivery, marker.payload()),
-                Delivery::Batch(batch) => match self.on_message(batch) {
-                    Ok(request) => return Ok(request),
-                    Err(error) => Err(error),
-                },
-                Delivery::Lost(lost) => Err(lost.reason().clone().into()),
-                _ => Err(violation("a request is a marker and a message")),
-            };
-            if let Err(error) = outcome {
-                self.dismiss(&delivery, error);
+        let accepted = self.requests.until(|queue, context| {
+            let Some(queue) = queue else { return Poll::Ready(Err(Error::CLOSED)) };
+            loop {
+                let delivery = ready!(queue.poll_recv(context)).map_err(|_| Error::CLOSED)?;
+                self.port.check_open()?;
+                match self.on_delivery(&delivery) {
+                    Ok(Some(request)) => return Poll::Ready(Ok(request)),
+                    Ok(None) => {}
+                    Err(error) => self.dismiss(&delivery, error),
+                }
             }
+        });
+        accepted.await
+    }
+
+    /// Refuses the requests that wait, and all later ones. A close may wait for a consumer that waits for those.
+    pub async fn stop_accepting(&self) {
+        let stopped = self.requests.until(|queue, context| {
+            context.waker().wake_by_ref();
+            Poll::Ready(queue.take())
+        });
+        stopped.await;
+    }
+
+    fn on_delivery(&self, delivery: &Delivery) -> Result<Option<Request>, crate::Error> {
+        match delivery {
+            Delivery::Marker(marker) => self.on_header(delivery, marker.payload()).map(|()| None),
+            Delivery::Batch(batch) => self.on_message(batch).map(Some),
+            Delivery::Lost(lost) => Err(lost.reason().clone().into()),
+            _ => Err(violation("a request is a marker and a message")),
         }
     }
 

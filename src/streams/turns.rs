@@ -1,64 +1,71 @@
-//! A lock that a future can hold while it waits, handed on in the order of asking.
+//! A value that futures use in turns.
+//!
+//! A turn lasts for one poll. One that lasted across a wait would let a future that nobody polls stop all the others.
 
+use crate::wake::{WaitList, Wakes, until};
 use parking_lot::Mutex;
-use std::collections::BTreeMap;
-use std::future::poll_fn;
-use std::task::{Poll, Waker};
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
 
-pub(super) struct Turns<T>(Mutex<Line<T>>);
-
-struct Line<T> {
-    /// `None` while someone has the turn.
-    value: Option<T>,
-    waiting: BTreeMap<u64, Waker>,
-    next_ticket: u64,
+pub(super) struct Turns<T> {
+    /// Only whoever has the turn locks it, so a waker that runs meanwhile cannot wait for it.
+    value: Mutex<T>,
+    line: Arc<Line>,
 }
 
-/// A place in the line. Dropping it hands the turn on.
-pub(super) struct Turn<'a, T> {
-    turns: &'a Turns<T>,
-    ticket: u64,
-    value: Option<T>,
+/// As a waker, it wakes all who wait.
+#[derive(Default)]
+struct Line(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    waiters: WaitList,
+    is_taken: bool,
+    /// Whether anyone has found the turn taken.
+    is_wanted: bool,
+}
+
+impl Wake for Line {
+    fn wake(self: Arc<Self>) {
+        let mut wakes = Wakes::default();
+        self.0.lock().waiters.wake_all(&mut wakes);
+    }
+}
+
+/// Dropping it ends the turn.
+struct Turn<'a>(&'a Line);
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        let mut wakes = Wakes::default();
+        let mut state = self.0.0.lock();
+        state.is_taken = false;
+        if std::mem::take(&mut state.is_wanted) {
+            state.waiters.wake_all(&mut wakes);
+        }
+    }
 }
 
 impl<T> Turns<T> {
     pub fn new(value: T) -> Self {
-        Self(Mutex::new(Line { value: Some(value), waiting: BTreeMap::new(), next_ticket: 0 }))
+        Self { value: Mutex::new(value), line: Arc::default() }
     }
 
-    pub fn join(&self) -> Turn<'_, T> {
-        let mut line = self.0.lock();
-        line.next_ticket += 1;
-        Turn { turns: self, ticket: line.next_ticket, value: None }
-    }
-}
-
-impl<T> Turn<'_, T> {
-    /// Waits until all who are ahead have left. Call it once.
-    pub async fn wait(&mut self) -> &mut T {
-        let value = poll_fn(|context| {
-            let mut line = self.turns.0.lock();
-            let is_first = line.waiting.first_key_value().is_none_or(|(first, _)| self.ticket <= *first);
-            let (outcome, _replaced) = match line.value.take_if(|_| is_first) {
-                Some(value) => (Poll::Ready(value), line.waiting.remove(&self.ticket)),
-                None => (Poll::Pending, line.waiting.insert(self.ticket, context.waker().clone())),
-            };
-            // A waker's destructor can drop a task that has a turn.
-            drop(line);
-            outcome
-        });
-        let value = value.await;
-        self.value.insert(value)
-    }
-}
-
-impl<T> Drop for Turn<'_, T> {
-    fn drop(&mut self) {
-        let mut line = self.turns.0.lock();
-        let _own = line.waiting.remove(&self.ticket);
-        line.value = line.value.take().or(self.value.take());
-        let next = line.waiting.values().next().filter(|_| line.value.is_some()).cloned();
-        drop(line);
-        next.into_iter().for_each(Waker::wake);
+    /// Repeats `attempt` until it is ready. The waker that it is given has every caller try again.
+    pub async fn until<R>(&self, mut attempt: impl FnMut(&mut T, &mut Context<'_>) -> Poll<R>) -> R {
+        let waker = Waker::from(self.line.clone());
+        until(|wait| {
+            let mut state = self.line.0.lock();
+            _ = state.waiters.add::<()>(wait);
+            if std::mem::replace(&mut state.is_taken, true) {
+                state.is_wanted = true;
+                return Poll::Pending;
+            }
+            drop(state);
+            let _turn = Turn(&self.line);
+            let mut value = self.value.lock();
+            attempt(&mut value, &mut Context::from_waker(&waker))
+        })
+        .await
     }
 }

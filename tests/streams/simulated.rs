@@ -12,9 +12,9 @@ use std::cell::RefCell;
 use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
-use taskwire::LostReason;
 use taskwire::streams::{Error, Receiver, Sender, Streams, StreamsConfig};
 use taskwire::testing::{Clock, Network};
+use taskwire::{LostReason, QueueConfig};
 
 const LATENCY: Duration = Duration::from_millis(10);
 const HOUR: Duration = Duration::from_secs(3600);
@@ -275,4 +275,27 @@ fn a_cancellation_takes_at_most_a_round_trip() {
     receivers.clear();
     let heard = network.block_on(2 * LATENCY, request.senders[0].wait_closed_async());
     assert!(matches!(heard, Ok(Err(Error::Cancelled))));
+}
+
+#[test]
+fn a_close_fails_exactly_the_requests_that_it_has_not_accepted() {
+    let mut network = Network::new(1);
+    let hosts = [network.host("consumer"), network.host("producer")];
+    network.set_latency(hosts[0], hosts[1], LATENCY);
+    let config = StreamsConfig::new().queue(QueueConfig::new().capacity(64 << 10));
+    let [consumer, producer] =
+        hosts.map(|host| Streams::bind(&network.context(host), "0.0.0.0:7000", config.clone()).unwrap());
+    let mut open = || network.block_on(HOUR, consumer.open_async(PRODUCER, "", 1)).unwrap().unwrap().remove(0);
+    let [mut stalled, mut answered, mut waiting] = [(); 3].map(|()| open());
+    let mut accept = || network.block_on(HOUR, producer.accept_async()).unwrap().unwrap().senders.remove(0);
+    let [mut long, short] = [(); 2].map(|()| accept());
+    // The refusal overtakes both answers, which have yet to get a connection.
+    (0..1000).for_each(|_| long.send_async(&[0; 1000]).now_or_never().unwrap().unwrap());
+    long.finish().and(short.finish()).unwrap();
+    drop(producer);
+
+    let ending = network.block_on(100 * LATENCY, waiting.recv_async()).unwrap();
+    assert!(matches!(ending, Err(Error::Lost { reason: LostReason::ServerClosed, .. })), "{ending:?}");
+    assert!(matches!(network.block_on(HOUR, answered.recv_async()).unwrap(), Ok(None)));
+    assert_eq!(std::iter::from_fn(|| network.block_on(HOUR, stalled.recv_async()).unwrap().unwrap()).count(), 1000);
 }

@@ -4,11 +4,12 @@ use crate::in_use;
 use crate::support::proxy::Proxy;
 use crate::support::{DEADLINE, KIB, MIB, loopback, payload, wait_until};
 use futures::FutureExt;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpListener};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 use taskwire::streams::{Error, Receiver, Request, Sender, Streams, StreamsConfig};
-use taskwire::{Bytes, Context, LinkConfig, LostReason, TaskId};
+use taskwire::{Bytes, Context, ContextConfig, LinkConfig, LostReason, TaskId};
 
 /// Well below every timeout that could end a wait by itself.
 const SOON: Duration = Duration::from_secs(8);
@@ -77,6 +78,14 @@ fn fill(sender: &mut Sender, receiver: &Receiver) {
             sent.unwrap();
         }
         receiver.queued_bytes() > 0 && sender.queued_bytes() > 0
+    });
+}
+
+/// Leaves more than the consumer's process can hold, so that a close has to wait for its reader.
+fn overfill(sender: &mut Sender, receiver: &Receiver) {
+    wait_until("more is sent than any window holds", || {
+        fill(sender, receiver);
+        sender.queued_bytes() + receiver.queued_bytes() > 5 * MIB as u64
     });
 }
 
@@ -162,6 +171,26 @@ fn a_producer_that_dies_before_it_answers_is_named() {
 }
 
 #[test]
+fn a_successor_under_the_same_name_ends_the_old_streams_and_gets_the_new_requests() {
+    let (pair, successor) = (Pair::new(), Pair::new());
+    let old_address = Proxy::to(pair.producer.local_addr());
+    let address = Arc::new(Mutex::new(old_address.address()));
+    let shared = address.clone();
+    let config = ContextConfig::new().resolver(move |_| Ok(vec![*shared.lock().unwrap()]));
+    let consumer = Streams::bind(&Context::new_with(config).unwrap(), loopback(), StreamsConfig::new()).unwrap();
+    let open = |request| pair.soon(consumer.open_async("producer.invalid:1", request, 1)).unwrap().remove(0);
+    let mut old = open("old");
+
+    // The old address does not refuse, and so proves nothing.
+    *address.lock().unwrap() = successor.producer.local_addr();
+    old_address.set_target(None);
+    old_address.cut();
+    assert!(matches!(pair.read(&mut old).1, Err(Error::Lost { reason: LostReason::ServerRestarted, .. })));
+    let _new = open("new");
+    assert_eq!(successor.accept().payload, "new");
+}
+
+#[test]
 fn a_producer_learns_at_once_of_a_cancellation_at_any_stage() {
     let pair = Pair::new();
     drop(pair.open("before it is accepted", 1).unwrap());
@@ -234,7 +263,7 @@ fn a_stalled_stream_holds_up_no_other_and_cuts_lose_nothing() {
 }
 
 #[test]
-fn waiting_requests_are_bounded_and_keep_their_order() {
+fn waiting_requests_are_bounded_and_those_that_were_queued_keep_their_order() {
     let pair = Pair::new();
     let open = |number: usize| pair.consumer.open_async(pair.producer.local_addr(), number.to_string(), 1);
     let mut queued = 0;
@@ -248,14 +277,54 @@ fn waiting_requests_are_bounded_and_keep_their_order() {
     assert!(queued >= 200);
     pair.assert_nothing_is_left();
 
-    // The one that was given up is never seen, and those that wait are let in one by one.
+    // The one that was given up is never seen, and all those that wait are let in.
     let waiting = futures::future::try_join_all((1000..1300).map(open));
     let accepting = async {
-        for number in (0..queued).chain(1000..1300) {
-            assert_eq!(pair.producer.accept_async().await.unwrap().payload, number.to_string());
+        let mut seen = Vec::new();
+        while seen.len() < queued + 300 {
+            seen.push(pair.producer.accept_async().await.unwrap().payload);
         }
+        seen[queued..].sort();
+        assert!(seen.into_iter().eq((0..queued).chain(1000..1300).map(|number| number.to_string())));
     };
     pair.context.block_on(DEADLINE, futures::future::join(waiting, accepting)).unwrap().0.unwrap();
+}
+
+#[test]
+fn calls_that_are_no_longer_polled_hold_up_no_other() {
+    let pair = Pair::new();
+    let mut opens = [0, 1].map(|_| Box::pin(pair.consumer.open_async(pair.producer.local_addr(), "parked", 1)));
+    let mut accepts = [0, 1].map(|_| Box::pin(pair.producer.accept_async()));
+    accepts.iter_mut().for_each(|accept| assert!(accept.now_or_never().is_none()));
+    // A quick connection can let one through.
+    let through: Vec<_> = opens.iter_mut().filter_map(FutureExt::now_or_never).collect();
+    let _receivers = pair.open("third", 1).unwrap();
+    through.iter().for_each(|_| assert_eq!(pair.accept().payload, "parked"));
+    assert_eq!(pair.accept().payload, "third");
+}
+
+#[test]
+fn requests_that_are_too_large_for_the_budget_all_get_through_together() {
+    let pair = Pair::with(StreamsConfig::new().map_client(|client| client.budget(MIB)), StreamsConfig::new());
+    let requests = [5, 6, 7].map(|size| payload(1, 0, size * MIB));
+    let opens = requests.iter().map(|it| pair.consumer.open_async(pair.producer.local_addr(), it.clone(), 1));
+    let accepts = requests.iter().map(|_| pair.producer.accept_async());
+    let both = futures::future::try_join(futures::future::try_join_all(opens), futures::future::try_join_all(accepts));
+    let (_, accepted) = pair.context.block_on(DEADLINE, both).unwrap().unwrap();
+    assert!(requests.iter().all(|request| accepted.iter().any(|it| it.payload == *request)));
+}
+
+#[test]
+fn a_consumer_asks_over_the_version_of_ip_on_which_it_can_be_answered() {
+    // Without IPv6 there is nothing to choose.
+    let Ok(decoy) = TcpListener::bind("[::1]:0") else { return };
+    let pair = Pair::new();
+    let addresses = vec![decoy.local_addr().unwrap(), pair.producer.local_addr()];
+    let context = Context::new_with(ContextConfig::new().resolver(move |_| Ok(addresses.clone()))).unwrap();
+    let consumer = Streams::bind(&context, loopback(), StreamsConfig::new()).unwrap();
+    context.block_on(DEADLINE, consumer.open_async("producer.invalid:1", "", 1)).unwrap().unwrap();
+    decoy.set_nonblocking(true).unwrap();
+    assert!(decoy.accept().is_err(), "it has dialled over IPv6");
 }
 
 #[test]
@@ -374,10 +443,7 @@ fn two_processes_with_unread_streams_from_each_other_can_close_at_once() {
         Pair { context: there.context.clone(), consumer: there.producer.clone(), producer: there.consumer.clone() };
     let _unread = [&there, &back].map(|pair| {
         let (mut sender, receiver) = pair.stream();
-        wait_until("more is sent than any window holds", || {
-            fill(&mut sender, &receiver);
-            sender.queued_bytes() + receiver.queued_bytes() > 5 * MIB as u64
-        });
+        overfill(&mut sender, &receiver);
         sender.finish().unwrap();
         receiver
     });
@@ -404,15 +470,22 @@ fn closing_or_dropping_delivers_what_has_ended_and_fails_the_rest() {
         let mut pair = Pair::new();
         let [(mut ended, mut first), (mut open, mut second)] = [(); 2].map(|()| pair.stream());
         let mut waiting = pair.open("", 1).unwrap();
-        fill(&mut ended, &first);
+        overfill(&mut ended, &first);
         ended.finish().unwrap();
+        let (address, newcomer) = (pair.producer.local_addr(), Pair::new());
         let producer = std::mem::replace(&mut pair.producer, pair.consumer.clone());
         let closer = thread::spawn(move || if closes { producer.close(DEADLINE) } else { Ok(()) });
 
         assert!(matches!(pair.read(&mut second).1, Err(Error::Lost { .. })));
         assert!(matches!(open.send(b"late"), Err(Error::Local(taskwire::Error::Closed))));
+        // The close waits for the first stream, so none of these may wait for the close.
+        let is_closed = |error| matches!(error, Error::Lost { reason: LostReason::ServerClosed, .. });
+        assert!(pair.read(&mut waiting[0]).1.is_err_and(is_closed));
+        for consumer in [&pair.consumer, &newcomer.consumer] {
+            let late = pair.soon(consumer.open_async(address, "late", 1));
+            assert!(late.and_then(|mut receivers| pair.read(&mut receivers[0]).1).is_err_and(is_closed));
+        }
         assert!(pair.read(&mut first).1.is_ok());
-        assert!(matches!(pair.read(&mut waiting[0]).1, Err(Error::Lost { .. })));
         closer.join().unwrap().unwrap();
     }
 }

@@ -8,7 +8,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 use taskwire::checkpoint::{Aligner, AlignerConfig, Barrier, Event};
 use taskwire::testing::Network;
-use taskwire::{Delivery, RecvError, TaskId};
+use taskwire::{ClientConfig, Delivery, Outbound, RecvError, ServerConfig, TaskId, TaskMessage};
 
 #[test]
 fn timers_are_exact_and_a_suspended_hosts_task_waits() {
@@ -94,4 +94,28 @@ fn dropping_the_network_frees_what_its_hosts_held() {
     });
     drop(link);
     assert_eq!(Arc::strong_count(&held), 1);
+}
+
+#[test]
+fn two_sends_on_one_pair_that_each_need_a_reservation_both_get_one() {
+    const SMALLEST: usize = 4096;
+    for gives_up in [false, true] {
+        let mut network = Network::new(1);
+        let (near, far) = (network.host("near"), network.host("far"));
+        network.set_latency(near, far, SECOND / 100);
+        let config = ServerConfig::new().guaranteed_window(SMALLEST).max_window(SMALLEST).budget(0);
+        let queue = network.context(far).bind_with("far:7000", config).unwrap().register_queue(TaskId(2)).unwrap();
+        let config = ClientConfig::new().guaranteed_buffer(SMALLEST).max_buffer(SMALLEST).budget(SMALLEST);
+        let client = network.context(near).connect_async_with("far:7000", config).unwrap();
+        let message = |len| TaskMessage::new(TaskId(1), TaskId(2), vec![0; len]);
+        network.spawn(far, async move { while queue.recv_async().await.is_ok() {} });
+        network.block_on(HOUR, client.send_async(message(1))).unwrap().unwrap();
+        network.run_for(SECOND);
+        if gives_up {
+            assert!(client.try_send(message(30_000)).unwrap_err().is_full());
+            network.run_for(SECOND / 10);
+        }
+        let sends = [20_000, 50_000].map(|len| client.send_async(message(len)));
+        network.block_on(5 * SECOND, futures::future::try_join_all(sends)).unwrap().unwrap();
+    }
 }

@@ -130,7 +130,7 @@ pub(super) struct RecvChannel {
     /// Each urgent marker, after the value of `accepted` at its arrival.
     pub urgent: VecDeque<(u64, Bytes)>,
     /// Messages and markers given to the consumer.
-    taken: u64,
+    pub taken: u64,
     /// The credit that the progress in `items` took.
     queued_progress: u64,
     /// The cost of the data in `items`.

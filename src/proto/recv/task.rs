@@ -53,6 +53,7 @@ pub(crate) struct Task {
     /// Whether the server may have channels that were lost before the queue came.
     may_have_missed: bool,
     awaits_queue: bool,
+    refuses_unread: bool,
     budget_per_peer: Option<usize>,
     reservations: Reservations,
     claims: Claims,
@@ -84,6 +85,7 @@ impl Task {
             default_target: None,
             may_have_missed: true,
             awaits_queue: config.awaits_queues,
+            refuses_unread: config.refuses_unread,
             budget_per_peer: config.budget_per_peer,
             reservations: Reservations::default(),
             claims: Claims::default(),
@@ -432,10 +434,8 @@ impl Task {
     fn refuse(&mut self, index: usize, reason: LostReason, call: &mut Call<'_>) -> RecvChannel {
         let channel = self.remove(index, call);
         if channel.state != State::Ended {
-            call.post(
-                channel.session,
-                LinkMessage::Refuse { channel: channel.number, accepted: channel.accepted, reason },
-            );
+            let accepted = if self.refuses_unread { channel.taken } else { channel.accepted };
+            call.post(channel.session, LinkMessage::Refuse { channel: channel.number, accepted, reason });
         }
         channel
     }

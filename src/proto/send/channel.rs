@@ -34,7 +34,7 @@ pub(super) struct Common {
     pub targets: Targets,
     /// The channels whose urgent markers may have credit.
     pub urgent: BTreeSet<ChannelNumber>,
-    /// When to look for chunks whose writers have gone idle.
+    /// When to look for chunks and reservations whose writers have gone idle.
     pub next_trim: Option<Instant>,
     /// The lower of the two sides' limits, as far as it is known.
     pub max_message_size: usize,
@@ -357,6 +357,15 @@ impl SendChannel {
         self.blocked.run_if(true, visit.now);
         let fits_at = if let Shortage::Budget { fits_at } = shortage { fits_at } else { None };
         self.buffers.wait_for(fits_at.map(|fits_at| (fits_at, self.name.number())), &mut visit.common.budget);
+        // Callers that share a channel would otherwise void each other's reservations for ever. If this one's caller
+        // does not come back for it, `trim` ends it.
+        if !self.is_leased && self.has_unused_reservation() {
+            if visit.common.next_trim.is_none() {
+                visit.common.next_trim = Some(visit.now + TRIM_INTERVAL);
+                self.list(Need::Soon, visit);
+            }
+            return self.wait_for_room(wait, visit);
+        }
         let wanted = (wants_credit_for, self.backlog.appended().position);
         // A caller that spins on `try_send` disturbs the connection only once.
         if !self.is_ahead && wanted != (self.refused_len, self.awaited.position) {
@@ -364,6 +373,10 @@ impl SendChannel {
             self.list(Need::Now, visit);
         }
         self.wait_for_room(wait, visit)
+    }
+
+    fn has_unused_reservation(&self) -> bool {
+        self.refused_len.is_some_and(|len| self.credit.is_reserved(len))
     }
 
     /// If it lacks a place that only a user could free, it ends as lost instead, behind what it has accepted.
@@ -564,7 +577,7 @@ impl SendChannel {
         // A consumer that took every message and then dropped its queue has no use for those.
         let is_loss = !shortfall.is_empty() || more_is_lost && *reason != LostReason::QueueDropped;
         let confirmed = if is_loss { self.confirmed } else { last };
-        self.name.set_loss(Loss { reason: reason.clone(), confirmed, last, shortfall });
+        self.name.set_loss(Loss { reason: reason.clone(), accepted, confirmed, last, shortfall });
         self.end(Ending::Lost(reason.clone()), visit);
         let Common { budget, targets, losses, health, server, .. } = visit.common;
         self.buffers.release(Position::MAX, budget);
@@ -669,8 +682,13 @@ impl SendChannel {
         self.backlog.is_empty()
     }
 
-    /// Closes a large open chunk if nothing was sent since the last call.
+    /// Closes a large open chunk if nothing was sent since the last call, and lets others ask in place of a caller that
+    /// has not come for its reservation.
     pub(super) fn trim(&mut self, visit: &mut Visit<'_>) {
+        if !self.is_leased && self.has_unused_reservation() {
+            self.refused_len = None;
+            self.wake(visit);
+        }
         if self.backlog.open_chunk().is_some_and(|chunk| chunk.capacity() > SMALLEST_CHUNK) {
             let position = self.appended().position;
             if std::mem::replace(&mut self.last_seen, position) == position {

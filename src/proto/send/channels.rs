@@ -74,7 +74,13 @@ impl Channels {
             self.next_number.0 += 1;
             let (name, reason, nothing) = (ChannelRef::new(number), LostReason::ChannelLimit, Point::default());
             name.set_lost_reason(&reason);
-            name.set_loss(Loss { reason, confirmed: nothing, last: nothing, shortfall: Default::default() });
+            name.set_loss(Loss {
+                reason,
+                accepted: 0,
+                confirmed: nothing,
+                last: nothing,
+                shortfall: Default::default(),
+            });
             return Poll::Ready(name);
         }
         if targets.is_full(pair.1) {

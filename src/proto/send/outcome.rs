@@ -38,6 +38,8 @@ pub(crate) enum Receipt {
 #[derive(Debug)]
 pub(super) struct Loss {
     pub reason: LostReason,
+    /// The server's own count, if it has refused the channel.
+    pub accepted: Position,
     pub confirmed: Point,
     /// The last thing that the channel had accepted.
     pub last: Point,
@@ -89,6 +91,11 @@ impl ChannelRef {
     /// Why some of what it has accepted will not arrive.
     pub fn known_loss(&self) -> Option<Error> {
         self.loss().filter(|loss| !loss.confirmed.covers(loss.last)).map(|loss| Error::Lost(loss.reason.clone()))
+    }
+
+    /// Whether its queue was dropped with fewer than `position` of its messages and markers accepted.
+    pub fn was_dropped_before(&self, position: Position) -> bool {
+        self.loss().is_some_and(|loss| loss.reason == LostReason::QueueDropped && loss.accepted < position)
     }
 
     /// Whether its user has given it up, so that the client's flush does not answer for it.

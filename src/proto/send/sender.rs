@@ -583,6 +583,8 @@ impl Sender {
             }
             LinkMessage::Refuse { channel, accepted, reason } => {
                 self.visit(call, |channels, visit| channels.on_refusal(channel, &reason, accepted, visit));
+                // Streams wait here for the loss of their requests. Each acknowledgement would wake them on the channel.
+                self.closers.wake_all(call.wakes);
             }
             LinkMessage::Places(task, places) => self.visit(call, |all, visit| all.on_places(task, places, visit)),
             LinkMessage::ControlCredit(limit) => {

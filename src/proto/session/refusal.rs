@@ -59,7 +59,7 @@ impl Refusal {
             Self::Mismatch(_) => is_fixed,
             // Once there is a session, its own server speaks this version, and somebody else has answered.
             Self::Other(LostReason::Incompatible(_)) => is_fixed || !has_session,
-            Self::Other(LostReason::ServerRestarted) => certainty != Certainty::MayBeStale,
+            Self::Other(LostReason::ServerRestarted) => certainty != Certainty::MayBeStale || config.trusts_successors,
             // The two sides have accepted each other before, so one of them may be in the middle of a rotation.
             Self::Other(LostReason::Tls(_)) => is_fixed && !has_session,
             // The rest come from a server that has found the job, the epoch and the worker to be its own.
