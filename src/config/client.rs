@@ -43,7 +43,7 @@ pub struct ClientConfig {
     pub(crate) waits_for_epoch: bool,
     /// Whether dropping a queue cancels its channels, so that what they still had is no loss. Only for streams.
     pub(crate) lets_consumers_cancel: bool,
-    /// Whether any other server that answers under the name ends the session. Only for streams, whose queries wait.
+    /// Whether another server ends the session once the name has moved to it. Only for streams, whose queries wait.
     pub(crate) trusts_successors: bool,
     /// Only a mesh's clients have one.
     pub(crate) guide: Option<Arc<Guide>>,

@@ -23,6 +23,7 @@ pub(crate) struct Dialler {
     address: Address,
     config: LinkConfig,
     trusts_refusals: bool,
+    trusts_successors: bool,
     guide: Option<Arc<Guide>>,
     resolver: Resolver,
     registrar: Registrar,
@@ -39,6 +40,8 @@ pub(crate) struct Dialler {
     current: Option<SocketAddr>,
     /// The address that last gave a session. Every dial can fall back on it.
     proven: Option<SocketAddr>,
+    /// Whether the last look-up has addresses, and that one is not among them.
+    has_moved: bool,
 }
 
 enum Step {
@@ -60,6 +63,7 @@ impl Dialler {
             address,
             config: config.link.clone(),
             trusts_refusals: config.trusts_refusals,
+            trusts_successors: config.trusts_successors,
             guide: config.guide.clone(),
             resolver,
             registrar,
@@ -71,6 +75,7 @@ impl Dialler {
             disappointed: Vec::new(),
             current: None,
             proven: None,
+            has_moved: false,
         }
     }
 
@@ -111,7 +116,8 @@ impl Dialler {
     pub(super) fn certainty(&self) -> Certainty {
         let is_last = self.untried.iter().all(|other| self.disappointed.contains(other));
         match self.address.0 {
-            Form::Name(_) if self.current == self.proven && is_last => Certainty::OwnAddress,
+            Form::Name(_) if self.current == self.proven && is_last => Certainty::LastResort,
+            Form::Name(_) if self.has_moved && self.trusts_successors => Certainty::LastResort,
             Form::Name(_) => Certainty::MayBeStale,
             _ => Certainty::Fixed,
         }
@@ -179,6 +185,7 @@ impl Dialler {
             self.failure = Some(error);
             Vec::new()
         });
+        self.has_moved = !addresses.is_empty() && self.proven.is_some_and(|proven| !addresses.contains(&proven));
         // The server dials back over the same version of IP.
         addresses.sort_by_key(|address| self.config.source.is_some_and(|own| own.is_ipv4() != address.is_ipv4()));
         addresses.sort_by_key(|address| Some(*address) != self.proven);

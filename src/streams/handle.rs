@@ -117,7 +117,8 @@ impl Streams {
         let outcome = self.0.port.context.block_on(timeout, self.close_async());
         if let Err(crate::Error::TimedOut) = outcome {
             _ = self.0.failure.set(crate::Error::TimedOut.into());
-            self.0.producer.clients().iter().for_each(AsyncClient::abort);
+            // It may have timed out behind an `accept`, before it had begun.
+            self.0.begin_close().iter().for_each(AsyncClient::abort);
             _ = self.0.port.server.close(Duration::ZERO);
         }
         outcome?

@@ -13,7 +13,7 @@ pub(super) struct Turns<T> {
     line: Arc<Line>,
 }
 
-/// As a waker, it wakes all who wait.
+/// As a waker, it wakes all whose attempts were pending.
 #[derive(Default)]
 struct Line(Mutex<State>);
 
@@ -21,8 +21,8 @@ struct Line(Mutex<State>);
 struct State {
     waiters: WaitList,
     is_taken: bool,
-    /// Whether anyone has found the turn taken.
-    is_wanted: bool,
+    /// Those who have found the turn taken. If its end woke the others too, they would keep each other busy.
+    next: WaitList,
 }
 
 impl Wake for Line {
@@ -40,9 +40,7 @@ impl Drop for Turn<'_> {
         let mut wakes = Wakes::default();
         let mut state = self.0.0.lock();
         state.is_taken = false;
-        if std::mem::take(&mut state.is_wanted) {
-            state.waiters.wake_all(&mut wakes);
-        }
+        state.next.wake_all(&mut wakes);
     }
 }
 
@@ -56,11 +54,10 @@ impl<T> Turns<T> {
         let waker = Waker::from(self.line.clone());
         until(|wait| {
             let mut state = self.line.0.lock();
-            _ = state.waiters.add::<()>(wait);
             if std::mem::replace(&mut state.is_taken, true) {
-                state.is_wanted = true;
-                return Poll::Pending;
+                return state.next.add(wait);
             }
+            _ = state.waiters.add::<()>(wait);
             drop(state);
             let _turn = Turn(&self.line);
             let mut value = self.value.lock();

@@ -83,7 +83,8 @@ impl Turned {
     fn new(link: LinkConfig) -> Self {
         let [(dialling, near), (serving, far)] = [(); 2].map(|()| Context::manual().unwrap());
         let server = serving.bind_with(crate::support::loopback(), ServerConfig::new().link(link.clone())).unwrap();
-        let client = dialling.connect_async_with(server.local_addr(), ClientConfig::new().link(link)).unwrap();
+        let config = ClientConfig::new().link(link).trust_refusals(true);
+        let client = dialling.connect_async_with(server.local_addr(), config).unwrap();
         Self { client, server, near, far }
     }
 
@@ -129,17 +130,20 @@ fn a_move_that_takes_the_server_too_long_is_not_tried_in_the_next_dial() {
 #[test]
 fn a_server_that_closes_in_the_middle_of_a_resumes_move_says_so() {
     let _alone = alone();
-    let mut pair = Turned::new(link().silence_timeout(Duration::from_millis(300)));
-    pair.run_until("there is a session", |pair| pair.client.stats().sessions == 1);
-    wait_until("the server gives the connection up", || {
+    at_some_pace(Duration::from_millis(200), |timeout| {
+        let mut pair = Turned::new(link().silence_timeout(timeout));
+        pair.run_until("there is a session", |pair| pair.client.stats().sessions == 1);
+        wait_until("the server gives the connection up", || {
+            turn(&mut pair.far);
+            pair.server.stats().connections == 0
+        });
+        pair.begin_move();
+        assert!(pair.server.close_async().now_or_never().is_none());
         turn(&mut pair.far);
-        pair.server.stats().connections == 0
+        pair.run_until("the client has heard", |pair| pair.client.is_closed());
+        let reason = pair.client.lost_reason();
+        (reason == Some(LostReason::ServerClosed)).then_some(()).ok_or(format!("{reason:?}"))
     });
-    pair.begin_move();
-    assert!(pair.server.close_async().now_or_never().is_none());
-    turn(&mut pair.far);
-    pair.run_until("the client has heard", |pair| pair.client.is_closed());
-    assert_eq!(pair.client.lost_reason(), Some(LostReason::ServerClosed));
 }
 
 fn with_limit<T>(resource: Resource, limit: usize, act: impl FnOnce() -> T) -> T {

@@ -191,6 +191,23 @@ fn a_successor_under_the_same_name_ends_the_old_streams_and_gets_the_new_request
 }
 
 #[test]
+fn another_producer_of_the_same_name_ends_nothing_while_the_name_lists_the_first() {
+    let (pair, other) = (Pair::new(), Pair::new());
+    let [own, second] = [&pair, &other].map(|it| Proxy::to(it.producer.local_addr()));
+    let addresses = vec![own.address(), second.address()];
+    let config = ContextConfig::new().resolver(move |_| Ok(addresses.clone()));
+    let consumer = Streams::bind(&Context::new_with(config).unwrap(), loopback(), StreamsConfig::new()).unwrap();
+    let mut receiver = pair.soon(consumer.open_async("producer.invalid:1", "", 1)).unwrap().remove(0);
+
+    own.set_target(None);
+    own.cut();
+    wait_until("the other has answered twice", || second.connections_accepted() > 2);
+    own.set_target(Some(pair.producer.local_addr()));
+    wait_until("the session is resumed", || consumer.stats()[1].resumes > 0);
+    assert!(receiver.recv_async().now_or_never().is_none());
+}
+
+#[test]
 fn a_producer_learns_at_once_of_a_cancellation_at_any_stage() {
     let pair = Pair::new();
     drop(pair.open("before it is accepted", 1).unwrap());

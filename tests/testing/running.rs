@@ -1,6 +1,7 @@
 //! Tasks, threads and the clock.
 
 use crate::{HOUR, Link, SECOND};
+use futures::FutureExt;
 use std::future::{pending, poll_fn};
 use std::sync::Arc;
 use std::task::Poll;
@@ -99,7 +100,7 @@ fn dropping_the_network_frees_what_its_hosts_held() {
 #[test]
 fn two_sends_on_one_pair_that_each_need_a_reservation_both_get_one() {
     const SMALLEST: usize = 4096;
-    for gives_up in [false, true] {
+    for (gives_up, lag) in [(false, 0), (true, 0), (false, 7)] {
         let mut network = Network::new(1);
         let (near, far) = (network.host("near"), network.host("far"));
         network.set_latency(near, far, SECOND / 100);
@@ -115,7 +116,11 @@ fn two_sends_on_one_pair_that_each_need_a_reservation_both_get_one() {
             assert!(client.try_send(message(30_000)).unwrap_err().is_full());
             network.run_for(SECOND / 10);
         }
-        let sends = [20_000, 50_000].map(|len| client.send_async(message(len)));
-        network.block_on(5 * SECOND, futures::future::try_join_all(sends)).unwrap().unwrap();
+        let [mut first, second] = [20_000, 50_000].map(|len| Box::pin(client.send_async(message(len))));
+        assert!(first.as_mut().now_or_never().is_none());
+        if lag > 0 {
+            network.run_for(Duration::from_millis(lag));
+        }
+        network.block_on(5 * SECOND, futures::future::try_join(second, first)).unwrap().unwrap();
     }
 }

@@ -357,14 +357,12 @@ impl SendChannel {
         self.blocked.run_if(true, visit.now);
         let fits_at = if let Shortage::Budget { fits_at } = shortage { fits_at } else { None };
         self.buffers.wait_for(fits_at.map(|fits_at| (fits_at, self.name.number())), &mut visit.common.budget);
-        // Callers that share a channel would otherwise void each other's reservations for ever. If this one's caller
-        // does not come back for it, `trim` ends it.
-        if !self.is_leased && self.has_unused_reservation() {
-            if visit.common.next_trim.is_none() {
-                visit.common.next_trim = Some(visit.now + TRIM_INTERVAL);
-                self.list(Need::Soon, visit);
-            }
-            return self.wait_for_room(wait, visit);
+        // Callers that share a channel would void each other's requests for ever, so the first one stands. If its caller
+        // does not come back for the reservation, `trim` ends it.
+        let wants_credit_for = self.refused_len.filter(|_| !self.is_leased).or(wants_credit_for);
+        if self.has_shared_reservation() && visit.common.next_trim.is_none() {
+            visit.common.next_trim = Some(visit.now + TRIM_INTERVAL);
+            self.list(Need::Soon, visit);
         }
         let wanted = (wants_credit_for, self.backlog.appended().position);
         // A caller that spins on `try_send` disturbs the connection only once.
@@ -375,8 +373,8 @@ impl SendChannel {
         self.wait_for_room(wait, visit)
     }
 
-    fn has_unused_reservation(&self) -> bool {
-        self.refused_len.is_some_and(|len| self.credit.is_reserved(len))
+    fn has_shared_reservation(&self) -> bool {
+        !self.is_leased && self.refused_len.is_some_and(|len| self.credit.is_reserved(len))
     }
 
     /// If it lacks a place that only a user could free, it ends as lost instead, behind what it has accepted.
@@ -685,7 +683,7 @@ impl SendChannel {
     /// Closes a large open chunk if nothing was sent since the last call, and lets others ask in place of a caller that
     /// has not come for its reservation.
     pub(super) fn trim(&mut self, visit: &mut Visit<'_>) {
-        if !self.is_leased && self.has_unused_reservation() {
+        if self.has_shared_reservation() {
             self.refused_len = None;
             self.wake(visit);
         }

@@ -10,8 +10,8 @@ pub(crate) enum Certainty {
     /// It was given this one address.
     #[default]
     Fixed,
-    /// The session was at this address, and the name's other addresses have been tried.
-    OwnAddress,
+    /// The session was at this address and the name's others have been tried, or the name has moved away from it.
+    LastResort,
     /// Another address, or the next look-up, may be right.
     MayBeStale,
 }
@@ -59,7 +59,7 @@ impl Refusal {
             Self::Mismatch(_) => is_fixed,
             // Once there is a session, its own server speaks this version, and somebody else has answered.
             Self::Other(LostReason::Incompatible(_)) => is_fixed || !has_session,
-            Self::Other(LostReason::ServerRestarted) => certainty != Certainty::MayBeStale || config.trusts_successors,
+            Self::Other(LostReason::ServerRestarted) => certainty != Certainty::MayBeStale,
             // The two sides have accepted each other before, so one of them may be in the middle of a rotation.
             Self::Other(LostReason::Tls(_)) => is_fixed && !has_session,
             // The rest come from a server that has found the job, the epoch and the worker to be its own.
