@@ -23,7 +23,18 @@ const SWEEP_INTERVAL: Duration = Duration::from_millis(350);
 
 pub(crate) type Check = dyn Fn(&Peer, &HeaderMap) -> Result<()> + Send + Sync;
 
+/// Requests to a port that nobody serves would wait for ever.
+struct ClosesOnDrop(Streams);
+
+impl Drop for ClosesOnDrop {
+    fn drop(&mut self) {
+        // The close goes on in the background.
+        _ = self.0.close_async().now_or_never();
+    }
+}
+
 pub(crate) async fn serve(streams: Streams, worker: Worker, check: Arc<Check>) {
+    let _port = ClosesOnDrop(streams.clone());
     let mut answers = JoinSet::new();
     answers.spawn(sweep(worker.clone()));
     loop {

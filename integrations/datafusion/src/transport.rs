@@ -59,7 +59,7 @@ impl Transport {
     }
 
     /// Runs `worker`'s partitions for whoever asks, until the [streams](Self::streams) are closed. Spawn it beside the
-    /// worker's gRPC server. Dropping the future fails the partitions that are running.
+    /// worker's gRPC server. Dropping the future closes the streams, and so fails the partitions that are running.
     pub fn serve(&self, worker: Worker) -> impl Future<Output = ()> + Send + use<> {
         self.serve_with(worker, |_, _| Ok(()))
     }

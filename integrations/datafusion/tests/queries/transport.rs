@@ -11,7 +11,7 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
-use taskwire::streams::Error;
+use taskwire::streams::{Error, Streams, StreamsConfig};
 use taskwire_datafusion::{Transport, WorkerError};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::sync::OnceCell;
@@ -234,4 +234,17 @@ async fn by_default_a_worker_listens_on_the_port_after_its_urls() {
     tpch::register(&session, SCALE).await;
     assert_eq!(run(&session, &tpch::query(13)).await.unwrap(), expected(13).await);
     assert!(transport.streams().stats()[0].bytes > 0);
+}
+
+#[tokio::test]
+async fn a_worker_that_no_longer_serves_leaves_no_request_waiting() {
+    let context = taskwire::Context::new().unwrap();
+    let [asking, serving] = [(); 2].map(|()| Streams::bind(&context, "127.0.0.1:0", StreamsConfig::new()).unwrap());
+    let transport = Transport::new(serving.clone());
+    let task = tokio::spawn(transport.serve(Worker::default()));
+    let ask = async || asking.open_async(serving.local_addr(), "no request", 1).await?.remove(0).recv_async().await;
+    assert!(matches!(tokio::time::timeout(DEADLINE, ask()).await.unwrap(), Err(Error::Failed(_))));
+    task.abort();
+    task.await.unwrap_err();
+    assert!(matches!(tokio::time::timeout(DEADLINE, ask()).await.unwrap(), Err(Error::Lost { .. })));
 }
