@@ -85,6 +85,10 @@ impl TaskQueue {
         self.0.queue.id
     }
 
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     pub(super) fn runtime(&self) -> &Arc<Runtime> {
         &self.0.serving.runtime
     }

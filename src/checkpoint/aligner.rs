@@ -91,7 +91,8 @@ impl Aligner {
     ///
     /// A queue without a [target delay](crate::QueueConfig::target_delay) has one of 100 ms from the next receive on.
     ///
-    /// If it already reads a queue of the same task, this one replaces it.
+    /// If it already reads a queue of the same task, this one replaces it. An input whose channel in the old queue has
+    /// not ended is then lost, unless `sources` names it again.
     pub fn add_queue(&mut self, queue: &TaskQueue, sources: impl IntoIterator<Item = TaskId>) {
         self.clock = queue.clock();
         queue.default_target_delay(TARGET_DELAY);
@@ -100,7 +101,12 @@ impl Aligner {
         self.move_here();
         let new = Queue { task, handle: Some(queue.clone()), reading: queue.read_here(), is_closed: false };
         match self.queues.get_mut(index) {
-            Some(old) => *old = new,
+            Some(old) => {
+                if old.handle.as_ref().is_some_and(|old| !old.is_same_as(queue)) {
+                    self.state.on_replaced(task);
+                }
+                *old = new;
+            }
             None => self.queues.push(new),
         }
         self.selector.insert(2 * index, queue);

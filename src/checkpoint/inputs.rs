@@ -152,6 +152,13 @@ impl Inputs {
         });
     }
 
+    /// Says whether it had any.
+    pub fn forget_channels(&mut self, input: Input) -> bool {
+        let mut had_any = false;
+        self.change(input, |entry| had_any = !std::mem::take(&mut entry.channels).is_empty());
+        had_any
+    }
+
     pub fn lose(&mut self, input: Input) {
         self.change(input, |entry| {
             if entry.stage == Stage::Open {

@@ -104,6 +104,15 @@ impl State {
         self.on_backlogs(target, Vec::new(), true);
     }
 
+    /// What the old queue still had is gone, the ends of its channels too.
+    pub fn on_replaced(&mut self, target: TaskId) {
+        for input in self.inputs.of_queue(target) {
+            if self.inputs.forget_channels(input) {
+                self.lose(input);
+            }
+        }
+    }
+
     /// Whether an unaligned checkpoint waits for an input, which may have finished behind a backlog.
     pub fn wants_backlogs(&self) -> bool {
         self.is_in(Phase::Storing) && self.inputs.awaits_any()

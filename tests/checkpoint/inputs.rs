@@ -265,3 +265,23 @@ fn a_new_channel_is_stored_behind_the_backlog_of_the_finished_one() {
     rig.open(1).send("n1").marker(1);
     rig.take(&["n1", "complete 1, 1: o1 n1"]);
 }
+
+#[test]
+fn a_queue_that_replaces_another_starts_without_the_old_ones_channels() {
+    let (mut rig, [mut old]) = Rig::new();
+    old.send("old");
+    rig.expect(&["old"]);
+    let (_context, server) = serve(ServerConfig::new());
+    let queue = server.register_queue(TARGET).unwrap();
+    rig.aligner.add_queue(&queue, [TaskId(0)]);
+    let mut new = Source::open(&server.local_client(), input(0));
+    new.marker(1);
+    rig.take(&["started 1", "aligned 1", "complete 1"]);
+
+    // The same queue again replaces nothing.
+    rig.aligner.add_queue(&queue, []);
+    new.marker(2);
+    rig.take(&["started 2", "aligned 2", "complete 2"]);
+    new.finish();
+    rig.take(&["end 0", "finished"]);
+}
