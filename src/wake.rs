@@ -198,6 +198,10 @@ impl Consumers {
         Poll::Pending
     }
 
+    pub fn has_threads(&self) -> bool {
+        !self.threads.is_empty()
+    }
+
     pub fn remove(&mut self, waiter: &Arc<Waiter>) {
         self.threads.retain(|other| !Arc::ptr_eq(other, waiter));
     }

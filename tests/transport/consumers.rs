@@ -1,14 +1,14 @@
 //! The ways to wait for a delivery.
 
 use crate::rig::*;
-use crate::support::DEADLINE;
+use crate::support::{DEADLINE, MIB, loopback, wait_until};
 use std::collections::BTreeMap;
 use std::pin::pin;
 use std::sync::{Arc, Mutex, mpsc};
 use std::task::{Context, Poll, Waker};
 use std::thread;
-use std::time::Duration;
-use taskwire::{Delivery, IConnection, Outbound, RecvError, TaskId, TaskMessage};
+use std::time::{Duration, Instant};
+use taskwire::{ContextConfig, Delivery, IConnection, LinkConfig, Outbound, RecvError, TaskId, TaskMessage};
 
 #[test]
 fn an_empty_queue_says_whether_it_is_empty_timed_out_or_closed() {
@@ -188,4 +188,28 @@ fn a_closed_servers_queue_stays_open_for_what_a_marker_holds_back() {
     drop(marker);
     Tally::new(10).take_to_end(&rig.queue, 1);
     assert_eq!(rig.queue.try_recv().err(), Some(RecvError::Closed));
+}
+
+#[test]
+fn a_thread_that_still_waits_gets_a_large_message_although_the_budget_is_spent() {
+    // With one I/O thread, handing its loop on would wake the sleeper.
+    let context = taskwire::Context::new_with(ContextConfig::new().io_threads(2)).unwrap();
+    let config = fixed_window(SMALLEST).link(LinkConfig::new().max_message_size(MIB));
+    let server = context.bind_with(loopback(), config).unwrap();
+    let [_stalled, queue] = [TaskId(0), TARGET].map(|task| server.register_queue(task).unwrap());
+    let client = context.connect_async(server.local_addr()).unwrap();
+    client.send(TaskMessage::new(SOURCE, TaskId(0), vec![0; MIB])).unwrap();
+    client.flush(DEADLINE).unwrap();
+    let (done, received) = mpsc::channel();
+    for _ in 0..2 {
+        let (queue, done) = (queue.clone(), done.clone());
+        thread::spawn(move || done.send(queue.recv_timeout(2 * DEADLINE)));
+    }
+    let started = Instant::now();
+    wait_until("both have had time to fall asleep", || started.elapsed() > BRIEF);
+    let mut channel = client.channel(SOURCE, TARGET).unwrap();
+    for len in [1, MIB] {
+        channel.send(&vec![0; len]).unwrap();
+        assert!(matches!(received.recv_timeout(DEADLINE).unwrap(), Ok(Delivery::Batch(_))));
+    }
 }

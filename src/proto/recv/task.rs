@@ -127,6 +127,11 @@ impl Task {
         self.channels.get(key.index).is_some_and(|channel| channel.origin.channel == key.channel)
     }
 
+    /// Whether a consumer wants more. One of several threads may sleep on while another has found something.
+    fn is_wanted(&self) -> bool {
+        self.is_hungry || self.waiters.has_threads()
+    }
+
     fn indices(&self) -> Vec<usize> {
         self.channels.iter().map(|(index, _)| index).collect()
     }
@@ -150,7 +155,7 @@ impl Task {
         let (before, is_signal) = (self.channels[index].state, arrival.is_signal());
         let data = self.update(index, |channel| channel.accept(arrival, call.now))?;
         if is_signal {
-            self.settle(index, self.is_hungry, call);
+            self.settle(index, self.is_wanted(), call);
             return Ok(());
         }
         let channel = &mut self.channels[index];
@@ -166,7 +171,7 @@ impl Task {
         if is_sending {
             self.pause_sender(index, call);
         }
-        self.settle(index, self.is_hungry, call);
+        self.settle(index, self.is_wanted(), call);
         Ok(())
     }
 
@@ -522,7 +527,7 @@ impl Task {
             }
             _ => self.reservations.leave(channel.turn.take()),
         }
-        self.reserve_next(consumer_is_present || self.is_hungry, call);
+        self.reserve_next(consumer_is_present || self.is_wanted(), call);
     }
 
     fn grant(&mut self, index: usize, consumer_is_present: bool, call: &mut Call<'_>) {
@@ -639,11 +644,11 @@ impl Task {
     /// The allocator has something that the task was waiting for.
     pub fn on_room(&mut self, resource: Resource, call: &mut Call<'_>) {
         match resource {
-            Resource::Reservations => self.reserve_next(self.is_hungry, call),
+            Resource::Reservations => self.reserve_next(self.is_wanted(), call),
             Resource::Loans => {
                 let mut blocked = self.indices();
                 blocked.retain(|&index| self.channels[index].window.is_blocked());
-                blocked.into_iter().for_each(|index| self.settle(index, self.is_hungry, call));
+                blocked.into_iter().for_each(|index| self.settle(index, self.is_wanted(), call));
             }
         }
     }
@@ -721,7 +726,7 @@ impl Task {
             }
             is_stuck |= channel.is_waiting() && channel.queued > 0;
         }
-        self.reserve_next(self.is_hungry, call);
+        self.reserve_next(self.is_wanted(), call);
         let was_taken_from = std::mem::take(&mut self.was_taken_from);
         if is_stuck && !self.watermark.is_paused() {
             look_again |= was_taken_from;
