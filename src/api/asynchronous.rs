@@ -1,12 +1,14 @@
 //! The `async` and polled forms of sending, flushing and closing. They need only a waker, so any executor will do.
 
-use super::core::Core;
+use super::core::{Core, is_data_for};
+use super::reading::lifting_if_blocked;
 use super::{AsyncClient, Channel, Client, Routes, Server};
 use crate::error::{Error, FlushError, SendError};
+use crate::id::TaskId;
 use crate::message::TaskMessage;
 use crate::proto::send::Mark;
 use crate::reason::LostReason;
-use crate::shared::{Followup, Overtaken, Payload};
+use crate::shared::{Followup, Outbox, Overtaken, Payload};
 use crate::wake::{Wait, until};
 use bytes::Bytes;
 use std::task::{self, Poll};
@@ -57,6 +59,7 @@ impl Channel {
             return self.fill(Ok(()), len, fill);
         }
         let reserved = until_or_withdraw(
+            (self.core.outbox(), self.is_target()),
             &mut self.writer,
             |writer, wait| writer.reserve(len, wait, &mut Followup::default()),
             |writer| writer.withdraw(len, &mut Followup::default()),
@@ -72,6 +75,7 @@ impl Channel {
     /// Dropping the future sends nothing.
     pub async fn send_marker_async(&mut self, payload: &[u8]) -> Result<(), SendError<()>> {
         let pushed = until_or_withdraw(
+            (self.core.outbox(), self.is_target()),
             &mut self.writer,
             |writer, wait| writer.push_marker(payload, wait),
             |writer| writer.withdraw(payload.len(), &mut Followup::default()),
@@ -94,7 +98,7 @@ impl Channel {
     ///
     /// Dropping the future discards nothing.
     pub async fn flush_async(&mut self) -> Result<(), FlushError> {
-        until(|wait| self.attempt_flush(wait)).await
+        until(lifting_if_blocked(self.core.outbox(), self.is_target(), |wait| self.attempt_flush(wait))).await
     }
 
     /// Queues a copy of `payload`, or returns `Pending` and wakes the waker when there may be room.
@@ -179,6 +183,7 @@ impl Channel {
 
     fn push_async(&mut self, payload: Payload<'_>) -> impl Future<Output = Result<(), Error>> {
         until_or_withdraw(
+            (self.core.outbox(), self.is_target()),
             &mut self.writer,
             move |writer, wait| writer.push(payload, wait, &mut Followup::default()),
             move |writer| writer.withdraw(payload.len(), &mut Followup::default()),
@@ -189,6 +194,7 @@ impl Channel {
 impl Core {
     async fn queue_async(&self, message: TaskMessage, mut confirm: Option<&mut Vec<Mark>>) -> Result<(), SendError> {
         let pushed = until_or_withdraw(
+            (self.outbox(), |task| is_data_for(&message, task)),
             &self.pairs,
             |pairs, wait| pairs.push(&message, confirm.as_deref_mut(), wait),
             |pairs| pairs.withdraw(&message),
@@ -218,9 +224,10 @@ impl Client {
     /// server, it leaves the message queued, to be delivered. The caller cannot tell which, so treat the message as
     /// unconfirmed. To know, use [`try_send`](crate::Outbound::try_send) and then [`flush_async`](Self::flush_async).
     pub async fn send_async(&self, message: TaskMessage) -> Result<(), SendError> {
-        let (mut marks, task) = (Vec::new(), Some(message.target()));
+        let (mut marks, task, is_data) = (Vec::new(), Some(message.target()), !message.is_control());
         self.0.queue_async(message, Some(&mut marks)).await?;
-        until(|wait| self.0.outbox().poll_confirmed(&mut marks, wait))
+        let (outbox, awaited) = (self.0.outbox(), |own| is_data && Some(own) == task);
+        until(lifting_if_blocked(outbox, awaited, |wait| outbox.poll_confirmed(&mut marks, wait)))
             .await
             .map_err(|error| self.0.unconfirmed(error, task))
     }
@@ -238,7 +245,8 @@ macro_rules! client {
             pub async fn flush_async(&self) -> Result<(), FlushError> {
                 let outbox = self.0.outbox();
                 let mut marks = outbox.with(|sender, call| sender.mark_all(call));
-                let waited = until(|wait| outbox.poll_confirmed(&mut marks, wait)).await;
+                let attempt = lifting_if_blocked(outbox, |_| true, |wait| outbox.poll_confirmed(&mut marks, wait));
+                let waited = until(attempt).await;
                 outbox.look(|sender| sender.conclude_flush(waited))
             }
 
@@ -252,7 +260,7 @@ macro_rules! client {
             /// `close(Duration::ZERO)`, which does not wait.
             pub async fn close_async(&self) -> Result<(), FlushError> {
                 let outbox = self.0.outbox();
-                outbox.conclude_close(until(outbox.begin_close()).await)
+                outbox.conclude_close(until(lifting_if_blocked(outbox, |_| true, outbox.begin_close())).await)
             }
         }
 
@@ -288,6 +296,7 @@ impl Server {
 
 /// Like [`until`], for an attempt that asks for room when pending. If the future is dropped then, `withdraw` runs.
 async fn until_or_withdraw<S, T>(
+    (outbox, awaited): (&Outbox, impl Fn(TaskId) -> bool),
     sender: S,
     mut attempt: impl FnMut(&mut S, Wait<'_>) -> Poll<T>,
     withdraw: impl FnOnce(&mut S),
@@ -303,7 +312,7 @@ async fn until_or_withdraw<S, T>(
     }
 
     let mut claim = Claim(sender, Some(withdraw));
-    let outcome = until(|wait| attempt(&mut claim.0, wait)).await;
+    let outcome = until(lifting_if_blocked(outbox, awaited, |wait| attempt(&mut claim.0, wait))).await;
     claim.1 = None;
     outcome
 }

@@ -64,6 +64,24 @@ impl From<GaveUp> for RecvError {
 
 pub(super) type Attempt<'a, T, E> = &'a mut dyn FnMut(Wait<'_>) -> Poll<Result<T, E>>;
 
+thread_local! {
+    static IS_IN_BLOCK_ON: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether a future that is pending now leaves this thread with nothing else to do.
+pub(super) fn is_in_block_on() -> bool {
+    IS_IN_BLOCK_ON.get()
+}
+
+/// Puts back what [`is_in_block_on`] said before, also if the future panics.
+struct Outer(bool);
+
+impl Drop for Outer {
+    fn drop(&mut self) {
+        IS_IN_BLOCK_ON.set(self.0);
+    }
+}
+
 /// Polls `future` on this thread each time that it is woken, for as long as `wait` repeats its attempt.
 pub(super) fn block_on<F: Future>(
     future: F,
@@ -77,7 +95,7 @@ pub(super) fn block_on<F: Future>(
         let relay = Arc::<Relay>::default();
         (relay.clone(), relay.into())
     });
-    let mut future = pin!(future);
+    let (mut future, _outer) = (pin!(future), Outer(IS_IN_BLOCK_ON.replace(true)));
     let outcome = wait(&mut |wait| {
         if let Wait::With(waiter) = wait {
             *relay.waiter.lock() = Arc::downgrade(waiter);

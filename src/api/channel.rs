@@ -311,7 +311,7 @@ impl Channel {
         self.push(Payload::Borrowed(payload), deadline).map_err(|error| self.writer.not_sent(error, ()))
     }
 
-    fn is_target(&self) -> impl Fn(TaskId) -> bool + use<> {
+    pub(super) fn is_target(&self) -> impl Fn(TaskId) -> bool + use<> {
         let target = self.writer.target;
         move |task| task == target
     }

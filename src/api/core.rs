@@ -36,7 +36,7 @@ impl Success {
     }
 }
 
-fn is_data_for(message: &TaskMessage, task: TaskId) -> bool {
+pub(super) fn is_data_for(message: &TaskMessage, task: TaskId) -> bool {
     !message.is_control() && message.target() == task
 }
 

@@ -1,6 +1,7 @@
 //! A thread that sends to the queue of its own aligner, which a target delay must not stop.
 
 use crate::support::{DEADLINE, serve};
+use futures::FutureExt;
 use std::time::Duration;
 use taskwire::checkpoint::{Aligner, AlignerConfig, Event};
 use taskwire::mesh::{Mesh, MeshConfig};
@@ -83,6 +84,32 @@ fn bursts_and_flushes_take_turns_with_receives() {
             take(&mut aligner, count);
         }
     }
+}
+
+#[test]
+fn futures_under_block_on_are_not_held_back_either() {
+    let (context, server) = serve(ServerConfig::new());
+    let mut aligner = aligner_of(&server, QueueConfig::new());
+    assert!(aligner.try_recv().is_err());
+    let client = server.local_client();
+    let mut channel = open(&client);
+    for (round, count) in [1000, 5000, 20_000].into_iter().enumerate() {
+        let burst = async {
+            for _ in 0..count {
+                channel.send_async(&[0; 100]).await.unwrap();
+            }
+            if round == 1 { channel.flush_async().await } else { client.flush_async().await }
+        };
+        context.block_on(DEADLINE, burst).unwrap().unwrap();
+        take(&mut aligner, count);
+    }
+
+    // On another executor, the consumer may be a task beside the sender.
+    let (_context, server) = serve(ServerConfig::new());
+    let mut aligner = aligner_of(&server, QueueConfig::new());
+    assert!(aligner.try_recv().is_err());
+    let mut channel = open(&server.local_client());
+    assert!((0..1000).map_while(|_| channel.send_async(&[0; 100]).now_or_never()).count() <= 2);
 }
 
 #[test]
