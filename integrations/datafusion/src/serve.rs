@@ -24,7 +24,7 @@ const SWEEP_INTERVAL: Duration = Duration::from_millis(350);
 pub(crate) type Check = dyn Fn(&Peer, &HeaderMap) -> Result<()> + Send + Sync;
 
 /// Requests to a port that nobody serves would wait for ever.
-struct ClosesOnDrop(Streams);
+pub(crate) struct ClosesOnDrop(pub Streams);
 
 impl Drop for ClosesOnDrop {
     fn drop(&mut self) {
@@ -33,13 +33,12 @@ impl Drop for ClosesOnDrop {
     }
 }
 
-pub(crate) async fn serve(streams: Streams, worker: Worker, check: Arc<Check>) {
-    let _port = ClosesOnDrop(streams.clone());
+pub(crate) async fn serve(streams: ClosesOnDrop, worker: Worker, check: Arc<Check>) {
     let mut answers = JoinSet::new();
     answers.spawn(sweep(worker.clone()));
     loop {
         tokio::select! {
-            request = streams.accept_async() => match request {
+            request = streams.0.accept_async() => match request {
                 Ok(request) => _ = answers.spawn(answer(request, worker.clone(), check.clone())),
                 Err(_closed) => return,
             },

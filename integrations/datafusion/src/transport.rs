@@ -2,7 +2,7 @@
 
 use crate::fetch::Remote;
 use crate::probe::Probes;
-use crate::serve::serve;
+use crate::serve::{ClosesOnDrop, serve};
 use async_trait::async_trait;
 use datafusion::common::{Result, config_err};
 use datafusion_distributed::grpc::DefaultChannelResolver;
@@ -70,7 +70,7 @@ impl Transport {
     where
         F: Fn(&Peer, &HeaderMap) -> Result<()> + Send + Sync + 'static,
     {
-        serve(self.streams.clone(), worker, Arc::new(check))
+        serve(ClosesOnDrop(self.streams.clone()), worker, Arc::new(check))
     }
 }
 
