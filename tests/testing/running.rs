@@ -124,3 +124,17 @@ fn two_sends_on_one_pair_that_each_need_a_reservation_both_get_one() {
         network.block_on(5 * SECOND, futures::future::try_join(second, first)).unwrap().unwrap();
     }
 }
+
+#[test]
+fn a_message_that_was_refused_and_dropped_keeps_no_shorter_one_waiting() {
+    let mut network = Network::new(1);
+    let (near, far) = (network.host("near"), network.host("far"));
+    let _unread = network.context(far).bind("far:7000").unwrap().register_queue(TaskId(2)).unwrap();
+    let client = network.context(near).connect_async_with("far:7000", ClientConfig::new().budget(4096)).unwrap();
+    let message = |len| TaskMessage::new(TaskId(1), TaskId(2), vec![0; len]);
+    client.try_send(message(1)).unwrap();
+    network.run_for(SECOND);
+    assert!(client.try_send(message(8 << 20)).unwrap_err().is_full());
+    network.run_for(SECOND);
+    network.block_on(SECOND, client.send_async(message(200_000))).unwrap().unwrap();
+}

@@ -357,9 +357,12 @@ impl SendChannel {
         self.blocked.run_if(true, visit.now);
         let fits_at = if let Shortage::Budget { fits_at } = shortage { fits_at } else { None };
         self.buffers.wait_for(fits_at.map(|fits_at| (fits_at, self.name.number())), &mut visit.common.budget);
-        // Callers that share a channel would void each other's requests for ever, so the first one stands. If its caller
-        // does not come back for the reservation, `trim` ends it.
-        let wants_credit_for = self.refused_len.filter(|_| !self.is_leased).or(wants_credit_for);
+        // Callers that share a channel would void each other's requests for ever. So one gives way only to a shorter one,
+        // and only until it has its reservation. If its caller does not come back for that, `trim` ends it.
+        let is_shorter =
+            |standing| wants_credit_for.is_some_and(|len| len < standing) && !self.credit.is_reserved(standing);
+        let wants_credit_for =
+            self.refused_len.filter(|&standing| !self.is_leased && !is_shorter(standing)).or(wants_credit_for);
         if self.has_shared_reservation() && visit.common.next_trim.is_none() {
             visit.common.next_trim = Some(visit.now + TRIM_INTERVAL);
             self.list(Need::Soon, visit);
