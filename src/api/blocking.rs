@@ -65,20 +65,24 @@ impl From<GaveUp> for RecvError {
 pub(super) type Attempt<'a, T, E> = &'a mut dyn FnMut(Wait<'_>) -> Poll<Result<T, E>>;
 
 thread_local! {
-    static IS_IN_BLOCK_ON: Cell<bool> = const { Cell::new(false) };
+    static KEEPS_CONSUMERS_WAITING: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Whether a future that is pending now leaves this thread with nothing else to do.
-pub(super) fn is_in_block_on() -> bool {
-    IS_IN_BLOCK_ON.get()
+/// Whether this thread is in a `block_on` that runs no aligner, so that its aligners wait while the future does.
+pub(super) fn keeps_consumers_waiting() -> bool {
+    KEEPS_CONSUMERS_WAITING.get()
 }
 
-/// Puts back what [`is_in_block_on`] said before, also if the future panics.
+pub(crate) fn note_async_consumer() {
+    KEEPS_CONSUMERS_WAITING.set(false);
+}
+
+/// Puts back what [`keeps_consumers_waiting`] said before, also if the future panics.
 struct Outer(bool);
 
 impl Drop for Outer {
     fn drop(&mut self) {
-        IS_IN_BLOCK_ON.set(self.0);
+        KEEPS_CONSUMERS_WAITING.set(self.0);
     }
 }
 
@@ -95,7 +99,7 @@ pub(super) fn block_on<F: Future>(
         let relay = Arc::<Relay>::default();
         (relay.clone(), relay.into())
     });
-    let (mut future, _outer) = (pin!(future), Outer(IS_IN_BLOCK_ON.replace(true)));
+    let (mut future, _outer) = (pin!(future), Outer(KEEPS_CONSUMERS_WAITING.replace(true)));
     let outcome = wait(&mut |wait| {
         if let Wait::With(waiter) = wait {
             *relay.waiter.lock() = Arc::downgrade(waiter);

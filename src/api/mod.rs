@@ -24,6 +24,7 @@ mod sink_state;
 mod sinks;
 mod traits;
 
+pub(crate) use blocking::note_async_consumer;
 pub use channel::Channel;
 pub use client::{AsyncClient, Client};
 pub use context::Context;

@@ -3,7 +3,7 @@
 //! Under a target, a queue has room only for what its consumer has lately taken. A thread that sends to a queue which it
 //! reads itself takes nothing while it waits for room, so the target is lifted until the queue's next receive.
 
-use super::blocking::is_in_block_on;
+use super::blocking::keeps_consumers_waiting;
 use crate::id::TaskId;
 use crate::prune::push_pruning;
 use crate::shared::{Outbox, Queue};
@@ -58,13 +58,13 @@ pub(super) fn lifting_targets<T>(
     }
 }
 
-/// The same for a future's. On any other executor than `Context::block_on`, the consumer may be a task beside it.
+/// The same for a future's. It lifts nothing where the consumer may be a task or a future beside it.
 pub(super) fn lifting_if_blocked<T>(
     outbox: &Outbox,
     awaited: impl Fn(TaskId) -> bool,
     attempt: impl FnMut(Wait<'_>) -> Poll<T>,
 ) -> impl FnMut(Wait<'_>) -> Poll<T> {
-    lifting_targets(outbox, move |task| is_in_block_on() && awaited(task), attempt)
+    lifting_targets(outbox, move |task| keeps_consumers_waiting() && awaited(task), attempt)
 }
 
 pub(super) fn lift_own_targets(outbox: &Outbox, awaited: impl Fn(TaskId) -> bool) {

@@ -2,7 +2,7 @@
 
 use super::state::State;
 use super::{AlignerConfig, Barrier, Event, Input};
-use crate::api::Reading;
+use crate::api::{Reading, note_async_consumer};
 use crate::clock::Clock;
 use crate::{RecvError, Selected, Selector, TaskId, TaskQueue};
 use std::fmt;
@@ -92,7 +92,7 @@ impl Aligner {
     /// A queue without a [target delay](crate::QueueConfig::target_delay) has one of 100 ms from the next receive on.
     ///
     /// If it already reads a queue of the same task, this one replaces it. An input whose channel in the old queue has
-    /// not ended is then lost, unless `sources` names it again.
+    /// not ended is then lost, with the checkpoint that is under way. Name it in `sources` to go on with a new channel.
     pub fn add_queue(&mut self, queue: &TaskQueue, sources: impl IntoIterator<Item = TaskId>) {
         self.clock = queue.clock();
         queue.default_target_delay(TARGET_DELAY);
@@ -165,6 +165,7 @@ impl Aligner {
     /// It has no timer, so while the queues are quiet it sleeps through the [`deadline`](Self::deadline). Cancel it at
     /// that time, and call [`stop_aligning`](Self::stop_aligning).
     pub async fn recv_async(&mut self) -> Result<Event, RecvError> {
+        note_async_consumer();
         loop {
             if let Some(event) = self.next_event() {
                 return Ok(event);

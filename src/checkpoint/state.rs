@@ -104,11 +104,13 @@ impl State {
         self.on_backlogs(target, Vec::new(), true);
     }
 
-    /// What the old queue still had is gone, the ends of its channels too.
+    /// What the old queue still had is gone, the ends of its channels too. Its markers hold nothing in the new one.
     pub fn on_replaced(&mut self, target: TaskId) {
+        self.pending.iter_mut().for_each(|pending| pending.early.retain(|(input, ..)| input.target() != target));
         for input in self.inputs.of_queue(target) {
-            if self.inputs.forget_channels(input) {
-                self.lose(input);
+            if self.inputs.forget_channels(input) && self.inputs.is_declared(input) {
+                self.inputs.lose(input);
+                self.fail(Cause::Lost(input));
             }
         }
     }

@@ -285,3 +285,17 @@ fn a_queue_that_replaces_another_starts_without_the_old_ones_channels() {
     new.finish();
     rig.take(&["end 0", "finished"]);
 }
+
+#[test]
+fn replacing_a_queue_abandons_the_checkpoint_that_held_its_channels() {
+    let (mut rig, [mut old, _silent]) = Rig::new();
+    old.marker(1);
+    rig.expect(&["started 1"]);
+    let (_context, server) = serve(ServerConfig::new());
+    rig.aligner.add_queue(&server.register_queue(TARGET).unwrap(), [TaskId(0), TaskId(1)]);
+    let [mut a, mut b] = [0, 1].map(|source| Source::open(&server.local_client(), input(source)));
+    a.send("behind the barrier");
+    rig.expect(&["1 lost 0", "behind the barrier"]);
+    b.marker(1);
+    rig.expect(&[]);
+}

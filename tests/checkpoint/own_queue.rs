@@ -113,6 +113,25 @@ fn futures_under_block_on_are_not_held_back_either() {
 }
 
 #[test]
+fn the_target_holds_for_a_future_that_runs_beside_the_consumer() {
+    let (context, server) = serve(ServerConfig::new());
+    let mut aligner = aligner_of(&server, timed());
+    let (mut channel, mut sent) = (open(&server.local_client()), 0);
+    let stalled_consumer = async {
+        aligner.recv_async().await.unwrap();
+        std::future::pending::<()>().await;
+    };
+    let source = async {
+        while sent < 1000 {
+            channel.send_async(&[0; 100]).await.unwrap();
+            sent += 1;
+        }
+    };
+    context.block_on(5 * SHORT, futures::future::join(stalled_consumer, source)).unwrap_err();
+    assert!(sent < 10, "{sent}");
+}
+
+#[test]
 fn the_target_holds_for_a_thread_that_has_given_its_aligner_away() {
     let (_context, server) = serve(ServerConfig::new());
     let mut aligner = aligner_of(&server, timed());
