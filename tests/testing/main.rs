@@ -4,6 +4,7 @@ mod addresses;
 mod faults;
 mod recovery;
 mod running;
+mod sharing;
 
 use std::time::Duration;
 use taskwire::testing::{Host, Network};

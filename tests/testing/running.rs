@@ -1,7 +1,6 @@
 //! Tasks, threads and the clock.
 
 use crate::{HOUR, Link, SECOND};
-use futures::FutureExt;
 use std::future::{pending, poll_fn};
 use std::sync::Arc;
 use std::task::Poll;
@@ -9,7 +8,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 use taskwire::checkpoint::{Aligner, AlignerConfig, Barrier, Event};
 use taskwire::testing::Network;
-use taskwire::{ClientConfig, Delivery, Outbound, RecvError, ServerConfig, TaskId, TaskMessage};
+use taskwire::{Delivery, RecvError, TaskId};
 
 #[test]
 fn timers_are_exact_and_a_suspended_hosts_task_waits() {
@@ -95,46 +94,4 @@ fn dropping_the_network_frees_what_its_hosts_held() {
     });
     drop(link);
     assert_eq!(Arc::strong_count(&held), 1);
-}
-
-#[test]
-fn two_sends_on_one_pair_that_each_need_a_reservation_both_get_one() {
-    const SMALLEST: usize = 4096;
-    for (gives_up, lag) in [(false, 0), (true, 0), (false, 7)] {
-        let mut network = Network::new(1);
-        let (near, far) = (network.host("near"), network.host("far"));
-        network.set_latency(near, far, SECOND / 100);
-        let config = ServerConfig::new().guaranteed_window(SMALLEST).max_window(SMALLEST).budget(0);
-        let queue = network.context(far).bind_with("far:7000", config).unwrap().register_queue(TaskId(2)).unwrap();
-        let config = ClientConfig::new().guaranteed_buffer(SMALLEST).max_buffer(SMALLEST).budget(SMALLEST);
-        let client = network.context(near).connect_async_with("far:7000", config).unwrap();
-        let message = |len| TaskMessage::new(TaskId(1), TaskId(2), vec![0; len]);
-        network.spawn(far, async move { while queue.recv_async().await.is_ok() {} });
-        network.block_on(HOUR, client.send_async(message(1))).unwrap().unwrap();
-        network.run_for(SECOND);
-        if gives_up {
-            assert!(client.try_send(message(30_000)).unwrap_err().is_full());
-            network.run_for(SECOND / 10);
-        }
-        let [mut first, second] = [20_000, 50_000].map(|len| Box::pin(client.send_async(message(len))));
-        assert!(first.as_mut().now_or_never().is_none());
-        if lag > 0 {
-            network.run_for(Duration::from_millis(lag));
-        }
-        network.block_on(5 * SECOND, futures::future::try_join(second, first)).unwrap().unwrap();
-    }
-}
-
-#[test]
-fn a_message_that_was_refused_and_dropped_keeps_no_shorter_one_waiting() {
-    let mut network = Network::new(1);
-    let (near, far) = (network.host("near"), network.host("far"));
-    let _unread = network.context(far).bind("far:7000").unwrap().register_queue(TaskId(2)).unwrap();
-    let client = network.context(near).connect_async_with("far:7000", ClientConfig::new().budget(4096)).unwrap();
-    let message = |len| TaskMessage::new(TaskId(1), TaskId(2), vec![0; len]);
-    client.try_send(message(1)).unwrap();
-    network.run_for(SECOND);
-    assert!(client.try_send(message(8 << 20)).unwrap_err().is_full());
-    network.run_for(SECOND);
-    network.block_on(SECOND, client.send_async(message(200_000))).unwrap().unwrap();
 }

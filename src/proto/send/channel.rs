@@ -322,7 +322,8 @@ impl SendChannel {
     pub fn withdraw(&mut self, len: usize, visit: &mut Visit<'_>) {
         let message = (self.appended().position, len);
         let is_retried = self.withdrawn.replace(message) == Some(message);
-        if !is_retried && self.refused_len.take_if(|refused| *refused == len).is_some() {
+        // On a shared channel it may have waited behind a request whose caller has gone too.
+        if !is_retried && self.refused_len.take_if(|refused| *refused == len || !self.is_leased).is_some() {
             // The forfeit voids the request on both sides.
             self.is_recalled |= self.state == State::Flowing;
         }
@@ -683,12 +684,12 @@ impl SendChannel {
         self.backlog.is_empty()
     }
 
-    /// Closes a large open chunk if nothing was sent since the last call, and lets others ask in place of a caller that
-    /// has not come for its reservation.
+    /// Closes a large open chunk if nothing was sent since the last call, and forfeits a reservation that its caller has
+    /// not come for, so that others can ask.
     pub(super) fn trim(&mut self, visit: &mut Visit<'_>) {
         if self.has_shared_reservation() {
-            self.refused_len = None;
-            self.wake(visit);
+            self.is_recalled = true;
+            self.list(Need::Soon, visit);
         }
         if self.backlog.open_chunk().is_some_and(|chunk| chunk.capacity() > SMALLEST_CHUNK) {
             let position = self.appended().position;
