@@ -102,8 +102,9 @@ impl Client {
                     return Some(LinkChange::Down(cause));
                 }
                 ClientEvent::Lost(reason) => {
-                    sender.fail(&reason, call);
-                    return Some(LinkChange::Lost(reason));
+                    // A clean close may have been waiting only to say goodbye.
+                    let was_closed = !sender.fail(&reason, call) && sender.ending() == Some(None);
+                    return Some(if was_closed { LinkChange::Closed } else { LinkChange::Lost(reason) });
                 }
             }
             None

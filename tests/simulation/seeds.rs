@@ -72,6 +72,12 @@ fn a_refused_control_message_is_counted_once() {
     simulate(Dice::seeded(86821));
 }
 
+/// A client closes in the middle of a handshake, which is then refused.
+#[test]
+fn a_clean_close_is_not_reported_as_a_loss() {
+    simulate(Dice::seeded(68243));
+}
+
 #[test]
 fn a_seed_repeats_exactly() {
     let run = |seed| simulate(Dice::seeded(seed));
