@@ -101,7 +101,8 @@ fn the_statistics_single_out_the_one_stalled_channel_in_a_hundred() {
     }
     wait_until("the stall reaches the sender", || {
         while channels[STALLED.0 as usize].try_send(&[0; 10_000]).is_ok() {}
-        !client.available(STALLED) && channel_stats(&client, STALLED).queued_bytes > 0
+        let stats = channel_stats(&client, STALLED);
+        !client.available(STALLED) && stats.queued_bytes > 0 && stats.credit < 10_000 && !stats.blocked.is_zero()
     });
 
     for channel in client.stats().channels {
