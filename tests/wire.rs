@@ -122,7 +122,10 @@ fn every_record_is_pinned() {
         (Record::Segment { channel, run: b"\x01a" }, "02 ac02 02000000 0161"),
         (Record::Begin { channel, len: 1024, payment: Payment::Credit }, "03 ac02 8008 00"),
         (Record::Begin { channel, len: 1024, payment: Payment::Reservation }, "03 ac02 8008 01"),
-        (Record::Ask(target, Ask { spent: 1, wanted: 300, unfinished: 2 }), "04 0d0c0b0a 01 ac02 02"),
+        (
+            Record::Ask(target, Ask { spent: 1, wanted: 300, unfinished: 2, next: TaskId(7) }),
+            "04 0d0c0b0a 01 ac02 02 07000000",
+        ),
         (Record::Fragment { channel, bytes: b"ab" }, "05 ac02 02000000 6162"),
         (Record::Marker { channel, payload: b"ab" }, "06 ac02 026162"),
         (Record::End { channel, ending: Ending::Finished }, "07 ac02 0000"),
@@ -161,8 +164,8 @@ fn every_link_message_is_pinned() {
     let timed = Grant { window: Some(512), is_retired: true, ..grant };
     pin_link_message(LinkMessage::Grant(channel, timed), "07 ac02 01020304 01 8004 0506 00 01");
     pin_link_message(Refuse { channel, accepted: 4, reason: LostReason::QueueDropped }, "08 ac02 04 0b00");
-    let places = Places { limit: 300, credit: 2, is_refused: true };
-    pin_link_message(LinkMessage::Places(TaskId(7), places), "09 07000000 ac02 02 01");
+    let places = Places { limit: 300, credit: 2, is_refused: true, passed_over: Some(TaskId(8)) };
+    pin_link_message(LinkMessage::Places(TaskId(7), places), "09 07000000 ac02 02 01 01 08000000");
     pin_link_message(Pause(TaskId(7)), "0a 07000000");
     pin_link_message(Release(TaskId(7)), "0b 07000000");
     pin_link_message(ControlCredit(5), "0c 05");

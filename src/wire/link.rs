@@ -65,6 +65,8 @@ pub struct Places {
     pub credit: u64,
     /// Whether unfinished channels keep every place, so that no consumer can free one for the rest.
     pub is_refused: bool,
+    /// A source that should let the others go first, since the consumer could not take from another channel of it.
+    pub passed_over: Option<TaskId>,
 }
 
 /// One entry of a link frame. Only `AckRequest`, `Ping` and `Goodbye` come from a client.
@@ -120,7 +122,8 @@ impl LinkMessage {
                 put.byte(REFUSE).channel(*channel).varint(*accepted).outcome(Some(reason))
             }
             Self::Places(task, places) => {
-                put.byte(PLACES).task(*task).varint(places.limit).varint(places.credit).flag(places.is_refused)
+                put.byte(PLACES).task(*task).varint(places.limit).varint(places.credit).flag(places.is_refused);
+                places.passed_over.into_iter().fold(put.flag(places.passed_over.is_some()), Put::task)
             }
             Self::Pause(task) => put.byte(PAUSE).task(*task),
             Self::Release(task) => put.byte(RELEASE).task(*task),
@@ -165,7 +168,12 @@ impl LinkMessage {
             REFUSE => Self::Refuse { channel: fields.channel()?, accepted: fields.varint()?, reason: fields.reason()? },
             PLACES => Self::Places(
                 fields.task()?,
-                Places { limit: fields.varint()?, credit: fields.varint()?, is_refused: fields.flag()? },
+                Places {
+                    limit: fields.varint()?,
+                    credit: fields.varint()?,
+                    is_refused: fields.flag()?,
+                    passed_over: fields.flag()?.then(|| fields.task()).transpose()?,
+                },
             ),
             PAUSE => Self::Pause(fields.task()?),
             RELEASE => Self::Release(fields.task()?),

@@ -59,7 +59,7 @@ impl Tenure {
 /// A request for the right to open channels to one task. It replaces the one before it.
 ///
 /// Both totals count from wherever the client likes, and never fall.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ask {
     /// The channels that it has opened or given up.
     pub spent: u64,
@@ -67,6 +67,14 @@ pub struct Ask {
     pub wanted: u64,
     /// How many of the ones that wait are [leased](Tenure::Leased), at most.
     pub unfinished: u64,
+    /// The source of the one that would open next.
+    pub next: TaskId,
+}
+
+impl Default for Ask {
+    fn default() -> Self {
+        Self { spent: 0, wanted: 0, unfinished: 0, next: TaskId(0) }
+    }
 }
 
 /// One entry of a data frame.
@@ -108,7 +116,7 @@ impl<'a> Record<'a> {
         let length = |bytes: &[u8]| (bytes.len() as u32).to_le_bytes();
         match *self {
             Self::Ask(task, ask) => {
-                put.byte(ASK).task(task).varint(ask.spent).varint(ask.wanted).varint(ask.unfinished)
+                put.byte(ASK).task(task).varint(ask.spent).varint(ask.wanted).varint(ask.unfinished).task(ask.next)
             }
             Self::Open { channel, source, target, tenure, credit } => {
                 put.byte(OPEN).channel(channel).task(source).task(target).byte(tenure as u8).varint(credit)
@@ -140,7 +148,7 @@ impl<'a> Record<'a> {
         }
         if tag == ASK {
             let (task, spent, wanted) = (fields.task()?, fields.varint()?, fields.varint()?);
-            return Ok(Self::Ask(task, Ask { spent, wanted, unfinished: fields.varint()? }));
+            return Ok(Self::Ask(task, Ask { spent, wanted, unfinished: fields.varint()?, next: fields.task()? }));
         }
         let channel = fields.channel()?;
         let mut counted = || fields.array().and_then(|len| fields.take(u32::from_le_bytes(len) as usize));

@@ -93,7 +93,7 @@ fn a_server_that_stops_reading_and_shuts_its_side_is_given_up_without_a_spin() {
     let (client, _listener, mut peer) = admitted(link);
     let mut channel = client.channel(SOURCE, TASK).unwrap();
     while peer.frame().unwrap().0 != FrameKind::Data {}
-    peer.write(&link_frame(&[LinkMessage::Places(TASK, Places { limit: 1, credit: 1 << 40, is_refused: false })]));
+    peer.write(&link_frame(&[LinkMessage::Places(TASK, Places { limit: 1, credit: 1 << 40, ..Places::default() })]));
     wait_until("there is credit", || channel_stats(&client, SOURCE).credit > 0);
     while channel.send_timeout(&[0; 30_000], ms(200)).is_ok() {}
     peer.stream.shutdown(std::net::Shutdown::Write).unwrap();

@@ -43,7 +43,7 @@ pub fn welcome() -> Welcome {
 
 /// Asks for a place for the session's first channel. A server with room grants it before it reads on.
 pub fn ask(target: TaskId) -> Record<'static> {
-    Record::Ask(target, Ask { spent: 0, wanted: 1, unfinished: 1 })
+    Record::Ask(target, Ask { spent: 0, wanted: 1, unfinished: 1, ..Ask::default() })
 }
 
 pub fn open(channel: u64, target: TaskId) -> Record<'static> {

@@ -262,8 +262,10 @@ fn frames_that_went_into_a_ring_are_replayed_over_tcp_with_their_checksums() {
     };
     // Its first ping, and then its request for a place.
     read_until(&mut shared, 40);
-    shared
-        .write(&mock::link_frame(&[LinkMessage::Places(TASK, Places { limit: 1, credit: 16384, is_refused: false })]));
+    shared.write(&mock::link_frame(&[LinkMessage::Places(
+        TASK,
+        Places { limit: 1, credit: 16384, ..Places::default() },
+    )]));
     read_until(&mut shared, 9000);
     assert_eq!(client.stats().shared_memory_sessions, 1);
 

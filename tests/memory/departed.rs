@@ -23,7 +23,9 @@ fn open(target: TaskId, numbers: std::ops::Range<u64>) -> impl Iterator<Item = R
         tenure: Tenure::Leased,
         credit: 0,
     };
-    [Record::Ask(target, Ask { spent: 0, wanted: count, unfinished: count })].into_iter().chain(numbers.map(open))
+    [Record::Ask(target, Ask { spent: 0, wanted: count, unfinished: count, ..Ask::default() })]
+        .into_iter()
+        .chain(numbers.map(open))
 }
 
 /// A session that never reads, and has nearly as many refusals and requests for places as one may. Its last record
@@ -45,7 +47,8 @@ fn greedy_session(server: &Server, stalled: TaskId) -> TcpStream {
     let mut stream = TcpStream::connect(server.local_addr()).unwrap();
     stream.write_all(&[&MAGIC[..], &hello.encode().to_vec()].concat()).unwrap();
     stream.peek(&mut [0]).unwrap();
-    let asks = (100..CHANNELS as u32).map(|task| Record::Ask(TaskId(task), Ask { spent: 0, wanted: 1, unfinished: 1 }));
+    let asks = (100..CHANNELS as u32)
+        .map(|task| Record::Ask(TaskId(task), Ask { wanted: 1, unfinished: 1, ..Ask::default() }));
     let mut frame = FrameBuilder::data(Seq(1));
     open(FORBIDDEN, 100..CHANNELS).chain(asks).chain(open(stalled, 0..1)).for_each(|record| frame.record(&record));
     stream.write_all(&frame.finish().to_vec()).unwrap();

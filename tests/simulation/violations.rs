@@ -19,7 +19,7 @@ const BEGIN: Record = Record::Begin { channel: CHANNEL, len: 2000, payment: Paym
 const HALF: Record = Record::Fragment { channel: CHANNEL, bytes: &[0; 1000] };
 
 const fn ask(task: TaskId, spent: u64, wanted: u64) -> Record<'static> {
-    Record::Ask(task, Ask { spent, wanted, unfinished: wanted })
+    Record::Ask(task, Ask { spent, wanted, unfinished: wanted, next: TaskId(0) })
 }
 
 const fn open(channel: u64, target: TaskId, credit: usize) -> Record<'static> {

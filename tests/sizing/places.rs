@@ -4,8 +4,8 @@ use crate::cluster::*;
 use std::ops::Range;
 use std::time::Duration;
 use taskwire::{
-    AsyncClient, Channel, ClientConfig, Error, IConnection, LostReason, Outbound, ServerConfig, TaskId, TaskMessage,
-    TaskQueue,
+    AsyncClient, Channel, ClientConfig, Delivery, Error, IConnection, LostReason, Outbound, ServerConfig, TaskId,
+    TaskMessage, TaskQueue,
 };
 
 const LIMIT: u32 = 16;
@@ -111,6 +111,47 @@ fn a_stalled_task_holds_up_only_its_own_short_channels_and_later_gets_them_all()
         let other = if shares_the_client { client.clone() } else { cluster.client() };
         deliver(&mut cluster, &mut [Producer::new(&other, LIVE, &content, 0..COUNT)], &live, 0..COUNT);
         deliver(&mut cluster, &mut [held_up], &stalled, 0..COUNT);
+    }
+}
+
+#[test]
+fn channels_behind_held_markers_do_not_keep_out_the_source_that_the_consumer_waits_for() {
+    const EARLY: [TaskId; 2] = [TaskId(10), TaskId(11)];
+    const LATE: TaskId = TaskId(12);
+    let short = |client: &AsyncClient, source, has_marker: bool| {
+        let mut channel = client.channel(source, LIVE).unwrap();
+        if has_marker {
+            channel.try_send_marker(b"barrier").unwrap();
+        }
+        channel.finish().unwrap();
+    };
+    for shares_the_client in [false, true] {
+        let mut cluster = limited();
+        let (queue, client) = (cluster.queue(LIVE), cluster.client());
+        (0..LIMIT / 2).for_each(|round| EARLY.iter().for_each(|&source| short(&client, source, round == 0)));
+        let (mut markers, mut ends) = (Vec::new(), 0);
+        let mut receive = || {
+            while let Ok(delivery) = queue.try_recv() {
+                match delivery {
+                    Delivery::Marker(marker) => markers.push(marker),
+                    _ => ends += 1,
+                }
+            }
+            markers.len()
+        };
+        cluster.repeat(|| receive() == EARLY.len());
+        cluster.settle();
+        let places = cluster.server.stats().channels.len();
+        (0..10).for_each(|_| cluster.settle());
+        assert_eq!(cluster.server.stats().channels.len(), places, "the held sources went beyond their share");
+
+        let other = if shares_the_client { client.clone() } else { cluster.client() };
+        short(&other, LATE, false);
+        let mut late = other.channel(LATE, LIVE).unwrap();
+        cluster.repeat(|| receive() > 0 && late.try_send_marker(b"barrier").is_ok());
+        cluster.repeat(|| receive() > EARLY.len());
+        drop(markers);
+        assert_eq!(ends + cluster.drain(&queue).len(), LIMIT as usize + 1);
     }
 }
 

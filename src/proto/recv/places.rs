@@ -153,7 +153,7 @@ impl Places {
         self.change_account(task, |account| account.backlog -= count);
         remotes.get(session).into_iter().for_each(|remote| remote.places -= count);
         self.serve((!concerns_all).then_some(task), TURNS_AT_ONCE, remotes, wakes);
-        self.grant((task, session), remotes, wakes);
+        self.grant((task, session), 0, remotes, wakes);
     }
 
     /// Drops the requests of a session that is over.
@@ -215,17 +215,46 @@ impl Places {
             let Some(&key) = next.and_then(|turn| self.line.get(turn)) else { break };
             let request = remotes.get(key.1).and_then(|remote| remote.requests.get_mut(&key.0));
             self.leave_line(key.0, request.and_then(|request| request.turn.take()));
-            self.grant(key, remotes, wakes);
+            self.grant(key, 0, remotes, wakes);
             self.review(key, remotes);
         }
     }
 
+    /// The task's consumer has nothing to take, so its backlog lies behind markers, and it may be waiting for a channel
+    /// that has no place. A source with no channel gets one whatever the share, and any other is passed over.
+    pub(super) fn serve_idle_consumer(
+        &mut self,
+        task: TaskId,
+        has_channel: impl Fn(SessionId, TaskId) -> bool,
+        remotes: &mut Remotes,
+        wakes: &mut Wakes,
+    ) {
+        let turns = self.line_by_task.range((task, 0)..=(task, u64::MAX));
+        for (_, session) in Vec::from_iter(turns.filter_map(|(_, turn)| self.line.get(turn).copied())) {
+            let Some(Request { ask, answer, .. }) = remotes.get(session).and_then(|it| it.requests.get(&task)) else {
+                continue;
+            };
+            if has_channel(session, ask.next) {
+                let answer = wire::Places { passed_over: Some(ask.next), ..*answer };
+                remotes.post(session, LinkMessage::Places(task, answer), wakes);
+            } else {
+                self.grant((task, session), 1, remotes, wakes);
+            }
+        }
+    }
+
     /// A client that has stopped must not gather places, so it gets none while it is away or has half the room unused.
-    fn grant(&mut self, (task, session): (TaskId, SessionId), remotes: &mut Remotes, wakes: &mut Wakes) {
+    fn grant(
+        &mut self,
+        (task, session): (TaskId, SessionId),
+        least_share: u64,
+        remotes: &mut Remotes,
+        wakes: &mut Wakes,
+    ) {
         let room = (self.total - self.used).min(self.room_for_peer(session, remotes));
         let request = remotes.get(session).filter(|it| !it.is_awaited()).and_then(|it| it.requests.get_mut(&task));
         let Some(Request { ask, answer, turn }) = request else { return };
-        let share = self.room_for_backlog(task).div_ceil(2).saturating_sub(answer.limit - ask.spent);
+        let share = self.room_for_backlog(task).div_ceil(2).max(least_share).saturating_sub(answer.limit - ask.spent);
         if room == 0 || share == 0 || answer.limit == ask.wanted {
             return;
         }
@@ -233,7 +262,7 @@ impl Places {
         let count = share.max(ask.unfinished).min(room).min(ask.wanted - answer.limit);
         ask.unfinished = ask.unfinished.saturating_sub(count);
         let credit = self.accounts.get(&task).map_or(0, |account| account.credit);
-        *answer = wire::Places { limit: answer.limit + count, credit, is_refused: false };
+        *answer = wire::Places { limit: answer.limit + count, credit, ..wire::Places::default() };
         let answer = LinkMessage::Places(task, *answer);
         self.leave_line(task, turn.take());
         remotes.post(session, answer, wakes);

@@ -727,6 +727,11 @@ impl Task {
             is_stuck |= channel.is_waiting() && channel.queued > 0;
         }
         self.reserve_next(self.is_wanted(), call);
+        if self.is_wanted() && self.turns.is_empty() {
+            let Common { places, remotes, .. } = call.server.common();
+            let has_channel = |session, source| self.oldest_of(session, source).is_some();
+            places.serve_idle_consumer(self.id, has_channel, remotes, call.wakes);
+        }
         let was_taken_from = std::mem::take(&mut self.was_taken_from);
         if is_stuck && !self.watermark.is_paused() {
             look_again |= was_taken_from;

@@ -88,7 +88,7 @@ impl Channels {
         }
         self.next_number.0 += 1;
         let channel = SendChannel::new(number, pair, is_leased, targets);
-        targets.add(pair.1, number, channel.tenure());
+        targets.add(pair, number, channel.tenure());
         common.schedule.request(Need::Soon);
         Poll::Ready(self.by_number.entry(number).or_insert(channel.into()).name().clone())
     }

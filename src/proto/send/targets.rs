@@ -14,8 +14,8 @@ struct Target {
     finished: usize,
     /// The size of the items that sinks queued without room, and then left behind when they were dropped.
     left_by_sinks: u64,
-    /// The channels without a place, oldest first, as the server needs them to keep a pair's channels in order.
-    waiting: VecDeque<ChannelNumber>,
+    /// The channels without a place, and their sources. Each source's are oldest first, which is how they deliver.
+    waiting: VecDeque<(ChannelNumber, TaskId)>,
     /// The channels opened or given up. It starts from a channel's number, which no earlier answer's limit exceeds.
     spent: u64,
     /// The request as the server has it.
@@ -81,12 +81,12 @@ impl Targets {
         self.by_task.get(&task).is_some_and(|target| target.answer.is_refused && !target.waiting.is_empty())
     }
 
-    pub fn add(&mut self, task: TaskId, channel: ChannelNumber, tenure: Tenure) {
+    pub fn add(&mut self, (source, task): (TaskId, TaskId), channel: ChannelNumber, tenure: Tenure) {
         let target = self.by_task.entry(task).or_default();
         if target.waiting.is_empty() {
             (target.spent, target.answer) = (channel.0, Places::default());
         }
-        target.waiting.push_back(channel);
+        target.waiting.push_back((channel, source));
         (target.channels, self.channels) = (target.channels + 1, self.channels + 1);
         self.change(task, Tenure::Shared, tenure);
         self.make_due(task);
@@ -121,13 +121,17 @@ impl Targets {
         }
     }
 
-    /// Returns the channels that the server has just refused a place.
+    /// Returns the channels that the server has just refused a place, in order.
     pub fn on_answer(&mut self, task: TaskId, answer: Places) -> Vec<ChannelNumber> {
         let target = self.by_task.get_mut(&task).filter(|it| it.spent.max(it.answer.limit) <= answer.limit);
         let Some(target) = target else { return Vec::new() };
         target.answer = answer;
+        if let Some(passed_over) = answer.passed_over {
+            target.waiting.make_contiguous().sort_by_key(|&(_, source)| source == passed_over);
+        }
         let placed = if answer.is_refused { (answer.limit - target.spent) as usize } else { usize::MAX };
-        let refused = target.waiting.iter().skip(placed).copied().collect();
+        let mut refused: Vec<_> = target.waiting.iter().skip(placed).map(|&(channel, _)| channel).collect();
+        refused.sort_unstable();
         self.make_due(task);
         refused
     }
@@ -135,7 +139,7 @@ impl Targets {
     /// Takes channels out of the line. `channels` is in order.
     pub fn withdraw(&mut self, task: TaskId, channels: &[ChannelNumber]) {
         if let Some(target) = self.by_task.get_mut(&task).filter(|_| !channels.is_empty()) {
-            target.waiting.retain(|channel| channels.binary_search(channel).is_err());
+            target.waiting.retain(|(channel, _)| channels.binary_search(channel).is_err());
             // The server judges the new request afresh.
             (target.spent, target.answer.is_refused) = (target.spent + channels.len() as u64, false);
         }
@@ -148,7 +152,7 @@ impl Targets {
             let target = self.by_task.get_mut(&task)?;
             let had_request = target.asked.spent < target.asked.wanted;
             let step = if target.spent < target.answer.limit.min(target.asked.wanted)
-                && let Some(channel) = target.waiting.pop_front()
+                && let Some((channel, _)) = target.waiting.pop_front()
             {
                 (target.spent, target.asked.spent) = (target.spent + 1, target.asked.spent + 1);
                 Some(Step::Open { channel, credit: target.answer.credit })
@@ -161,8 +165,9 @@ impl Targets {
                 target.is_due = false;
                 let (spent, waiting) = (target.spent, target.waiting.len());
                 let unfinished = waiting.min(target.leased) as u64;
-                let ask = Ask { spent, wanted: spent + waiting as u64, unfinished };
-                let is_news = (ask.spent, ask.wanted) != (target.asked.spent, target.asked.wanted);
+                let next = target.waiting.front().map_or(target.asked.next, |&(_, source)| source);
+                let ask = Ask { spent, wanted: spent + waiting as u64, unfinished, next };
+                let is_news = Ask { unfinished, ..target.asked } != ask;
                 target.asked = ask;
                 (is_news && (had_request || waiting > 0)).then_some(Step::Ask(task, ask))
             };

@@ -71,7 +71,7 @@ impl Stranger {
                 let places = Places {
                     limit: dice.pick(&[u64::MAX, 1, 3]),
                     credit: dice.pick(&[WINDOW as u64, 0]),
-                    is_refused: false,
+                    ..Places::default()
                 };
                 self.write(&link(&[0, 1].map(|task| LinkMessage::Places(TaskId(task), places))).to_vec());
             }

@@ -87,7 +87,10 @@ pub fn record<'a>(dice: &mut Dice<'a>) -> Record<'a> {
         9 => Record::Dismiss { channel },
         10 => Record::Control { source: task(dice), target: task(dice), payload: payload(dice) },
         11 => Record::Urgent { channel, payload: payload(dice) },
-        13 => Record::Ask(task(dice), Ask { spent: number(dice), wanted: number(dice), unfinished: number(dice) }),
+        13 => Record::Ask(
+            task(dice),
+            Ask { spent: number(dice), wanted: number(dice), unfinished: number(dice), next: task(dice) },
+        ),
         14 => Record::Tenure { channel, tenure: tenure(dice) },
         _ => Record::Progress { channel, time: number(dice) },
     }
@@ -103,7 +106,12 @@ pub fn control(dice: &mut Dice<'_>) -> LinkMessage {
         6 => LinkMessage::ControlCredit(number(dice)),
         7 | 8 => LinkMessage::Places(
             task(dice),
-            Places { limit: number(dice), credit: number(dice), is_refused: dice.one_in(2) },
+            Places {
+                limit: number(dice),
+                credit: number(dice),
+                is_refused: dice.one_in(2),
+                passed_over: dice.one_in(2).then(|| task(dice)),
+            },
         ),
         9 => LinkMessage::Refuse { channel: channel(dice), accepted: number(dice), reason: reason(dice) },
         10 => LinkMessage::Pause(task(dice)),

@@ -110,8 +110,9 @@ impl Stranger {
     /// Asks for a place, and uses it without waiting for the answer.
     fn open(&mut self, channel: ChannelNumber, dice: &mut Dice<'_>) {
         let (target, tenure, credit) = (invent::task(dice), invent::tenure(dice), dice.pick(&[0, WINDOW as u64]));
-        let ask = Ask { spent: self.asked, wanted: self.asked + dice.pick(&[1, 1, 3]), unfinished: 1 };
+        let wanted = self.asked + dice.pick(&[1, 1, 3]);
         let source = dice.pick(&[TaskId(0), TaskId(0), TaskId(1), BARRED]);
+        let ask = Ask { spent: self.asked, wanted, unfinished: 1, next: source };
         self.asked = ask.wanted;
         self.send(&[Record::Ask(target, ask), Record::Open { channel, source, target, tenure, credit }]);
     }
