@@ -1,6 +1,6 @@
 //! The `async` and polled forms of sending, flushing and closing. They need only a waker, so any executor will do.
 
-use super::core::{Core, is_data_for};
+use super::core::{Core, is_queue_of};
 use super::reading::lifting_if_blocked;
 use super::{AsyncClient, Channel, Client, Routes, Server};
 use crate::error::{Error, FlushError, SendError};
@@ -194,7 +194,7 @@ impl Channel {
 impl Core {
     async fn queue_async(&self, message: TaskMessage, mut confirm: Option<&mut Vec<Mark>>) -> Result<(), SendError> {
         let pushed = until_or_withdraw(
-            (self.outbox(), |task| is_data_for(&message, task)),
+            (self.outbox(), is_queue_of(&message)),
             &self.pairs,
             |pairs, wait| pairs.push(&message, confirm.as_deref_mut(), wait),
             |pairs| pairs.withdraw(&message),
@@ -224,9 +224,9 @@ impl Client {
     /// server, it leaves the message queued, to be delivered. The caller cannot tell which, so treat the message as
     /// unconfirmed. To know, use [`try_send`](crate::Outbound::try_send) and then [`flush_async`](Self::flush_async).
     pub async fn send_async(&self, message: TaskMessage) -> Result<(), SendError> {
-        let (mut marks, task, is_data) = (Vec::new(), Some(message.target()), !message.is_control());
+        let (mut marks, task, awaited) = (Vec::new(), Some(message.target()), is_queue_of(&message));
         self.0.queue_async(message, Some(&mut marks)).await?;
-        let (outbox, awaited) = (self.0.outbox(), |own| is_data && Some(own) == task);
+        let outbox = self.0.outbox();
         until(lifting_if_blocked(outbox, awaited, |wait| outbox.poll_confirmed(&mut marks, wait)))
             .await
             .map_err(|error| self.0.unconfirmed(error, task))

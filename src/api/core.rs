@@ -36,8 +36,10 @@ impl Success {
     }
 }
 
-pub(super) fn is_data_for(message: &TaskMessage, task: TaskId) -> bool {
-    !message.is_control() && message.target() == task
+/// Tells whether a task is the one whose queue `message` needs room in.
+pub(super) fn is_queue_of(message: &TaskMessage) -> impl Fn(TaskId) -> bool + use<> {
+    let target = (!message.is_control()).then(|| message.target());
+    move |task| target == Some(task)
 }
 
 /// One session, shared by all its handles.
@@ -175,7 +177,7 @@ impl Core {
         if confirm.is_some() && self.runtime.is_driven_by_this_thread() {
             return Err(Error::WouldDeadlock);
         }
-        let (len, awaited) = (message.payload().len(), |task| is_data_for(message, task));
+        let (len, awaited) = (message.payload().len(), is_queue_of(message));
         self.wait_for_room(len, awaited, deadline, |wait| self.pairs.push(message, confirm.as_mut(), wait))
     }
 
@@ -187,7 +189,7 @@ impl Core {
     ) -> Result<(), SendError<T>> {
         let Some(mut marks) = confirm else { return Ok(()) };
         let task = if let [only] = messages { Some(only.target()) } else { None };
-        let awaited = |task| messages.iter().any(|message| is_data_for(message, task));
+        let awaited = |task| messages.iter().any(|message| is_queue_of(message)(task));
         self.wait_for(awaited, deadline, |wait| self.outbox().poll_confirmed(&mut marks, wait))
             .map_err(|error| self.unconfirmed(error, task))
     }

@@ -44,10 +44,9 @@ pub struct ServerConfig {
     pub(crate) max_connections: usize,
     pub(crate) backlog: u32,
     pub(crate) reuse_address: bool,
-    /// Whether a channel may wait for its task's queue. For streams the queue comes first, so a missing one was dropped.
-    pub(crate) awaits_queues: bool,
-    /// Whether a refusal counts only what the consumer has taken as accepted. Only for streams' requests.
-    pub(crate) refuses_unread: bool,
+    /// Whether dropping a queue cancels its channels. Only for streams. Their queue comes first, so a missing one was
+    /// dropped, and a refusal counts only what the consumer has taken as accepted.
+    pub(crate) lets_consumers_cancel: bool,
     /// Unlike `tls`, it stays in a copy [without hooks](Self::without_hooks).
     pub(crate) has_tls: bool,
     #[cfg(feature = "tls")]
@@ -70,8 +69,7 @@ impl Default for ServerConfig {
             max_connections: 8192,
             backlog: 1024,
             reuse_address: cfg!(unix),
-            awaits_queues: true,
-            refuses_unread: false,
+            lets_consumers_cancel: false,
             has_tls: false,
             #[cfg(feature = "tls")]
             tls: None,

@@ -204,6 +204,7 @@ impl Mesh {
     /// waiting.
     pub fn close(&self, timeout: Duration) -> Result<(), Error> {
         let (own, mut closing) = (self.client(self.name()), pin!(self.close_async()));
+        // The own client has to deliver meanwhile, since the wait for the peers may take all the time.
         let closing = poll_fn(|context| {
             let outcome = closing.as_mut().poll(context);
             own.iter().filter(|_| outcome.is_pending()).for_each(AsyncClient::lift_own_targets);

@@ -105,12 +105,7 @@ impl StreamsConfig {
     /// for every stream, finished or not, and admits them all.
     pub(super) fn server(&self) -> ServerConfig {
         let places = (2 * (self.server.max_channels + self.server.max_sessions)).min(ServerConfig::MOST_COUNT);
-        let config = ServerConfig {
-            awaits_queues: false,
-            refuses_unread: true,
-            max_channels_per_peer: None,
-            ..self.server.clone()
-        };
+        let config = ServerConfig { lets_consumers_cancel: true, max_channels_per_peer: None, ..self.server.clone() };
         let config = config.max_channels(places);
         match config.admit.clone() {
             Some(admit) => config.admit(move |peer, source, target| target != REQUESTS || admit(peer, source, target)),

@@ -2,8 +2,8 @@
 
 use super::Error;
 use super::header::{Header, MOST_STREAMS, REQUESTS};
+use super::poll_lock::PollLock;
 use super::port::Port;
-use super::turns::Turns;
 use crate::api::ChannelKey;
 use crate::{Address, AsyncClient, Bytes, Channel, Delivery, LostReason, Messages, TaskId, TaskQueue};
 use parking_lot::Mutex;
@@ -29,7 +29,7 @@ pub(super) struct Consumer {
 struct Link {
     address: Address,
     client: AsyncClient,
-    requests: Turns<Requests>,
+    requests: PollLock<Requests>,
     channel: ChannelKey,
 }
 
@@ -120,7 +120,7 @@ impl Consumer {
         let client = self.port.context.connect_async_with(address.clone(), config)?;
         let channel = client.try_channel(REQUESTS, REQUESTS).map_err(|error| Error::towards(&address, &error))?;
         let key = channel.key();
-        let requests = Turns::new(Requests { channel, is_admitted: false, announced: None, position: 0 });
+        let requests = PollLock::new(Requests { channel, is_admitted: false, announced: None, position: 0 });
         let link = Arc::new(Link { address: address.clone(), client, requests, channel: key });
         lost.extend(producers.insert(address.clone(), link.clone()).map(|link| (address, link)));
         Ok(link)

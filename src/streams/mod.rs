@@ -51,9 +51,9 @@ mod consumer;
 mod error;
 mod handle;
 mod header;
+mod poll_lock;
 mod port;
 mod producer;
-mod turns;
 
 pub use config::StreamsConfig;
 pub use consumer::Receiver;

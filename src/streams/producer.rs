@@ -2,8 +2,8 @@
 
 use super::Error;
 use super::header::{Header, REQUESTS};
+use super::poll_lock::PollLock;
 use super::port::{Listening, Port};
-use super::turns::Turns;
 use crate::{
     AsyncClient, Batch, Bytes, Channel, ChannelId, Delivery, IConnection, LinkChange, LinkEvent, LostReason, Peer,
     TaskQueue,
@@ -33,7 +33,7 @@ pub(super) struct Producer {
     listening: Arc<Listening>,
     /// One caller at a time, or a header could be paired with another request's message. Dropping the queue tells each
     /// consumer which of its requests were never accepted.
-    requests: Turns<Option<TaskQueue>>,
+    requests: PollLock<Option<TaskQueue>>,
     /// By the channel that brings their requests.
     consumers: Arc<Links>,
 }
@@ -67,7 +67,7 @@ fn give_up_on(consumers: &Links, has_left: impl Fn(&Peer) -> bool, reason: &Lost
 
 impl Producer {
     pub fn new(port: Arc<Port>) -> Result<Self, crate::Error> {
-        let requests = Turns::new(Some(port.server.register_queue(REQUESTS)?));
+        let requests = PollLock::new(Some(port.server.register_queue(REQUESTS)?));
         let consumers = Arc::<Links>::default();
         let links = consumers.clone();
         // `accept` would hear of it too, but nobody calls that during a close.

@@ -52,8 +52,7 @@ pub(crate) struct Task {
     default_target: Option<Duration>,
     /// Whether the server may have channels that were lost before the queue came.
     may_have_missed: bool,
-    awaits_queue: bool,
-    refuses_unread: bool,
+    lets_consumer_cancel: bool,
     budget_per_peer: Option<usize>,
     reservations: Reservations,
     claims: Claims,
@@ -84,8 +83,7 @@ impl Task {
             load: Load::new(config),
             default_target: None,
             may_have_missed: true,
-            awaits_queue: config.awaits_queues,
-            refuses_unread: config.refuses_unread,
+            lets_consumer_cancel: config.lets_consumers_cancel,
             budget_per_peer: config.budget_per_peer,
             reservations: Reservations::default(),
             claims: Claims::default(),
@@ -415,7 +413,7 @@ impl Task {
         let index = self.channels.insert(channel.into());
         self.pairs.insert((new.session, new.source, id), index);
         self.load.channels += 1;
-        if self.stage == Stage::Awaited && (new.credit > 0 || !self.awaits_queue) {
+        if self.stage == Stage::Awaited && (new.credit > 0 || self.lets_consumer_cancel) {
             // There was a queue, and it has gone since.
             self.refuse(index, LostReason::QueueDropped, call);
         } else {
@@ -439,7 +437,7 @@ impl Task {
     fn refuse(&mut self, index: usize, reason: LostReason, call: &mut Call<'_>) -> RecvChannel {
         let channel = self.remove(index, call);
         if channel.state != State::Ended {
-            let accepted = if self.refuses_unread { channel.taken } else { channel.accepted };
+            let accepted = if self.lets_consumer_cancel { channel.taken } else { channel.accepted };
             call.post(channel.session, LinkMessage::Refuse { channel: channel.number, accepted, reason });
         }
         channel

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 
-pub(super) struct Turns<T> {
+pub(super) struct PollLock<T> {
     /// Only whoever has the turn locks it, so a waker that runs meanwhile cannot wait for it.
     value: Mutex<T>,
     line: Arc<Line>,
@@ -44,7 +44,7 @@ impl Drop for Turn<'_> {
     }
 }
 
-impl<T> Turns<T> {
+impl<T> PollLock<T> {
     pub fn new(value: T) -> Self {
         Self { value: Mutex::new(value), line: Arc::default() }
     }
