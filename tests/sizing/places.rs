@@ -114,17 +114,42 @@ fn a_stalled_task_holds_up_only_its_own_short_channels_and_later_gets_them_all()
     }
 }
 
+/// A finished channel to `LIVE`.
+fn short(client: &AsyncClient, source: TaskId, has_marker: bool) {
+    let mut channel = client.channel(source, LIVE).unwrap();
+    if has_marker {
+        channel.try_send_marker(b"barrier").unwrap();
+    }
+    channel.finish().unwrap();
+}
+
+#[test]
+fn a_consumer_that_found_nothing_and_then_stalls_gets_one_place_beyond_its_share() {
+    const HELD: TaskId = TaskId(10);
+    for has_many_clients in [false, true] {
+        let mut cluster = limited();
+        let (queue, client) = (cluster.queue(LIVE), cluster.client());
+        let _unfinished = [20, 21].map(|source| client.channel(TaskId(source), LIVE).unwrap());
+        (0..LIMIT / 2).for_each(|round| short(&client, HELD, round == 0));
+        cluster.settle();
+        let held = queue.try_recv().unwrap();
+        assert!(matches!(held, Delivery::Marker(_)) && queue.try_recv().is_err());
+        cluster.settle();
+        let places = cluster.server.stats().channels.len();
+
+        let clients = if has_many_clients { [(); 4].map(|()| cluster.client()).to_vec() } else { vec![client] };
+        for (client, source) in clients.iter().zip(30..) {
+            (0..2).for_each(|_| short(client, TaskId(source), false));
+        }
+        (0..10).for_each(|_| cluster.settle());
+        assert_eq!(cluster.server.stats().channels.len(), places + 1, "many clients: {has_many_clients}");
+    }
+}
+
 #[test]
 fn channels_behind_held_markers_do_not_keep_out_the_source_that_the_consumer_waits_for() {
     const EARLY: [TaskId; 2] = [TaskId(10), TaskId(11)];
     const LATE: TaskId = TaskId(12);
-    let short = |client: &AsyncClient, source, has_marker: bool| {
-        let mut channel = client.channel(source, LIVE).unwrap();
-        if has_marker {
-            channel.try_send_marker(b"barrier").unwrap();
-        }
-        channel.finish().unwrap();
-    };
     for shares_the_client in [false, true] {
         let mut cluster = limited();
         let (queue, client) = (cluster.queue(LIVE), cluster.client());

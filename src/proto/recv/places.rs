@@ -24,6 +24,13 @@ pub(super) enum Use {
     Other,
 }
 
+/// How many places a request may get.
+#[derive(Clone, Copy)]
+enum Allowed {
+    Share,
+    One,
+}
+
 #[derive(Default, PartialEq)]
 struct Account {
     backlog: u64,
@@ -153,7 +160,7 @@ impl Places {
         self.change_account(task, |account| account.backlog -= count);
         remotes.get(session).into_iter().for_each(|remote| remote.places -= count);
         self.serve((!concerns_all).then_some(task), TURNS_AT_ONCE, remotes, wakes);
-        self.grant((task, session), 0, remotes, wakes);
+        self.grant((task, session), Allowed::Share, remotes, wakes);
     }
 
     /// Drops the requests of a session that is over.
@@ -215,13 +222,15 @@ impl Places {
             let Some(&key) = next.and_then(|turn| self.line.get(turn)) else { break };
             let request = remotes.get(key.1).and_then(|remote| remote.requests.get_mut(&key.0));
             self.leave_line(key.0, request.and_then(|request| request.turn.take()));
-            self.grant(key, 0, remotes, wakes);
+            self.grant(key, Allowed::Share, remotes, wakes);
             self.review(key, remotes);
         }
     }
 
     /// The task's consumer has nothing to take, so its backlog lies behind markers, and it may be waiting for a channel
     /// that has no place. A source with no channel gets one whatever the share, and any other is passed over.
+    ///
+    /// Only one source does, since the consumer may have stalled since it looked.
     pub(super) fn serve_idle_consumer(
         &mut self,
         task: TaskId,
@@ -237,29 +246,34 @@ impl Places {
             if has_channel(session, ask.next) {
                 let answer = wire::Places { passed_over: Some(ask.next), ..*answer };
                 remotes.post(session, LinkMessage::Places(task, answer), wakes);
-            } else {
-                self.grant((task, session), 1, remotes, wakes);
+            } else if self.grant((task, session), Allowed::One, remotes, wakes) {
+                break;
             }
         }
     }
 
     /// A client that has stopped must not gather places, so it gets none while it is away or has half the room unused.
+    /// Says whether it got any.
     fn grant(
         &mut self,
         (task, session): (TaskId, SessionId),
-        least_share: u64,
+        allowed: Allowed,
         remotes: &mut Remotes,
         wakes: &mut Wakes,
-    ) {
+    ) -> bool {
         let room = (self.total - self.used).min(self.room_for_peer(session, remotes));
         let request = remotes.get(session).filter(|it| !it.is_awaited()).and_then(|it| it.requests.get_mut(&task));
-        let Some(Request { ask, answer, turn }) = request else { return };
-        let share = self.room_for_backlog(task).div_ceil(2).max(least_share).saturating_sub(answer.limit - ask.spent);
+        let Some(Request { ask, answer, turn }) = request else { return false };
+        let (share, unfinished) = match allowed {
+            // Unfinished channels are backlog only until they open, so they need not come a share at a time.
+            Allowed::Share => (self.room_for_backlog(task).div_ceil(2), ask.unfinished),
+            Allowed::One => (1, 0),
+        };
+        let share = share.saturating_sub(answer.limit - ask.spent);
         if room == 0 || share == 0 || answer.limit == ask.wanted {
-            return;
+            return false;
         }
-        // Unfinished channels are backlog only until they open, so they need not come a share at a time.
-        let count = share.max(ask.unfinished).min(room).min(ask.wanted - answer.limit);
+        let count = share.max(unfinished).min(room).min(ask.wanted - answer.limit);
         ask.unfinished = ask.unfinished.saturating_sub(count);
         let credit = self.accounts.get(&task).map_or(0, |account| account.credit);
         *answer = wire::Places { limit: answer.limit + count, credit, ..wire::Places::default() };
@@ -268,6 +282,7 @@ impl Places {
         remotes.post(session, answer, wakes);
         self.count((task, session), count, remotes);
         self.review((task, session), remotes);
+        true
     }
 
     /// Looks after those who wait at a limit, and tells them if only a user could free a place.
