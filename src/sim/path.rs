@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// Carries one client's connections, and is where its faults are set. Clones share it.
 #[derive(Clone, Default)]
@@ -48,6 +48,11 @@ impl Path {
     /// While it is blocked, dials are refused. The current connection is not affected.
     pub fn set_blocked(&self, is_blocked: bool) {
         self.0.lock().is_blocked = is_blocked;
+    }
+
+    /// Changes the latency of the latest connection, if there has been one.
+    pub fn set_latency(&self, latency: Duration) {
+        self.0.lock().latest.iter().for_each(|connection| connection.lock().set_latency(latency));
     }
 
     /// Sets `trap` on the latest connection, if there has been one.

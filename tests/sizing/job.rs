@@ -33,18 +33,22 @@ impl Default for Plan {
 
 pub struct Job {
     pub network: Network,
+    pub path: Path,
     pub server: Server,
     pub client: AsyncClient,
     pub queue: TaskQueue,
     pub channels: Vec<Channel>,
     /// The first this many channels send.
     pub busy: usize,
+    /// How long the senders' thread waits for a core each time.
+    pub lag: Duration,
     pub rate: f64,
     /// The bytes of payload that the consumer has taken from each channel.
     pub taken: Vec<usize>,
     pub largest_batch: usize,
     payload: Vec<u8>,
     busy_until: Instant,
+    next_send: Instant,
 }
 
 impl Job {
@@ -59,8 +63,23 @@ impl Job {
         // A target binds a sender only from its first credit.
         network.run_for(SECOND);
         let (busy, rate, taken, payload) = (plan.inputs, plan.rate, vec![0; plan.inputs], vec![7; plan.size]);
-        let busy_until = network.now();
-        Self { network, server, client, queue, channels, busy, rate, taken, largest_batch: 0, payload, busy_until }
+        let (lag, busy_until, next_send) = (Duration::ZERO, network.now(), network.now());
+        Self {
+            network,
+            path,
+            server,
+            client,
+            queue,
+            channels,
+            busy,
+            lag,
+            rate,
+            taken,
+            largest_batch: 0,
+            payload,
+            busy_until,
+            next_send,
+        }
     }
 
     /// Lets everybody do what they can, or else moves the clock. Returns a delivery that is no batch.
@@ -75,10 +94,14 @@ impl Job {
             self.largest_batch = self.largest_batch.max(bytes);
             self.busy_until = now + Duration::from_secs_f64(bytes as f64 / self.rate);
         } else if !self.network.turn() {
-            for channel in &mut self.channels[..self.busy] {
-                while channel.try_send(&self.payload).inspect_err(|error| assert!(error.is_full())).is_ok() {}
+            if now >= self.next_send {
+                self.next_send = now + self.lag;
+                for channel in &mut self.channels[..self.busy] {
+                    while channel.try_send(&self.payload).inspect_err(|error| assert!(error.is_full())).is_ok() {}
+                }
             }
-            self.network.step(if now < self.busy_until { limit.min(self.busy_until) } else { limit });
+            let due = [self.busy_until, self.next_send].into_iter().filter(|&due| due > now);
+            self.network.step(due.fold(limit, Instant::min));
         }
         None
     }

@@ -90,6 +90,26 @@ fn it_follows_a_consumer_that_slows_down_or_speeds_up() {
 }
 
 #[test]
+fn a_window_does_not_collapse_when_credit_is_slow_to_bring_data() {
+    // The sender's lag, and the round trip.
+    let (short, third) = (Duration::from_micros(400), TARGET / 3);
+    for (lag, round_trip) in [(Duration::ZERO, third), (Duration::ZERO, 3 * TARGET), (TARGET, short), (third, third)] {
+        let mut job = Job::start(Plan { inputs: 1, size: 20, ..Plan::default() });
+        // The server learns the round trip while that is still short, and the window then fades.
+        job.run_for(TARGET);
+        job.busy = 0;
+        job.run_for(2 * SECOND);
+        (job.busy, job.lag) = (1, lag);
+        job.path.set_latency(round_trip / 2);
+        job.run_for(10 * SECOND);
+        let per_round = job.run_for(3 * SECOND) * (lag + round_trip).as_secs_f64();
+        assert!(per_round > 16.0 * KB, "{per_round} B in {lag:?} and {round_trip:?}");
+        let delay = job.checkpoint();
+        assert!(delay < 2 * (TARGET + round_trip), "{delay:?} with {lag:?} and {round_trip:?}");
+    }
+}
+
+#[test]
 fn one_busy_input_among_idle_ones_gets_the_whole_rate_and_later_shares_it() {
     let mut job = Job::start(Plan { inputs: 100, size: 1000, rate: 10.0 * MB, ..Plan::default() });
     job.busy = 1;

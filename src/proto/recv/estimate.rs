@@ -30,6 +30,13 @@ impl Drained {
         self.since = self.since.max(Some(now));
     }
 
+    /// Keeps up to `most` from fading before `until`. The consumer is back for more, and `horizon` is not zero.
+    pub fn keep(&mut self, most: u64, until: Instant, horizon: Duration) {
+        let bytes = self.bytes + std::mem::take(&mut self.in_hand) as f64;
+        self.bytes = (bytes * self.fading(horizon, until)).max(bytes.min(most as f64));
+        self.since = self.since.max(Some(until));
+    }
+
     fn fading(&self, horizon: Duration, now: Instant) -> f64 {
         self.since.map_or(0.0, |since| (-now.saturating_duration_since(since).div_duration_f64(horizon)).exp())
     }

@@ -21,6 +21,8 @@ const ROUND_TRIPS: u32 = 3;
 const FOR_WINDOW: f64 = 0.75;
 const FOR_LEAD: f64 = 0.125;
 const FOR_BATCH: f64 = 0.125;
+/// What a starved channel keeps of what was drained, in windows. Two are too few for one message to earn a second.
+const MOST_GROWTH: u64 = 4;
 /// The window while a target is lifted for a thread that has yet to receive. It is small, since that thread may only have
 /// set the queue up for another.
 const BEFORE_THE_START: u64 = 512;
@@ -81,6 +83,22 @@ impl Load {
 
     fn horizon_of(&self, channel: &RecvChannel) -> Duration {
         self.target.unwrap_or_default() + time_in_flight(channel)
+    }
+
+    /// The consumer is about to take from the channel. If that ran empty for want of credit, the time until its data
+    /// came says nothing of the consumer. Counting it would shrink the window to one message on a busy host.
+    ///
+    /// On a slow link that time grows with the window, so this goes no further than the guaranteed one.
+    pub fn excuse_wait_for_data(&self, channel: &mut RecvChannel) {
+        let window = &channel.window;
+        if self.target.is_some()
+            && (window.is_pressed() || window.unused() < channel.estimate.usual_cost)
+            && let Some(arrived) = channel.items.oldest_message()
+        {
+            // Little enough that what was earned before a pause does not return.
+            let most = (MOST_GROWTH * (channel.queued + window.unused())).min(self.guaranteed_window);
+            channel.estimate.drained.keep(most, arrived, self.horizon_of(channel));
+        }
     }
 
     /// The consumer has taken `count` messages, or none, that cost this much.

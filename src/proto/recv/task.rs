@@ -261,6 +261,7 @@ impl Task {
         if let Some(len) = self.load.largest_batch(self.turns.waiting() + 1, call.now) {
             self.channels[index].items.shorten_first(len);
         }
+        self.load.excuse_wait_for_data(&mut self.channels[index]);
         let item = self.update(index, |channel| channel.take(call.now))?;
         let channel = &mut self.channels[index];
         channel.turns_owed = 0;
