@@ -16,7 +16,7 @@ use tokio::sync::mpsc;
 /// Each worker's counter. A source has its worker's index as its id.
 const COUNTER: TaskId = TaskId(1000);
 /// How long a barrier may wait behind the records in a queue.
-const TARGET_DELAY: Duration = Duration::from_millis(20);
+const TARGET_DELAY: Duration = Duration::from_millis(100);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub fn name(index: usize) -> String {
