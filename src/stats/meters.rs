@@ -1,5 +1,6 @@
 //! What channels count and time with.
 
+use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 /// Times a state that comes and goes.
@@ -7,6 +8,8 @@ use std::time::{Duration, Instant};
 pub(crate) struct Stopwatch {
     since: Option<Instant>,
     earlier: Duration,
+    /// The last total that was read. An event loop can stop it with a time from before that, as its turn began earlier.
+    read: Cell<Duration>,
 }
 
 impl Stopwatch {
@@ -31,7 +34,8 @@ impl Stopwatch {
     }
 
     pub fn total(&self, now: Instant) -> Duration {
-        self.earlier + self.current(now)
+        self.read.set(self.read.get().max(self.earlier + self.current(now)));
+        self.read.get()
     }
 }
 
@@ -75,5 +79,19 @@ impl std::ops::AddAssign for Traffic {
     fn add_assign(&mut self, other: Self) {
         self.messages += other.messages;
         self.bytes += other.bytes;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_total_never_falls_below_one_that_was_read() {
+        let (mut watch, start, second) = (Stopwatch::default(), Instant::now(), Duration::from_secs(1));
+        watch.run_if(true, start + second);
+        assert_eq!(watch.total(start + 3 * second), 2 * second);
+        watch.run_if(false, start);
+        assert_eq!(watch.total(start + 4 * second), 2 * second);
     }
 }
